@@ -16,11 +16,11 @@ from common import WORK, data, report
 from gearshift.calibration.dataset import Dataset
 from gearshift.devices.pixels import find_images
 from gearshift.training import train
+from gearshift.training.anyda.elastic import ElasticResNet
+from gearshift.training.anyda.ladder import Ladder
+from gearshift.training.anyda.recipe import Recipe
 from gearshift.training.cluster import Cluster
-from gearshift.training.elastic import ElasticResNet
-from gearshift.training.ladder import Ladder
 from gearshift.training.net_file import Net, load_net, save_net
-from gearshift.training.recipe import Recipe
 
 AMAZON, WEBCAM = data("office31/amazon"), data("office31/webcam")
 SOURCE_STEPS = 240  # as many source images as the default run sees

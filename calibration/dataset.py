@@ -115,9 +115,12 @@ class Dataset:
     def sample(self, count: int) -> "Dataset":
         return self.split(count)[0]
 
+    def pictures(self, task: str = "") -> Iterator[Picture]:
+        return map(read_image, track(self.paths, task) if task else self.paths)
+
     def resized(self, size: Size, framing: Framing, task: str = "") -> Iterator[tuple[Picture, int]]:
-        for path in track(self.paths, task) if task else self.paths:
-            yield resize(read_image(path), size, framing), self.label_of(path)
+        for picture, path in zip(self.pictures(task), self.paths, strict=True):
+            yield resize(picture, size, framing), self.label_of(path)
 
 
 def in_runs(labels: Sequence[int], run_length: int, seed: int = 0) -> list[int]:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..devices.backends import open_backend
+from ..devices.backends import Form, open_backend
 from ..devices.cache import Cache, write_atomically
 from ..devices.errors import GearshiftError, needs_extra
 from ..devices.progress import track
@@ -21,9 +21,13 @@ from ..runtime.governing.budget import Budget
 from ..runtime.governing.selection import offered_gears
 from ..runtime.manifest import Gear
 from ..runtime.mode import Mode
-from .dataset import Dataset, in_runs
+from .dataset import NO_LABEL, Dataset, in_runs
+from .detection import auroc
 
 WORST_KEPT = 24
+BINS = 16
+
+Flag = tuple[float | None, bool | None]  # a result's `ood_score` and `ood`
 
 
 @dataclass
@@ -34,14 +38,20 @@ class Trial:
     confusion: Counter[tuple[int, int]] = field(default_factory=Counter)  # by truth, then answer
     latencies_ms: list[float] = field(default_factory=list)
     worst: list[tuple[float, Path, int, int]] = field(default_factory=list)  # score, file, truth, answer
+    known: list[Flag] = field(default_factory=list)
+    unknown: list[Flag] = field(default_factory=list)
 
     def recalls(self) -> dict[int, float]:
         totals = Counter[int]()
         for (truth, _), count in self.confusion.items():
             totals[truth] += count
-        return {truth: self.confusion[truth, truth] / totals[truth] for truth in sorted(totals)}
+        return {
+            truth: self.confusion[truth, truth] / totals[truth]
+            for truth in sorted(totals)
+            if truth != NO_LABEL
+        }
 
-    def summary(self, labels: list[str]) -> dict[str, Any]:
+    def summary(self, labels: list[str], form: Form) -> dict[str, Any]:
         right = sum(count for (truth, answer), count in self.confusion.items() if truth == answer)
         recalls = self.recalls()
         shared = Counter(labels[index] for index in recalls)
@@ -49,14 +59,34 @@ class Trial:
         return {
             "name": self.gear.name,
             "macs": self.gear.macs,
-            "accuracy": right / self.confusion.total(),
-            "mean_recall": sum(recalls.values()) / len(recalls),
+            "accuracy": right / self.confusion.total() if recalls else None,
+            "mean_recall": sum(recalls.values()) / len(recalls) if recalls else None,
             "recall": {
                 labels[index] + (f" ({index})" if shared[labels[index]] > 1 else ""): recall
                 for index, recall in recalls.items()
             },
             "latency_ms": median,
             "p99_latency_ms": p99,
+        } | ({"ood": self._detection(form)} if self.unknown else {})
+
+    def _detection(self, form: Form) -> dict[str, Any]:
+        (known, alarms), (unknown, flagged) = (
+            np.array(flags, float).T for flags in (self.known, self.unknown)
+        )
+        known, unknown = (
+            np.nan_to_num(scores, nan=np.nanmax([*known, *unknown])) for scores in (known, unknown)
+        )
+        edges = np.histogram_bin_edges([*known, *unknown], BINS)
+        return {
+            "auroc": auroc(known, unknown),
+            "threshold": self.gear.thresholds[form],
+            "false_alarm_rate": float(alarms.mean()),
+            "miss_rate": 1 - float(flagged.mean()),
+            "histogram": {
+                "edges": edges.tolist(),
+                "known": np.histogram(known, edges)[0].tolist(),
+                "unknown": np.histogram(unknown, edges)[0].tolist(),
+            },
         }
 
 
@@ -68,6 +98,7 @@ def evaluate(
     run_length: int | None = None,
     views: int | None = None,
     augment: str | None = None,
+    ood: StrPath | None = None,
     min_accuracy: float | None = None,
     report: StrPath | None = None,
     backend: str = "auto",
@@ -78,6 +109,7 @@ def evaluate(
     Gears come best ranked first. `passed` says whether the first, which runs when there is no budget,
     reaches `min_accuracy`. `report` names an HTML page to write. With `run_length`, `adapters` compares
     the adapters on that gear, with so many images of a class in a row; `views` and `augment` set TACT's.
+    With `ood`, a folder of unknown images, each gear's `ood` says how well they are flagged.
     """
     floor = _as_share(min_accuracy)
     Mode.of("tact", None, views, augment)
@@ -94,20 +126,26 @@ def evaluate(
     labels = opened.manifest.labels
     with closing(open_backend(backend, Cache(cache))) as device:
         gears = [opened.gear(gear)] if gear else offered_gears(opened, device, Cache(cache), Budget())
-    dataset = Dataset.scan(images).labelled(labels, opened.manifest.class_ids)
+    if ood is not None and not all(each.detector for each in gears):
+        raise GearshiftError(f"{gear or bundle} has no detector of unknown frames. Add one with `fit-ood`.")
+    dataset, unknown = Dataset.scan(images), None if ood is None else Dataset.scan(ood)
+    needs_labels = unknown is None or run_length or min_accuracy is not None
+    dataset = (dataset.labelled if needs_labels else dataset.labelled_if_possible)(
+        labels, opened.manifest.class_ids
+    )
 
     trials = []
     for each in sorted(gears, key=lambda each: each.rank, reverse=True):
         with Classifier(
             opened.folder, gear=each.name, backend=device.name, adapt="off", cache=cache
         ) as classifier:
-            trials.append(_try_gear(classifier, each, dataset))
-    rows = [trial.summary(labels) for trial in trials]
+            trials.append(_try_gear(classifier, each, dataset, unknown))
+    rows = [trial.summary(labels, device.form) for trial in trials]
     summary: dict[str, Any] = {
         "model": opened.manifest.model,
         "backend": device.name,
         "images": len(dataset),
-        "passed": rows[0]["accuracy"] >= floor,
+        "passed": (rows[0]["accuracy"] or 0) >= floor,
         "gears": rows,
     }
     if run_length:
@@ -127,16 +165,20 @@ def evaluate(
     return summary
 
 
-def _try_gear(classifier: Classifier, gear: Gear, dataset: Dataset) -> Trial:
+def _try_gear(classifier: Classifier, gear: Gear, dataset: Dataset, unknown: Dataset | None) -> Trial:
     trial = Trial(gear)
     for path in track(dataset.paths, f"Evaluating {gear.name}"):
         result, truth = classifier(path), dataset.label_of(path)
         trial.confusion[truth, result.index] += 1
         trial.latencies_ms.append(result.latency_ms)
-        if result.index != truth:
+        trial.known.append((result.ood_score, result.ood))
+        if truth not in (result.index, NO_LABEL):
             trial.worst = heapq.nlargest(
                 WORST_KEPT, [*trial.worst, (result.score, path, truth, result.index)]
             )
+    if unknown:
+        results = map(classifier, track(unknown.paths, f"Unknown images on {gear.name}"))
+        trial.unknown = [(result.ood_score, result.ood) for result in results]
     return trial
 
 

@@ -37,13 +37,21 @@ figure img { width: 100%; aspect-ratio: 1; object-fit: contain; background: #f2f
 
 
 def render(summary: dict[str, Any], best: "Trial", labels: list[str]) -> str:
-    title, gear = escape(summary["model"]), escape(best.gear.name)
+    title = escape(summary["model"])
     return f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{title}</title><style>{STYLE}</style>
 <h1>{title}</h1>
 <p>{summary["images"]} images on the {summary["backend"]} backend. Latency leaves out decoding.</p>
-<h2>Accuracy and latency</h2>
+{_accuracy(summary, best, labels) if best.recalls() else ""}
+{_detection(summary["gears"]) if best.unknown else ""}
+</html>
+"""
+
+
+def _accuracy(summary: dict[str, Any], best: "Trial", labels: list[str]) -> str:
+    gear = escape(best.gear.name)
+    return f"""<h2>Accuracy and latency</h2>
 <p>The line joins the frontier: gears that no faster gear matches.</p>
 <img alt="Each gear's accuracy against its median latency" src="{_frontier(summary["gears"])}">
 <div class="scroll">{_gear_table(summary["gears"])}</div>
@@ -52,9 +60,32 @@ def render(summary: dict[str, Any], best: "Trial", labels: list[str]) -> str:
 {_matrix(best, labels)}
 <h2>Worst mistakes of {gear}</h2>
 <p>{"The wrong answers that it was surest of." if best.worst else "It made none."}</p>
-<div class="mistakes">{"".join(_mistake(*mistake, labels) for mistake in best.worst)}</div>
-</html>
-"""
+<div class="mistakes">{"".join(_mistake(*mistake, labels) for mistake in best.worst)}</div>"""
+
+
+def _detection(gears: list[dict[str, Any]]) -> str:
+    first = gears[0]["ood"]
+    figure = Figure(figsize=(10, 3.5), layout="constrained")
+    axes = figure.subplots()
+    for kind, colour in (("known", "#1f6feb"), ("unknown", "#dc3c32")):
+        axes.stairs(
+            first["histogram"][kind],
+            first["histogram"]["edges"],
+            fill=True,
+            alpha=0.5,
+            color=colour,
+            label=kind,
+        )
+    axes.axvline(first["threshold"], color="#1c2430", linestyle="--", label="threshold")
+    axes.set(xlabel="ood_score", ylabel="images")
+    axes.legend(frameon=False)
+    keys = ("auroc", "false_alarm_rate", "miss_rate")
+    rows = (_row("td", [gear["name"], *(f"{gear['ood'][key]:.1%}" for key in keys)]) for gear in gears)
+    return (
+        f"<h2>Unknown frames</h2><p>The histogram is of {escape(gears[0]['name'])}.</p>"
+        f'<img alt="Scores of known and unknown images" src="{_png(figure)}">'
+        f"<table>{_row('th', ['gear', 'AUROC', 'false alarms', 'missed'])}{''.join(rows)}</table>"
+    )
 
 
 def _frontier(gears: list[dict[str, Any]]) -> str:
@@ -73,7 +104,11 @@ def _frontier(gears: list[dict[str, Any]]) -> str:
         xlabel="median latency (ms)", ylabel="accuracy", xlim=(0, 1.2 * max(g["latency_ms"] for g in gears))
     )
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.spines[["top", "right"]].set_visible(False)
+    return _png(figure)
+
+
+def _png(figure: Figure) -> str:
+    figure.axes[0].spines[["top", "right"]].set_visible(False)
     figure.savefig(data := io.BytesIO(), format="png", dpi=110)
     return _data_url("png", data)
 

@@ -1,6 +1,6 @@
 """How good a gear is, on labelled images or without labels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from onnxruntime import InferenceSession
 
 from ..devices.backends.ort import open_session
-from ..devices.framing import Framing
+from ..devices.framing import Framing, Size
+from ..devices.pixels import Picture, resize
 from ..runtime.manifest import Gear
 from .dataset import Dataset
 
@@ -45,6 +46,13 @@ def accuracy_drops(
         right += (answers == label if images.classes else probs[0][answers]) * np.isfinite(probs).all(1)
     total = len(images) if images.classes else right[0]
     return ((right[0] - right[1:]) / total).tolist()
+
+
+def run_on(graph: Path, pictures: Iterable[Picture], size: Size, framing: Framing, output: str) -> np.ndarray:
+    """One output of a graph that reads images, with a row for each picture."""
+    session = open_session(graph)
+    feeds = ({session.get_inputs()[0].name: resize(picture, size, framing)[None]} for picture in pictures)
+    return np.concatenate([np.asarray(session.run([output], feed)[0]) for feed in feeds])
 
 
 def _probs(session: InferenceSession, picture: np.ndarray) -> np.ndarray:

@@ -97,6 +97,7 @@ def evaluate(
     ] = None,
     views: Views = None,
     augment: Augment = None,
+    ood: Annotated[Path | None, Option(help="Unknown images, to measure the detector on.")] = None,
     min_accuracy: Annotated[
         float | None, Option(help="Fail if the first gear is below 0.85 or 85, say.")
     ] = None,
@@ -115,6 +116,7 @@ def evaluate(
         run_length=run_length,
         views=views,
         augment=augment,
+        ood=ood,
         min_accuracy=min_accuracy,
         report=report,
         backend=backend,

@@ -1,5 +1,6 @@
 """Results as tables on stdout."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 CLASSES_SHOWN = 40
+BAR = 24
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -25,6 +27,8 @@ def print_gears(report: dict[str, Any]) -> None:
     figure = "agreement" if gears[0]["accuracy"] is None and gears[0]["agreement"] is not None else "accuracy"
     timed = any(gear["latency_ms"] for gear in gears)
     print(f"{report['model']}: {len(report['labels'])} classes")
+    if detector := report["detector"]:
+        print(f"{detector['method']} flags unknown frames, at {detector['false_alarms']:.1%} false alarms")
     print_table(
         ["gear", "MMACs", figure, f"ms on {report['backend']}" if timed else "ms", "frontier"],
         (
@@ -48,17 +52,51 @@ def print_evaluation(summary: dict[str, Any]) -> None:
     styles = {"accuracy": ".1%", "mean_recall": ".1%", "latency_ms": ".2f", "p99_latency_ms": ".2f"}
     print_table(
         ["gear", "accuracy", "mean recall", "median ms", "p99 ms"],
-        ([gear["name"], *(format(gear[key], style) for key, style in styles.items())] for gear in gears),
+        ([gear["name"], *(shown(gear[key], style) for key, style in styles.items())] for gear in gears),
     )
-    recalls = sorted(gears[0]["recall"].items(), key=lambda item: item[1])
-    print(f"\nRecall of {gears[0]['name']}, lowest first (--json has every gear and class)")
-    print_table(["class", "recall"], ([label, f"{recall:.1%}"] for label, recall in recalls[:CLASSES_SHOWN]))
+    if recalls := sorted(gears[0]["recall"].items(), key=lambda item: item[1]):
+        print(f"\nRecall of {gears[0]['name']}, lowest first (--json has every gear and class)")
+        print_table(
+            ["class", "recall"], ([label, f"{share:.1%}"] for label, share in recalls[:CLASSES_SHOWN])
+        )
+    if "ood" in gears[0]:
+        _print_detection(gears)
     if "adapters" in summary:
         print(f"\nAdapters on {gears[0]['name']}, in runs of {summary['run_length']} of a class")
         rows = (
             [row["name"], f"{row['accuracy']:.1%}", f"{row['latency_ms']:.2f}"] for row in summary["adapters"]
         )
         print_table(["--adapt", "accuracy", "median ms"], rows)
+
+
+def _print_detection(gears: list[dict[str, Any]]) -> None:
+    keys = ("auroc", "false_alarm_rate", "miss_rate")
+    print("\nUnknown frames")
+    rows = ([gear["name"], *(f"{gear['ood'][key]:.1%}" for key in keys)] for gear in gears)
+    print_table(["gear", "AUROC", "false alarms", "missed"], rows)
+
+    def bars(counts: list[int]) -> list[str]:
+        return [f"{'#' * math.ceil(BAR * count / max(counts))} {count}" for count in counts]
+
+    histogram = gears[0]["ood"]["histogram"]
+    print(f"\nScores of {gears[0]['name']}, whose threshold is {gears[0]['ood']['threshold']:.3f}")
+    edges = (f"{edge:.3f}" for edge in histogram["edges"])
+    print_table(
+        ["from", "known", "unknown"],
+        zip(edges, bars(histogram["known"]), bars(histogram["unknown"]), strict=False),
+    )
+
+
+def print_fit(fit: dict[str, Any]) -> None:
+    """The comparison that `fit_ood` returned."""
+    print_table(
+        ["method", "settings", f"AUROC on {fit['unknowns']}", "chosen"],
+        (
+            [row["method"], row["settings"], f"{row['auroc']:.1%}", "*" * row["chosen"]]
+            for row in fit["comparison"]
+        ),
+    )
+    print(f"Added {fit['method']}. {fit['held_back']} held-back images set each gear's threshold.")
 
 
 def print_diagnosis(report: dict[str, Any]) -> None:

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from ..devices.progress import log
 from ..runtime import inspect
 from .options import Bundle, numbers
-from .tables import print_gears
+from .tables import print_fit, print_gears
 
 
 def demo(
@@ -27,6 +27,7 @@ def train(
     target: Annotated[Path | None, Option(help="Unlabelled images from the camera, to adapt to.")] = None,
     backbone: Annotated[str, Option(help="timm:NAME.")] = "timm:resnet18.a1_in1k",
     frozen: Annotated[bool, Option("--frozen", help="Fit only a head: quick, and for any backbone.")] = False,
+    soup: Annotated[bool, Option("--soup", help="With --frozen: the mean of SED's five heads.")] = False,
     steps: Annotated[int | None, Option(help="Training steps in all. Default: the preset's.")] = None,
     seed: int = 0,
     preset: Annotated[str, Option(help="default or paper.")] = "default",
@@ -47,6 +48,7 @@ def train(
         target=target,
         backbone=backbone,
         frozen=frozen,
+        soup=soup,
         steps=steps,
         seed=seed,
         preset=preset,
@@ -102,6 +104,32 @@ def calibrate(
     log.info("Next, on the device: gearshift build %s", shlex.quote(str(bundle)))
 
 
+def fit_ood(
+    bundle: Bundle,
+    images: Annotated[Path, Option(help="Frames of known things, from the camera itself if possible.")],
+    method: Annotated[str, Option(help="auto, pds, birdm or knn.")] = "auto",
+    false_alarms: Annotated[float, Option(help="The share of known frames that may be flagged.")] = 0.05,
+    ood: Annotated[Path | None, Option(help="Examples of unknowns, to choose the settings with.")] = None,
+    auxiliary: Annotated[Path | None, Option(help="BiRDM: any other images, unlabelled.")] = None,
+    backbone: Annotated[str | None, Option(help="BiRDM's encoder. Default: timm:resnet18.a1_in1k.")] = None,
+) -> None:
+    """Add a detector that flags unknown frames."""
+    from ..export import fit_ood
+
+    print_fit(
+        fit_ood(
+            bundle,
+            images,
+            method=method,
+            false_alarms=false_alarms,
+            ood=ood,
+            auxiliary=auxiliary,
+            backbone=backbone,
+        )
+    )
+    log.info("Next: gearshift eval %s KNOWN_DIR --ood UNKNOWN_DIR", shlex.quote(str(bundle)))
+
+
 def extract(
     bundle: Bundle,
     gear: Annotated[str, Option(help="A name from `inspect`.")],
@@ -115,4 +143,11 @@ def extract(
     log.info("Wrote %s: BGR uint8 `image` in, `adapted` and `probs` out.", out)
 
 
-COMMANDS = {"demo": demo, "train": train, "export": export, "calibrate": calibrate, "extract": extract}
+COMMANDS = {
+    "demo": demo,
+    "train": train,
+    "export": export,
+    "calibrate": calibrate,
+    "fit-ood": fit_ood,
+    "extract": extract,
+}

@@ -4,9 +4,10 @@ from ..devices.errors import needs_extra
 
 with needs_extra("cpu,export"):
     from .calibrating import calibrate
+    from .detecting.command import fit_ood
     from .exporting import export
     from .extracting import extract
     from .graphs.lame import lame_graph
     from .graphs.tact import tact_graph
 
-__all__ = ["calibrate", "export", "extract", "lame_graph", "tact_graph"]
+__all__ = ["calibrate", "export", "extract", "fit_ood", "lame_graph", "tact_graph"]

@@ -70,6 +70,10 @@ def calibrate(
             "graphs": graphs + [graph for _, graph in added],
         }
         writer.commit(**asdict(manifest) | changes)
+    if manifest.detector and not all(gear.detector for gear, _ in added):
+        log.warning(
+            "The new gears have no thresholds for unknown frames, so `run` skips them. Run fit-ood again."
+        )
     return [gear.name for gear, _ in added]
 
 
@@ -124,7 +128,7 @@ class _Copier:
         self, original: Gear, precision: Precision, models: dict[Form, onnx.ModelProto]
     ) -> tuple[Gear, dict[Form, onnx.ModelProto]] | None:
         """The copy with those of its forms that pass, if any does."""
-        name, count = original.name.removesuffix("fp32") + precision, len(self.for_gate)
+        name, count = f"{original.stem}-{precision}", len(self.for_gate)
         models = {form: finish(ir.from_proto(model)) for form, model in models.items()}
         path = self.bundle.graph_file(original.name, "cpu").path
         graphs = [model.SerializeToString() for model in models.values()]
@@ -147,6 +151,10 @@ class _Copier:
             )
 
         figures = {"accuracy": lowered(original.accuracy), "agreement": lowered(original.agreement)}
-        return replace(original, name=name, precision=precision, **figures), {
-            form: models[form] for form in passed
-        }
+        gear = replace(original, name=name, precision=precision, detector=None, thresholds={}, **figures)
+        if (detector := self.bundle.manifest.detector) and detector.size:  # it ignores the gear's features
+            forms = passed if precision == "int8" else original.thresholds
+            gear = replace(
+                gear, detector=original.detector, thresholds={f: original.thresholds[f] for f in forms}
+            )
+        return gear, {form: models[form] for form in passed}

@@ -15,7 +15,7 @@ from torch import nn
 from ..devices.errors import GearshiftError, first_line
 from ..devices.framing import Size
 from ..runtime.manifest import MAX_SIDE
-from ..training.elastic import ElasticResNet
+from ..training.anyda.elastic import ElasticResNet
 from ..training.net_file import load_net
 from ..training.pretrained import Card, card_of, load_pretrained
 

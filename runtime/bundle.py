@@ -57,7 +57,7 @@ class Bundle:
         entry = self.form(name, form)
         if entry.weights:
             self.path(entry.weights)
-        small = self.graph(name).role != "gear"
+        small = self.graph(name).role != "gear" and not entry.weights
         return GraphFile(name, self.path(entry.file), self.digest(name, form), small)
 
     def path(self, name: str) -> Path:

@@ -1,12 +1,13 @@
-"""A frame's way through the graphs: gear, adapter, top classes, joined by tensor name in bound buffers."""
+"""A frame's way through the graphs: gear, adapter, top classes and detector, joined by tensor name."""
 
 import math
 from collections.abc import Hashable, Iterable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..devices.backends import Backend, Buffer, Engine, Program, Spec, Step
 from ..devices.errors import EngineError, GearshiftError
+from ..devices.framing import Framing
 from ..devices.progress import log
 from .bundle import RESTORE, Bundle, digest_of
 from .manifest import Gear
@@ -30,6 +31,8 @@ class Ranking(NamedTuple):
 class Answer(NamedTuple):
     raw: Ranking
     adapted: Ranking
+    ood: bool | None = None
+    ood_score: float | None = None
 
 
 class _Route(NamedTuple):
@@ -68,6 +71,8 @@ class Chain:
         for gear in gears:
             try:
                 self._check_shapes(gear, self._engine(gear.name))
+                if gear.detector:
+                    self._engine(gear.detector)
                 self._gears[gear.name] = gear
                 loaded.append(gear)
             except EngineError as error:
@@ -85,33 +90,27 @@ class Chain:
 
     def keep_only(self, gears: Iterable[Gear]) -> None:
         """Free the other gears' memory."""
-        for name in self._gears.keys() - {gear.name for gear in gears}:
-            del self._gears[name], self._engines[name]
+        self._gears = {gear.name: gear for gear in gears if gear.name in self._gears}
+        needed = {name for gear in self._gears.values() for name in self._graphs(gear)}
+        self._engines = {name: engine for name, engine in self._engines.items() if name in needed}
         self._programs = {
             route: program for route, program in self._programs.items() if route.gear in self._gears
         }
 
     def key(self, gear: Gear) -> str:
         """Equal for chains that take the same time."""
-        names = filter(None, (gear.name, self._adapter, "top"))
-        digests = (self.bundle.digest(name, self.backend.form) for name in names)
+        digests = (self.bundle.digest(name, self.backend.form) for name in self._graphs(gear))
         return digest_of(self.backend.name, self.backend.fingerprint, self.mode.batch, *digests)
 
     def fill(self, gear: Gear, pictures: "Sequence[Picture]") -> None:
-        """Resize the pictures into the gear's input."""
+        """Resize the pictures into the gear's input, and the detector's where it has its own."""
         from ..devices.pixels import add_views, resize_into
 
-        image = self._image(gear)
-        stride = image.spec.bytes_for(1)
-        for row, picture in enumerate(pictures):
-            resize_into(
-                image.host[row * stride : (row + 1) * stride],
-                picture,
-                gear.size,
-                self.bundle.manifest.framing,
-            )
+        for image, framing in self._images(gear).values():
+            _, height, width, _ = image.spec.shape
+            resize_into(image.host, pictures, (height, width), framing)
         if self._adapter == "tact":
-            add_views(image.host, gear.size, self.mode.augment)
+            add_views(self._images(gear)["image"][0].host, gear.size, self.mode.augment)
 
     def run(self, gear: Gear, frames: int, adapt: bool = True, camera: Hashable = None) -> list[Answer]:
         """Answer for the first `frames` of the gear's input."""
@@ -119,13 +118,18 @@ class Chain:
         if memory:
             memory.begin(gear.name)
         self._program(gear, frames, self._adapter if adapt else None, memory)()
-        buffer = self._buffers["top"]
-        top = buffer.host[: buffer.spec.bytes_for(frames)].cast("f", buffer.spec.shape_for(frames)).tolist()
         answers = [
-            Answer(*(Ranking(list(map(int, indices)), scores) for indices, scores in row))  # pyright: ignore
-            for row in top
+            Answer(*(Ranking(list(map(int, indices)), scores) for indices, scores in row))
+            for row in self._floats("top", frames)
         ]
-        if memory and math.isfinite(answers[0].raw.scores[0]):
+        if gear.detector:
+            threshold = gear.thresholds[self.backend.form]
+            for row, score in enumerate(self._floats("ood_score", frames)):
+                raw, adapted, *_ = answers[row]
+                known = score <= threshold  # NaN is unknown
+                # An unknown thing must not borrow confidence from the frames around it.
+                answers[row] = Answer(raw, adapted if known else raw, not known, score)
+        if memory and math.isfinite(answers[0].raw.scores[0]) and not answers[0].ood:
             memory.commit()
         return answers
 
@@ -146,11 +150,14 @@ class Chain:
 
     def _rehearse(self, camera: Hashable) -> None:
         """A GPU captures a program on its first run, which must not fall on a gear change."""
+        memory = self._memory(camera)
         for gear in self._gears.values():
-            self.run(gear, self.mode.frames(still=True), adapt=False)
+            self._program(gear, self.mode.frames(still=True), None, None)()
             for _turn in range(2):
-                self.run(gear, self.mode.frames(), camera=camera)
-        if memory := self._memory(camera):
+                self._program(gear, self.mode.frames(), self._adapter, memory)()
+                if memory:
+                    memory.commit()
+        if memory:
             memory.reset()
 
     def _memory(self, camera: Hashable) -> Memory | None:
@@ -167,18 +174,28 @@ class Chain:
     def _program(self, gear: Gear, frames: int, adapter: str | None, memory: Memory | None) -> Program:
         route = _Route(gear.name, frames, adapter, memory, memory.turn if memory else 0)
         if route not in self._programs:
-            network, top = self._engine(gear.name), self._engine("top")
-            buffers = {"image": self._image(gear)} | (memory.buffers() if memory else {})
-            for name, spec in (*network.outputs.items(), *top.inputs.items(), *top.outputs.items()):
-                buffers[name] = self._buffer(name, spec)
-            rows = self.mode.batch if adapter == "tact" else frames
-            steps = [Step(network, buffers, rows), Step(top, buffers, frames)]
+            images = {name: image for name, (image, _) in self._images(gear).items()}
+            buffers = images | (memory.buffers() if memory else {})
+            network = self._engine(gear.name)
+            ends = [self._engine(name) for name in ("top", gear.detector) if name]
+            for specs in (network.outputs, ends[0].inputs, *(end.outputs for end in ends)):
+                buffers |= {name: self._buffer(name, spec) for name, spec in specs.items()}
+            rows = frames * self.mode.passes if adapter else frames
+            steps = [Step(network, buffers, rows), *(Step(end, buffers, frames) for end in ends)]
             if adapter:
                 steps.insert(1, Step(self._engine(adapter), buffers, rows))
             else:
                 buffers["adapted"] = buffers["probs"]
-            self._programs[route] = self.backend.bind(steps, [buffers["image"]], [buffers["top"]])
+            results = [buffers[name] for end in ends for name in end.outputs]
+            self._programs[route] = self.backend.bind(steps, list(images.values()), results)
         return self._programs[route]
+
+    def _graphs(self, gear: Gear) -> list[str]:
+        return [name for name in (gear.name, self._adapter, "top", gear.detector) if name]
+
+    def _floats(self, name: str, rows: int) -> list[Any]:
+        buffer = self._buffers[name]
+        return buffer.host[: buffer.spec.bytes_for(rows)].cast("f", buffer.spec.shape_for(rows)).tolist()
 
     def _engine(self, name: str) -> Engine:
         if name not in self._engines:
@@ -187,8 +204,15 @@ class Chain:
             self._engines[name] = self.backend.load(graph, self.mode.batch, check)
         return self._engines[name]
 
-    def _image(self, gear: Gear) -> Buffer:
-        return self._buffer(gear.size, Spec("uint8", (self.mode.batch, *gear.size, 3), self.mode.batch > 1))
+    def _images(self, gear: Gear) -> dict[str, tuple[Buffer, Framing]]:
+        manifest, batch = self.bundle.manifest, self.mode.batch
+        wanted = {"image": (gear.size, manifest.framing)}
+        if gear.detector and manifest.detector and manifest.detector.size:
+            wanted["detector_image"] = manifest.detector.size, manifest.detector.framing
+        return {
+            name: (self._buffer((name, size), Spec("uint8", (batch, *size, 3), batch > 1)), framing)
+            for name, (size, framing) in wanted.items()
+        }
 
     def _buffer(self, key: Hashable, spec: Spec) -> Buffer:
         if key not in self._buffers:

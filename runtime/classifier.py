@@ -54,8 +54,8 @@ class Classifier:
         self._lock = threading.RLock()  # an abandoned stream may be cleaned up in the middle of a frame
         self._calls: Counter[str | None] = Counter()
         self._backend = open_backend(backend, self._cache)
-        self._chain: Chain | None = Chain(self._bundle, self._backend, self._mode)
         try:
+            self._chain: Chain | None = Chain(self._bundle, self._backend, self._mode)
             self._gearbox = Gearbox(self._chain, budget, gear, self._cache, self._root)
         except BaseException:
             self._backend.close()
@@ -183,8 +183,10 @@ class Classifier:
                 gear=gear.name,
                 latency_ms=round(host_ms + chain_ms, 3),
                 top=[(labels[index], score) for index, score in zip(*adapted, strict=True)],
+                ood=ood,
+                ood_score=ood_score,
             )
-            for frame, (raw, adapted) in zip(frames, answers, strict=True)
+            for frame, (raw, adapted, ood, ood_score) in zip(frames, answers, strict=True)
         ]
 
 

@@ -21,13 +21,15 @@ def inspect(bundle: StrPath, *, backend: str = "auto", cache: StrPath | None = N
     opened.verify()
     manifest = opened.manifest
     backend_name, times = _cached_times(opened, backend, Cache(cache))
-    timed = [gear for gear in manifest.gears if gear.name in times]
-    best = frontier(timed or manifest.gears, times or {gear.name: gear.macs for gear in manifest.gears})
+    usable = [gear for gear in manifest.gears if gear.detector or not manifest.detector]
+    timed = [gear for gear in usable if gear.name in times]
+    best = frontier(timed or usable, times or {gear.name: gear.macs for gear in usable})
     return {
         "format": manifest.format,
         "model": manifest.model,
         "backend": backend_name,
         "labels": manifest.labels,
+        "detector": msgspec.to_builtins(manifest.detector),
         "gears": [
             msgspec.structs.asdict(gear)
             | {"size": list(gear.size), "latency_ms": times.get(gear.name), "frontier": gear in best}

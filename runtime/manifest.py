@@ -48,8 +48,19 @@ class GraphForm(Struct, frozen=True):
 
 class Graph(Struct, frozen=True):
     name: str
-    role: Literal["gear", "adapter", "top"]
+    role: Literal["gear", "adapter", "top", "detector"]
     forms: dict[Form, GraphForm]
+
+
+class Detector(Struct, frozen=True):
+    """How a bundle flags unknown frames."""
+
+    method: str
+    false_alarms: Share
+    # Where the detector looks at the frame itself, and not at a gear's features:
+    size: tuple[Side, Side] | None = None
+    framing: Framing = Framing()
+    macs: Annotated[int, Meta(ge=0)] = 0
 
 
 class Gear(Struct, frozen=True):
@@ -61,6 +72,13 @@ class Gear(Struct, frozen=True):
     macs: Annotated[int, Meta(ge=0)]
     accuracy: Share | None = None  # on labelled images
     agreement: Share | None = None  # with the largest gear, where the images had no labels
+    detector: str | None = None  # the graph that scores how strange its frames are
+    thresholds: dict[Form, float] = {}  # a frame with a higher score is unknown
+
+    @property
+    def stem(self) -> str:
+        """What its copies in other precisions share of its name."""
+        return self.name.removesuffix(f"-{self.precision}")
 
     @property
     def rank(self) -> tuple[float, int, bool]:
@@ -78,10 +96,12 @@ class Manifest(Struct, frozen=True):
     gears: Annotated[list[Gear], Meta(min_length=1)]
     graphs: list[Graph]
     files: dict[FileName, File]
+    detector: Detector | None = None
 
     def __post_init__(self) -> None:
-        graphs = {graph.name for graph in self.graphs}
-        for name in ("top", *(gear.name for gear in self.gears)):
+        graphs = {graph.name: graph for graph in self.graphs}
+        detectors = [gear.detector for gear in self.gears if gear.detector]
+        for name in ("top", *(gear.name for gear in self.gears), *detectors):
             if name not in graphs:
                 raise ValueError(f"it has no graph named '{name}'")
         for name in used_files(self.graphs):
@@ -89,6 +109,11 @@ class Manifest(Struct, frozen=True):
                 raise ValueError(f"it has no checksum for {name}")
         if self.class_ids and len(self.class_ids) != len(self.labels):
             raise ValueError("its class ids and labels differ in number")
+        if bool(detectors) != bool(self.detector):
+            raise ValueError("its gears and its detector do not match")
+        for gear in self.gears:
+            if gear.detector and gear.thresholds.keys() != graphs[gear.name].forms.keys():
+                raise ValueError(f"it lacks a threshold for {gear.name}")
 
 
 def used_files(graphs: list[Graph]) -> list[str]:

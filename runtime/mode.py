@@ -52,3 +52,8 @@ class Mode:
     def frames(self, still: bool = False) -> int:
         """How many go through together."""
         return 1 if self.adapter(still) in ("stream", "tact") else self.batch
+
+    @property
+    def passes(self) -> int:
+        """How often each frame goes through the gear."""
+        return self.batch if self.adapt == "tact" else 1

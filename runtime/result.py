@@ -15,6 +15,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     gear: str
     latency_ms: float  # from the decoded frame to the answer
     top: list[tuple[str, float]]  # the best few labels with their scores
+    ood: bool | None = None  # whether the frame is unknown, where the bundle has a detector
+    ood_score: float | None = None  # larger is stranger
 
     def to_json(self) -> str:
         return msgspec.json.encode(self).decode()

@@ -44,7 +44,8 @@ def _check_destination(path: Path) -> None:
 
 def _readable(result: Result) -> str:
     corrected = f"  (was {result.raw_label})" if result.raw_index != result.index else ""
+    answer = f"{result.label} {result.score:.0%}{corrected}"
     return (
-        f"{result.source} #{result.frame}  {result.label} {result.score:.0%}{corrected}"
+        f"{result.source} #{result.frame}  {f'unknown (nearest: {answer})' if result.ood else answer}"
         f"  [{result.gear}, {result.latency_ms:.1f} ms]"
     )

@@ -13,7 +13,7 @@ from helpers import LABELS, colour_network, write_photos
 from hypothesis import settings
 
 from gearshift.cli import main
-from gearshift.export import calibrate, export
+from gearshift.export import calibrate, export, fit_ood
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -50,6 +50,19 @@ def bundle(tmp_path_factory):
 def calibrated(bundle, photos):
     out = shutil.copytree(bundle, bundle.with_name("calibrated.bundle"))
     calibrate(out, photos, precision="int8,fp16")
+    return out
+
+
+@pytest.fixture(scope="session")
+def known_photos(tmp_path_factory):
+    return write_photos(tmp_path_factory.mktemp("known"), each=60)
+
+
+@pytest.fixture(scope="session")
+def guarded(calibrated, known_photos):
+    """With a detector of unknown frames."""
+    out = shutil.copytree(calibrated, calibrated.with_name("guarded.bundle"))
+    fit_ood(out, known_photos, method="knn")
     return out
 
 

@@ -19,6 +19,12 @@ def picture(colour, seed=0, size=(60, 80)):
     return (mean + cv2.resize(blotches, size[::-1])).clip(0, 255).astype(np.uint8)
 
 
+def strange(seed=0, size=(60, 80)):
+    """Black and white specks, like none of the colours."""
+    specks = 255 * np.random.default_rng(seed).integers(2, size=(6, 8, 1), dtype=np.uint8)
+    return cv2.resize(specks.repeat(3, 2), size[::-1], interpolation=cv2.INTER_NEAREST)
+
+
 def write_image(path, image):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(cv2.imencode(path.suffix.lower(), image)[1].tobytes())

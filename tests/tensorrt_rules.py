@@ -15,9 +15,9 @@ OPERATORS_IN_10_3 = set(
     """
     Abs Add And ArgMax AveragePool BatchNormalization Cast Clip Concat ConstantOfShape Conv DequantizeLinear
     Div Equal Erf Exp Expand Flatten Gather Gemm GlobalAveragePool Greater GreaterOrEqual HardSigmoid
-    Identity Less LessOrEqual Log LogSoftmax MatMul Max MaxPool Min Mul Neg Not Or Pad Pow QuantizeLinear
-    Range ReduceL2 ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Resize Shape Sigmoid Slice Softmax
-    Split Sqrt Squeeze Sub Tanh TopK Transpose Unsqueeze Where
+    Identity LeakyRelu Less LessOrEqual Log LogSoftmax MatMul Max MaxPool Min Mul Neg Not Or Pad Pow
+    QuantizeLinear Range ReduceL2 ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Resize Shape Sigmoid
+    Slice Softmax Split Sqrt Squeeze Sub Tanh TopK Transpose Unsqueeze Where
     HardSwish LayerNormalization
     """.split()  # noqa: SIM905
 )
@@ -38,7 +38,7 @@ def file_suits_tensorrt(path):
     constants = {tensor.name: tensor for tensor in model.graph.initializer}
     for node in model.graph.node:
         attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
-        if "image" in node.input:
+        if {"image", "detector_image"} & set(node.input):
             assert node.op_type == "Cast"
         if node.op_type.endswith("uantizeLinear"):
             zero_point = numpy_helper.to_array(constants[node.input[2]])

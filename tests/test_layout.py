@@ -21,7 +21,7 @@ PUBLIC = {
     "runtime": {"Classifier", "GearshiftError", "Result", "build", "doctor", "inspect", "run"},
     "calibration": {"evaluate"},
     "training": {"train"},
-    "export": {"calibrate", "export", "extract", "lame_graph", "tact_graph"},
+    "export": {"calibrate", "export", "extract", "fit_ood", "lame_graph", "tact_graph"},
 }
 
 

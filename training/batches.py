@@ -12,8 +12,8 @@ from torch.utils import data
 from torchvision import transforms
 
 from ..devices.pixels import read_image, resize
+from .anyda.recipe import Recipe
 from .pretrained import Card
-from .recipe import Recipe
 
 MAX_WORKERS = 12
 

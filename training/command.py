@@ -18,15 +18,16 @@ from ..devices.errors import GearshiftError
 from ..devices.pixels.images import is_hidden
 from ..devices.progress import log
 from ..runtime.bundle import StrPath, digest_of
+from . import sed
+from .anyda.checkpoint import Checkpoint
+from .anyda.elastic import Grid, check_elastic
+from .anyda.ladder import Ladder
+from .anyda.recipe import PRESETS, Recipe
 from .batches import Batches
-from .checkpoint import Checkpoint
 from .cluster import join_cluster
-from .elastic import Grid, check_elastic
 from .head import cache_features, fit_head
-from .ladder import Ladder
 from .net_file import Net, is_net, save_net
-from .pretrained import load_pretrained, timm_name
-from .recipe import PRESETS, Recipe
+from .pretrained import BACKBONE, load_pretrained, timm_name
 
 
 def train(
@@ -34,8 +35,9 @@ def train(
     out: StrPath,
     *,
     target: StrPath | None = None,
-    backbone: str = "timm:resnet18.a1_in1k",
+    backbone: str = BACKBONE,
     frozen: bool = False,
+    soup: bool = False,
     steps: int | None = None,
     seed: int = 0,
     preset: str = "default",
@@ -47,7 +49,8 @@ def train(
 ) -> None:
     """Train a ladder of subnets on `images` (one folder a class), adapted to the unlabelled `target`.
 
-    With `frozen`, fit only a head. An unfinished run resumes from its checkpoint beside `out`.
+    With `frozen`, fit only a head; with `soup` too, the mean of SED's heads.
+    An unfinished run resumes from its checkpoint beside `out`.
     """
     out = Path(out)
     recipe = _recipe(preset, steps, learning_rate, widths=widths, depths=depths, resolutions=resolutions)
@@ -57,6 +60,8 @@ def train(
             "--frozen fits only a head, so it cannot adapt to a --target or train a grid of subnets. "
             "Drop one or the other; `export --resolutions` sets a frozen backbone's gears."
         )
+    if soup and not frozen:
+        raise GearshiftError("--soup averages heads on a frozen backbone. Add --frozen.")
     _check_destination(out)
     if not frozen:
         with torch.device("meta"):  # no download, and no memory
@@ -90,7 +95,7 @@ def train(
                 module.to(cluster.device), Batches(card, cluster.device), source.paths, card.size
             )
             truth = torch.tensor([source.label_of(path) for path in source.paths])
-            network = nn.Sequential(module, fit_head(features, truth, len(labels)))
+            network = nn.Sequential(module, (sed.soup if soup else fit_head)(features, truth, len(labels)))
         else:
             network = Ladder(card, source, unlabelled, recipe, seed, cluster).train(module, checkpoint)
         if cluster.rank == 0:

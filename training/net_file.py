@@ -11,7 +11,7 @@ from torch import nn
 
 from ..devices.cache import write_atomically
 from ..devices.errors import GearshiftError, first_line
-from .elastic import ElasticResNet, Grid
+from .anyda.elastic import ElasticResNet, Grid
 from .pretrained import Card
 
 FORMAT = 1

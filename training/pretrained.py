@@ -16,6 +16,7 @@ from ..devices.framing import Fit, Framing, Interpolation, Size
 
 Channels = tuple[float, float, float]  # RGB, in 0-1 pixel units
 
+BACKBONE = "timm:resnet18.a1_in1k"
 FITS: dict[str, Fit] = {"center": "crop", "squash": "squash", "border": "pad"}
 
 

@@ -1,6 +1,7 @@
 """The one resize, shared by export, calibration, training statistics, evaluation and the runtime."""
 
 import math
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
@@ -38,8 +39,10 @@ def resize(picture: Picture, size: Size, framing: Framing) -> Picture:
     return out
 
 
-def resize_into(target: memoryview, picture: Picture, size: Size, framing: Framing) -> None:
-    target[:] = resize(picture, size, framing).data.cast("B")
+def resize_into(target: memoryview, pictures: Sequence[Picture], size: Size, framing: Framing) -> None:
+    """Fill the first rows of a batch."""
+    for row, picture in zip(np.frombuffer(target, np.uint8).reshape(-1, *size, 3), pictures, strict=False):
+        row[...] = resize(picture, size, framing)
 
 
 def _scaled_size(source: Size, size: Size, framing: Framing) -> Size:

@@ -7,15 +7,13 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 import onnx_ir as ir
-from onnx import helper
 from onnxscript import GraphBuilder
 
-from ...devices.backends.ort import open_session
 from ...devices.framing import Size
 from ..pooling import Pooling
 from .builder import BATCH, FLOAT, Op, constant, finish, set_outputs
+from .measures import PRODUCTS, count_macs, shapes_for_one_image
 
-PRODUCTS = ("Conv", "Gemm", "MatMul")  # what MACs count, attention included
 RESHAPES = ("Identity", "Flatten", "Reshape", "Squeeze")
 
 
@@ -31,7 +29,7 @@ class NetworkGraph:
 
     def __init__(self, model: ir.Model, size: Size) -> None:
         self._model, self._size = model, size
-        shapes = _shapes_for_one_image(model, size)
+        shapes = shapes_for_one_image(model, size)
         scores = model.graph.outputs[0]
         self.outputs = math.prod(shapes[scores])
         self.classes = max(self.outputs, 2)
@@ -41,21 +39,14 @@ class NetworkGraph:
         self._features = (layer and layer.inputs[0]) or self._logits
         self.width = math.prod(shapes[self._features])
         self.head = _head(layer, biases, self.outputs, self.width) if layer else None
-        self.macs = sum(_macs(node, shapes) for node in model.graph if node.op_type in PRODUCTS)
+        self.macs = count_macs(model.graph, shapes)
 
     def into_gear(
         self, mean: Sequence[float], std: Sequence[float], width: int, pooling: Pooling | None
     ) -> onnx.ModelProto:
         """Features are padded to `width`, so that all of a bundle's gears fill one buffer."""
-        graph = self._model.graph
-        builder = GraphBuilder(graph)
-        builder.push_module("gearshift")  # keeps our names apart from the network's
+        builder = feed_from_bytes(self._model.graph, "image", self._size, mean, std)
         op = builder.op
-
-        pixels = graph.inputs.pop()
-        image = builder.input("image", ir.DataType.UINT8, [BATCH, *self._size, 3])
-        pixels.replace_all_uses_with(_normalise(op, image, mean, std))
-
         logits = op.Flatten(self._logits)
         if self.outputs == 1:  # softmax over (0, x) is the sigmoid
             logits = op.Pad(logits, [0, 1, 0, 0])
@@ -76,6 +67,18 @@ def probabilities(op: Op, logits: ir.Value, pooling: Pooling | None) -> ir.Value
         return op.Softmax(logits, axis=1)
     kept = op.Softmax(op.Gather(logits, list(pooling.owners), axis=1), axis=1)
     return op.MatMul(kept, constant(op, "pooling", pooling.matrix()))
+
+
+def feed_from_bytes(
+    graph: ir.Graph, name: str, size: Size, mean: Sequence[float], std: Sequence[float]
+) -> GraphBuilder:
+    """Replace a graph's normalised RGB input with BGR uint8 [N, H, W, 3]. Returns a builder to go on with."""
+    builder = GraphBuilder(graph)
+    builder.push_module("gearshift")  # keeps our names apart from the network's
+    pixels = graph.inputs.pop()
+    image = builder.input(name, ir.DataType.UINT8, [BATCH, *size, 3])
+    pixels.replace_all_uses_with(_normalise(builder.op, image, mean, std))
+    return builder
 
 
 def _normalise(op: Op, image: ir.Value, mean: Sequence[float], std: Sequence[float]) -> ir.Value:
@@ -125,26 +128,3 @@ def _head(layer: ir.Node, biases: list[ir.Value], outputs: int, width: int) -> H
         return None
     head = Head(weight.reshape(outputs, width), sum((bias.ravel() for bias in added), np.zeros(outputs)))
     return head if outputs > 1 else Head(np.pad(head.weight, [(1, 0), (0, 0)]), np.pad(head.bias, (1, 0)))
-
-
-def _macs(node: ir.Node, shapes: dict[ir.Value, list[int]]) -> int:
-    data, weight = (shapes[value] for value in node.inputs[:2] if value)
-    depth = math.prod(weight[1:]) if node.op_type == "Conv" else data[-1]
-    return math.prod(shapes[node.outputs[0]]) * depth
-
-
-def _shapes_for_one_image(model: ir.Model, size: Size) -> dict[ir.Value, list[int]]:
-    """Found by running the graph, since shape inference loses track inside attention."""
-    graph = model.graph
-    products = [node for node in graph if node.op_type in PRODUCTS]
-    activations = [node.inputs[0] for node in graph if node.op_type in ("Softmax", "Sigmoid")]
-    operands = [value for node in products for value in (*node.inputs[:2], node.outputs[0])]
-    values = [value for value in dict.fromkeys([*graph.outputs, *operands, *activations]) if value]
-    probe = ir.to_proto(model)
-    del probe.graph.output[:]
-    for index, value in enumerate(values):
-        probe.graph.node.append(helper.make_node("Shape", [value.name or ""], [f"shape/{index}"]))
-        probe.graph.output.append(helper.make_empty_tensor_value_info(f"shape/{index}"))
-    feed = {probe.graph.input[0].name: np.zeros((1, 3, *size), np.float32)}
-    found = open_session(probe.SerializeToString()).run(None, feed)
-    return {value: np.asarray(shape).tolist() for value, shape in zip(values, found, strict=True)}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from numbers import Real
 
 from ...devices.errors import GearshiftError
-from ..manifest import Gear
+from ..manifest import Detector, Gear
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,17 @@ class Budget:
     def changes_with_conditions(self) -> bool:
         return bool(self.frame_ms or self.max_temp or self.max_watts)
 
-    def within_macs(self, gears: list[Gear], passes: int) -> list[Gear]:
+    def within_macs(self, gears: list[Gear], passes: int, detector: Detector | None) -> list[Gear]:
         """`passes` is how often a frame goes through the gear."""
-        fitting = [gear for gear in gears if passes * gear.macs <= (self.macs or math.inf)]
+
+        def cost(gear: Gear) -> int:
+            return passes * gear.macs + (detector.macs if detector and gear.detector else 0)
+
+        fitting = [gear for gear in gears if cost(gear) <= (self.macs or math.inf)]
         if not fitting:
-            smallest = min(gears, key=lambda gear: gear.macs)
+            smallest = min(gears, key=cost)
             raise GearshiftError(
                 f"No gear fits {self.macs:,.0f} MACs: the smallest, {smallest.name}, "
-                f"needs {passes * smallest.macs:,}. Raise --macs, or export a lower resolution."
+                f"needs {cost(smallest):,}. Raise --macs, or export a lower resolution."
             )
         return fitting

@@ -36,9 +36,11 @@ class Gearbox:
         self._reading, self._caution = Reading(), 1.0
         self._warned = False
         self._busy_s = 0.0
-        passes = chain.mode.batch if chain.mode.adapt == "tact" else 1
+        passes, detector = chain.mode.passes, chain.bundle.manifest.detector
         if pinned:
-            gears = budget.within_macs([chain.bundle.gear(pinned)], passes)
+            gears = budget.within_macs([chain.bundle.gear(pinned)], passes, detector)
+            if detector and not gears[0].detector:
+                log.warning("%s has no threshold, so it flags no unknown frames. Run fit-ood again.", pinned)
         else:
             gears = offered_gears(chain.bundle, chain.backend, cache, budget, passes)
 

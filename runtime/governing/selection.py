@@ -19,7 +19,9 @@ def suitable_gears(bundle: Bundle, backend: Backend) -> list[Gear]:
     gears = [
         gear
         for gear in bundle.manifest.gears
-        if gear.precision in backend.precisions and backend.form in bundle.graph(gear.name).forms
+        if gear.precision in backend.precisions
+        and backend.form in bundle.graph(gear.name).forms
+        and (gear.detector or not bundle.manifest.detector)
     ]
     if not gears:
         raise GearshiftError(f"No gear of {bundle.name} suits the {backend.name} backend. Export it again.")
@@ -30,7 +32,7 @@ def offered_gears(
     bundle: Bundle, backend: Backend, cache: Cache, budget: Budget, passes: int = 1
 ) -> list[Gear]:
     """Within the MAC limit: the gears that `build` built or, failing that, those it would build."""
-    gears = budget.within_macs(suitable_gears(bundle, backend), passes)
+    gears = budget.within_macs(suitable_gears(bundle, backend), passes, bundle.manifest.detector)
     built = (cache.read(_record(bundle, backend)) or b"").split(b"\n")
     offered = [gear for gear in gears if gear.name.encode() in built] or spread(gears, backend)
     if len(offered) < len(gears):

@@ -9,13 +9,13 @@ import timm
 import torch
 from tiny import tiny_resnet
 
-from gearshift.training import losses
-from gearshift.training.anyda import AnyDA, Batch, sandwich
-from gearshift.training.channel_order import sort_channels
+from gearshift.training.anyda import losses
+from gearshift.training.anyda.channel_order import sort_channels
+from gearshift.training.anyda.elastic import ElasticResNet, Grid, check_elastic
+from gearshift.training.anyda.pseudo_labels import Opinion, propagate
+from gearshift.training.anyda.recipe import PRESETS, Recipe
+from gearshift.training.anyda.step import AnyDA, Batch, sandwich
 from gearshift.training.cluster import Cluster
-from gearshift.training.elastic import ElasticResNet, Grid, check_elastic
-from gearshift.training.pseudo_labels import Opinion, propagate
-from gearshift.training.recipe import PRESETS, Recipe
 
 LN2, LN3 = math.log(2), math.log(3)
 

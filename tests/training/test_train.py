@@ -14,8 +14,9 @@ from tiny import BACKBONE, GRID, write_domain
 from gearshift.calibration import evaluate
 from gearshift.export import calibrate, export
 from gearshift.runtime import GearshiftError, inspect
-from gearshift.training import ladder, train
-from gearshift.training.anyda import AnyDA
+from gearshift.training import train
+from gearshift.training.anyda import ladder
+from gearshift.training.anyda.step import AnyDA
 
 QUICK = {"backbone": BACKBONE, "widths": [1, 0.5], "depths": [1], "resolutions": [32], "steps": 7}
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from ..devices.cache import write_atomically
-from ..devices.errors import GearshiftError
+from ...devices.cache import write_atomically
+from ...devices.errors import GearshiftError
 
 FORMAT = 1
 

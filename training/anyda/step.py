@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..calibration.dataset import NO_LABEL
+from ...calibration.dataset import NO_LABEL
+from ..cluster import Cluster
 from . import losses
-from .cluster import Cluster
 from .elastic import ElasticResNet, Subnet
 from .recipe import Recipe
 

@@ -15,19 +15,19 @@ import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
-from ..calibration.dataset import NO_LABEL, Dataset
-from ..devices.errors import GearshiftError
-from ..devices.progress import log, track
-from .anyda import AnyDA, Batch
-from .batches import Batches
+from ...calibration.dataset import NO_LABEL, Dataset
+from ...devices.errors import GearshiftError
+from ...devices.progress import log, track
+from ..batches import Batches
+from ..cluster import Cluster
+from ..head import cache_features, fit_head
+from ..pretrained import Card
 from .channel_order import sort_channels
 from .checkpoint import Checkpoint
-from .cluster import Cluster
 from .elastic import ElasticResNet
-from .head import cache_features, fit_head
-from .pretrained import Card
 from .pseudo_labels import Opinion, PseudoLabels, propagate
 from .recipe import Recipe
+from .step import AnyDA, Batch
 
 ROUND_STEPS = 40
 HEAD_IMAGES = 1500  # about; shared equally between the classes

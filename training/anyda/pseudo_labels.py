@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..calibration.dataset import NO_LABEL
+from ...calibration.dataset import NO_LABEL
 
 NEIGHBOURS = 5
 TRUST = 0.9  # in the neighbours, against an image's own answer

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from ..calibration.dataset import NO_LABEL
+from ...calibration.dataset import NO_LABEL
 
 
 def information(logits: Tensor) -> Tensor:

@@ -1,0 +1,63 @@
+"""What every detector of unknown frames needs: images kept apart, a threshold, and a measure of success."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ..devices.pixels import Picture, read_image
+from .dataset import Dataset
+
+LONGEST_RUN = 10
+STAND_INS = 200
+STRIPS = 6  # along each side
+
+
+def hold_back(images: Dataset, one_in: int) -> tuple[Dataset, Dataset]:
+    """The images to fit on, and one in `one_in` kept out.
+
+    They are kept out in short runs: a camera's consecutive frames are nearly copies, and a copy of an
+    image in the fit would set a threshold that fresh frames break.
+    """
+    run = min(max(len(images) // 100, 1), LONGEST_RUN)
+    parts: tuple[list, list] = [], []
+    for at, path in enumerate(images.paths):
+        parts[at // run % one_in == one_in - 1].append(path)
+    return replace(images, paths=parts[0]), replace(images, paths=parts[1])
+
+
+def threshold(known: np.ndarray, false_alarms: float) -> float:
+    """The score that a fresh known image exceeds this often, on average (split conformal prediction)."""
+    return float(np.quantile(known.astype(float), 1 - false_alarms, method="weibull"))
+
+
+def fewest_for_threshold(false_alarms: float) -> int:
+    return math.ceil(1 / false_alarms)
+
+
+def auroc(known: np.ndarray, unknown: np.ndarray) -> float:
+    """How often an unknown image scores above a known one. Ties count half."""
+    ordered = np.sort(known)
+    below = np.searchsorted(ordered, unknown, "left") + np.searchsorted(ordered, unknown, "right")
+    return float(below.mean() / 2 / len(known))
+
+
+def stand_ins(images: Dataset) -> Iterator[Picture]:
+    """Known images spoilt until they show nothing known: small patches, and shuffled tiles."""
+    random = np.random.default_rng(0)
+    for at, path in enumerate(images.sample(STAND_INS).paths):
+        yield (_shuffled if at % 2 else _patch)(read_image(path), random)
+
+
+def _patch(picture: Picture, random: np.random.Generator) -> Picture:
+    side = math.ceil(min(picture.shape[:2]) * random.uniform(0.1, 0.3))
+    top, left = (random.integers(length - side + 1) for length in picture.shape[:2])
+    return picture[top : top + side, left : left + side]
+
+
+def _shuffled(picture: Picture, random: np.random.Generator) -> Picture:
+    for axis in (0, 1):
+        strips = np.array_split(picture, STRIPS, axis)
+        picture = np.concatenate([strips[at] for at in random.permutation(len(strips))], axis)
+    return picture

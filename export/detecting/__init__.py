@@ -1,0 +1,1 @@
+"""Fitting a detector of unknown frames into a bundle."""

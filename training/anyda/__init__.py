@@ -1,0 +1,1 @@
+"""AnyDA: one set of weights, trained at every width, depth and resolution."""

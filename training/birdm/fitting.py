@@ -1,0 +1,131 @@
+"""Fitting BiRDM on a frozen encoder's cached maps, and weighing the four terms of its score."""
+
+import math
+from collections.abc import Iterable, Iterator
+from itertools import islice, product
+
+import numpy as np
+import torch
+from msgspec.structs import replace
+from torch import Tensor, nn
+
+from ...calibration.dataset import Dataset
+from ...calibration.detection import auroc
+from ...devices.errors import GearshiftError, first_line
+from ...devices.pixels import Picture, resize
+from ...devices.progress import track
+from ..pretrained import Card, load_pretrained
+from .network import PROTOTYPES, BiRDM, Encoder
+
+SCALE = 5 / 7  # of the encoder's own size: half the work, and about the same AUROC
+BATCH, EPOCHS, FEWEST_STEPS, MOST_STEPS = 32, 40, 50, 4000
+LEARNING_RATE = 0.005
+AUXILIARY_EVERY, RESEED_EVERY, RESEED_UNTIL = 5, 50, 0.7
+WEIGHTS = (0, 0.25, 0.5, 1, 2)
+WORTH_IT = 0.02  # of AUROC, for each unit of weight: the unknowns at hand are few, or only stand-ins
+
+Maps = list[Tensor]
+
+
+class Scorer(nn.Module):
+    """Normalised images to `ood_score`."""
+
+    def __init__(self, encoder: Encoder, network: BiRDM, weights: Tensor, offset: float) -> None:
+        super().__init__()
+        self.encoder, self.network, self.offset = encoder, network, offset
+        self.weights = nn.Parameter(weights)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return (self.network.terms(self.encoder(images)) * self.weights).sum(1) + self.offset
+
+
+def fit_birdm(
+    backbone: str,
+    known: Dataset,
+    other_known: Dataset,
+    unknown: Iterable[Picture],
+    auxiliary: Dataset | None,
+    modulation: bool = True,
+) -> tuple[Scorer, Card, float]:
+    """The scorer, how to feed it, and its AUROC on `other_known` and `unknown`, which weigh its terms."""
+    encoder, card = _load_encoder(backbone)
+    maps = _encode(encoder, card, known.pictures("Encoding known images"))
+    others = auxiliary and _encode(encoder, card, auxiliary.pictures("Encoding auxiliary images"))
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        network = _train(BiRDM(maps, modulation), maps, others or None).eval()
+    with torch.no_grad():
+        usual, unusual = (
+            network.terms(_encode(encoder, card, pictures)) for pictures in (other_known.pictures(), unknown)
+        )
+    weights = weigh_terms(usual, unusual)
+    offset = -(usual.mean(0) * weights)[1:].sum().item()  # so that scores keep the first term's scale
+    measured = auroc((usual @ weights).numpy(), (unusual @ weights).numpy())
+    return Scorer(encoder, network, weights, offset).eval(), card, measured
+
+
+def weigh_terms(known: Tensor, unknown: Tensor) -> Tensor:
+    """The reconstruction error counts once. The others count, at its spread, as far as they help."""
+    spread = known.std(0)
+    to_first = (spread[0] / spread).where(spread > 1e-9, 0)
+
+    def merit(weights: tuple[float, ...]) -> float:
+        scores = ((terms @ (torch.tensor(weights) * to_first)).numpy() for terms in (known, unknown))
+        return auroc(*scores) - WORTH_IT * sum(weights)
+
+    weights = torch.tensor(max(product([1.0], WEIGHTS, WEIGHTS, WEIGHTS), key=merit)) * to_first
+    weights[0] = 1
+    return weights
+
+
+def _load_encoder(backbone: str) -> tuple[Encoder, Card]:
+    pretrained = load_pretrained(backbone)
+    side = max(32, round(pretrained.card.size[0] * SCALE / 32) * 32)
+    encoder = Encoder(pretrained.module).eval().requires_grad_(False)
+    try:
+        torch.cat(encoder(torch.zeros(1, 3, side, side)), 2)
+    except (AttributeError, AssertionError, RuntimeError) as error:
+        raise GearshiftError(
+            f"{backbone} cannot be BiRDM's encoder: {first_line(error)}. Choose a convolutional timm model."
+        ) from error
+    return encoder, replace(pretrained.card, size=(side, side))
+
+
+def _encode(encoder: Encoder, card: Card, pictures: Iterable[Picture]) -> Maps:
+    resized: Iterator[Picture] = (resize(picture, card.size, card.framing) for picture in pictures)
+    batches = []
+    while batch := list(islice(resized, BATCH)):
+        batches.append(encoder(card.normalise(np.stack(batch))))
+    return [torch.cat(stage) for stage in zip(*batches, strict=True)]
+
+
+def _train(network: BiRDM, maps: Maps, auxiliary: Maps | None) -> BiRDM:
+    steps = min(max(EPOCHS * len(maps[0]) // BATCH, FEWEST_STEPS), MOST_STEPS)
+    optimiser = torch.optim.Adam(network.parameters(), betas=(0.5, 0.999), fused=True)
+    for step in track(range(steps), "Fitting BiRDM"):
+        optimiser.param_groups[0]["lr"] = LEARNING_RATE * (1 + math.cos(math.pi * step / steps)) / 2
+        if step % RESEED_EVERY == 0 and step < RESEED_UNTIL * steps:
+            _reseed(network, _draw(maps, PROTOTYPES), everything=step == 0)
+        optimiser.zero_grad()
+        network.train().loss(_draw(maps, BATCH)).backward()
+        optimiser.step()
+        if auxiliary and (step + 1) % AUXILIARY_EVERY == 0:
+            optimiser.zero_grad()
+            network.eval().auxiliary_loss(_draw(auxiliary, BATCH)).backward(
+                inputs=list(network.bn_sim.parameters())
+            )
+            optimiser.step()
+    return network
+
+
+@torch.no_grad()
+def _reseed(network: BiRDM, maps: Maps, everything: bool) -> None:
+    """Move the prototypes that nothing uses onto real features."""
+    z = network.train().normalised(network.encode(maps)).flatten(0, 1)
+    unused = (network.nearest(z).bincount(minlength=PROTOTYPES) == 0) | everything
+    network.prototypes[unused] = z[torch.randperm(len(z))[: int(unused.sum())]]
+
+
+def _draw(maps: Maps, count: int) -> Maps:
+    chosen = torch.randint(len(maps[0]), (count,))
+    return [stage[chosen] for stage in maps]
