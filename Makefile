@@ -20,7 +20,7 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.test: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -e ".[cpu,export,dev]"
+	$(BIN)/pip install -e ".[cpu,export,hf,serve,dev]"
 	touch $@
 
 # Packages that clash with the environment's own, each in a folder apart. Their tests skip elsewhere.

@@ -10,7 +10,8 @@ from common import WORK, data, resnet18_bundle
 
 from gearshift.calibration.dataset import Dataset
 from gearshift.devices.backends.ort import open_session
-from gearshift.devices.pixels import read_image, read_sources, resize
+from gearshift.devices.pixels import read_image, resize
+from gearshift.devices.sources.files import read_video
 from gearshift.runtime.bundle import Bundle
 
 SETS = ("office31/webcam", "caltech101_imagenet", "imagenette_val")
@@ -68,7 +69,7 @@ def of_set(name: str, gear: str = "r224-fp32") -> Outputs:
 
 
 def of_video(name: str) -> Outputs:
-    frames = read_sources([data("videos") / name])
+    frames = read_video(data("videos") / name, name)
     return cached(name, "r224-int8", lambda _: ((frame.picture, VIDEOS[name]) for frame in frames))
 
 

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
-from PIL import Image
 
-from ..devices.pixels import read_image
+from ..devices.pixels import as_jpeg, read_image
 
 if TYPE_CHECKING:
     from .evaluation import Trial
@@ -110,7 +109,7 @@ def _frontier(gears: list[dict[str, Any]]) -> str:
 def _png(figure: Figure) -> str:
     figure.axes[0].spines[["top", "right"]].set_visible(False)
     figure.savefig(data := io.BytesIO(), format="png", dpi=110)
-    return _data_url("png", data)
+    return _data_url("png", data.getvalue())
 
 
 def _gear_table(gears: list[dict[str, Any]]) -> str:
@@ -178,9 +177,7 @@ def _matrix(trial: "Trial", labels: list[str]) -> str:
 
 
 def _mistake(score: float, path: Path, truth: int, answer: int, labels: list[str]) -> str:
-    image = Image.fromarray(read_image(path)[..., ::-1])
-    image.thumbnail((240, 240))
-    image.save(data := io.BytesIO(), "JPEG")
+    data = as_jpeg(read_image(path), 240, 75)
     return (
         f'<figure><img alt="" src="{_data_url("jpeg", data)}"><figcaption><b>{escape(labels[answer])}</b> '
         f"{score:.0%}, not {escape(labels[truth])}"
@@ -192,5 +189,5 @@ def _row(tag: str, cells: Iterable[str]) -> str:
     return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
 
 
-def _data_url(kind: str, data: io.BytesIO) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(data.getvalue()).decode()}"
+def _data_url(kind: str, data: bytes) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"

@@ -1,7 +1,6 @@
 """The entry point: logs to stderr, one message for a user's mistake, and a clean end on a signal."""
 
 import logging
-import os
 import signal
 import sys
 
@@ -32,7 +31,6 @@ class _Stderr(logging.Handler):
 def main() -> None:
     log.handlers, log.propagate = [_Stderr()], False
     log.setLevel(logging.INFO)
-    os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwinds, so nothing is left
     try:
         app()

@@ -13,8 +13,8 @@ from rich.live import Live
 from rich.text import Text
 
 from ..devices.cache import Cache
-from ..devices.pixels import read_sources
 from ..devices.progress import log
+from ..devices.sources import Source, find_streams
 from ..export import export
 from ..export.clip import write_clip
 from ..runtime import Classifier, Result, build, inspect
@@ -36,7 +36,7 @@ def demo(source: str | None = None) -> None:
                 "No SOURCE was given, so the demo made a clip from three photos that ship with scikit-image."
             )
             source = str(clip)
-        next(read_sources([source]))  # refuse a bad source before the slow part
+        find_streams([Source(source)])  # refuse a bad source before the slow part
 
         bundle = Cache().folder / "demo.bundle"
         print(f"\n1. Gears: {MODEL} at {len(RESOLUTIONS)} resolutions, timed on this machine", flush=True)

@@ -1,18 +1,20 @@
 """Commands for the device."""
 
+import atexit
 import json
+import os
 import shlex
 import signal
 import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from .. import runtime
 from ..devices.errors import GearshiftError
 from ..devices.progress import log
-from .options import Augment, Backend, Bundle, Cache, Json, Root, Views, count
+from .options import Augment, Backend, Bundle, Cache, Json, Root, Views, count, regions
 from .tables import print_diagnosis, print_evaluation, print_gears
 
 
@@ -34,49 +36,66 @@ def build(
 
 
 def run(
-    bundle: Bundle,
-    sources: Annotated[list[str], Argument(help="Images, folders or videos.")],
+    context: Context,
+    bundle: Annotated[Path | None, Argument(help="A folder made by `export`.")] = None,
+    sources: Annotated[
+        list[str] | None,
+        Argument(help="Images, folders, videos, 0, csi://0, rtsp://, http:// or a pipeline."),
+    ] = None,
+    config: Annotated[
+        Path | None, Option(help="A TOML file with named cameras and any of these options.")
+    ] = None,
     deadline_ms: Annotated[float | None, Option(help="Time allowed for a frame.")] = None,
-    fps: Annotated[float | None, Option(help="A deadline of 1/F seconds.")] = None,
+    fps: Annotated[
+        float | None, Option(help="A deadline of 1/F seconds, and a cap for live sources.")
+    ] = None,
     macs: Annotated[
         str | None, Option(help="Multiply-accumulates allowed for a frame, such as 600M.")
     ] = None,
     max_temp: Annotated[float | None, Option(help="Limit for the hottest sensor, in Celsius.")] = None,
     max_watts: Annotated[float | None, Option(help="Limit for the board's power.")] = None,
     gear: Annotated[str | None, Option(help="Run this gear only.")] = None,
-    backend: Backend = "auto",
-    adapt: Annotated[str, Option(help="auto, stream, lame, tact or off.")] = "auto",
+    backend: Annotated[str | None, Option(help="auto (default), cpu, cuda or tensorrt.")] = None,
+    adapt: Annotated[str | None, Option(help="auto (default), stream, lame, tact or off.")] = None,
     batch: Annotated[int | None, Option(help="Frames run together. Default: 16 with lame, else 1.")] = None,
     views: Views = None,
     augment: Augment = None,
     realtime: Annotated[
-        bool, Option("--realtime", help="Play videos at their own pace, dropping frames.")
-    ] = False,
+        bool | None, Option("--realtime", help="Play videos as cameras, dropping frames.")
+    ] = None,
+    region: Annotated[
+        list[str] | None, Option(help="NAME=X,Y,W,H in pixels or fractions; repeatable.")
+    ] = None,
+    rotate: Annotated[int | None, Option(help="90, 180 or 270 degrees clockwise.")] = None,
+    capture_size: Annotated[str | None, Option(help="WIDTHxHEIGHT to ask a USB or CSI camera for.")] = None,
+    motion: Annotated[bool | None, Option("--motion", help="Skip frames in which nothing moved.")] = None,
     jsonl: Annotated[str | None, Option(help="Write JSON lines to this file; - is stdout.")] = None,
+    events: Annotated[bool | None, Option("--events", help="Write events, not every result.")] = None,
+    min_score: Annotated[float | None, Option(help="For a label to count in events. Default: 0.5.")] = None,
+    debounce: Annotated[float | None, Option(help="Seconds before an event starts. Default: 0.5.")] = None,
+    ignore: Annotated[list[str] | None, Option(help="A label that makes no events; repeatable.")] = None,
+    snapshots: Annotated[Path | None, Option(help="Keep each event's best picture in this folder.")] = None,
+    snapshots_mb: Annotated[float | None, Option(help="The snapshots' size cap. Default: 1000.")] = None,
+    mqtt: Annotated[str | None, Option(help="Publish events to mqtt://HOST/TOPIC or mqtts://.")] = None,
+    mqtt_ca: Annotated[Path | None, Option(help="The certificate authority of an mqtts broker.")] = None,
+    http: Annotated[str | None, Option(help="Serve a preview and metrics on PORT or HOST:PORT.")] = None,
     cache: Cache = None,
-    root: Root = Path("/"),
+    root: Annotated[Path | None, Option(help="Read /sys, /proc and /etc under this folder.")] = None,
 ) -> None:
     """Classify each frame with the best gear that fits the budget."""
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # how a service is asked to stop
-    runtime.run(
-        bundle,
-        *sources,
-        jsonl=jsonl,
-        deadline_ms=deadline_ms,
-        fps=fps,
-        macs=count("--macs", macs),
-        gear=gear,
-        backend=backend,
-        adapt=adapt,
-        batch=batch,
-        views=views,
-        augment=augment,
-        max_temp=max_temp,
-        max_watts=max_watts,
-        realtime=realtime,
-        cache=cache,
-        root=root,
-    )
+    signal.signal(signal.SIGTERM, _stop_service)
+    options = context.params | {"macs": count("--macs", macs), "regions": regions(region)}
+    del options["bundle"], options["sources"], options["region"]
+    # A flag that was not given leaves the config file's value alone.
+    given = {name: value for name, value in options.items() if value not in (None, (), [])}
+    runtime.run(bundle, *sources or (), **given)
+
+
+def _stop_service(*_: object) -> None:
+    """Unwind, but skip Python's teardown: a camera thread that wakes from a hang during it would abort."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    atexit.register(os._exit, 0)
+    sys.exit(0)
 
 
 def inspect(bundle: Bundle, as_json: Json = False, backend: Backend = "auto", cache: Cache = None) -> None:

@@ -35,3 +35,13 @@ def count(flag: str, text: str | None) -> float | None:
         return float(text[:-1] + SUFFIXES.get(text[-1:].lower(), text[-1:]))
     except ValueError as error:
         raise GearshiftError(f"{flag} takes a number such as 600M, 1.8G or 6e8, not '{text}'.") from error
+
+
+def regions(texts: list[str] | None) -> dict[str, list[float]] | None:
+    found: dict[str, list[float]] = {}
+    for text in texts or ():
+        name, _, box = text.rpartition("=")
+        if not name.strip() or name.strip() in found:
+            raise GearshiftError(f"Each --region is NAME=X,Y,W,H with a name of its own, not '{text}'.")
+        found[name.strip()] = numbers("--region", box) or []
+    return found or None

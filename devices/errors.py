@@ -1,11 +1,16 @@
 """The error that users see, and the commonest cause of it: a missing extra."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 
 class GearshiftError(Exception):
     """A problem that the user can mend. Its message gives the cause and the remedy."""
+
+    def __init__(self, message: str) -> None:
+        # A camera's address may be typed wherever a path belongs, and messages quote paths.
+        super().__init__(re.sub(r"\b([a-zA-Z]{3,9}:/+)[^\s/:]*:.*@", r"\1***@", message))
 
 
 class EngineError(GearshiftError):

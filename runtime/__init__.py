@@ -6,6 +6,6 @@ from .classifier import Classifier
 from .diagnosis import doctor
 from .inspection import inspect
 from .result import Result
-from .running import run
+from .service.running import run
 
 __all__ = ["Classifier", "GearshiftError", "Result", "build", "doctor", "inspect", "run"]

@@ -1,7 +1,6 @@
 """`doctor`: the board, its sensors, and whether each backend really computes."""
 
 import platform
-import re
 import tempfile
 from contextlib import closing
 from dataclasses import asdict
@@ -55,14 +54,14 @@ def _try_backend(name: str, packages: dict[str, str]) -> dict[str, Any]:
 
 def _try_opencv(on_jetson: bool) -> dict[str, Any]:
     try:
-        from ..devices.pixels.sources import cv2
+        from ..devices.sources import has_gstreamer, opencv_version
     except GearshiftError as error:
         return {"ok": False, "gstreamer": False, "detail": str(error)}
-    gstreamer = bool(re.search(r"GStreamer:\s+YES", cv2.getBuildInformation()))
-    detail = f"OpenCV {cv2.__version__} with GStreamer"
+    gstreamer = has_gstreamer()
+    detail = f"OpenCV {opencv_version()} with GStreamer"
     if not gstreamer:
         detail = (
-            f"OpenCV {cv2.__version__} without GStreamer, which CSI cameras and hardware decoding need. "
+            f"OpenCV {opencv_version()} without GStreamer, which CSI cameras and hardware decoding need. "
             + (
                 "pip's copy hides JetPack's: uninstall opencv-python and opencv-python-headless."
                 if on_jetson

@@ -15,6 +15,9 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     gear: str
     latency_ms: float  # from the decoded frame to the answer
     top: list[tuple[str, float]]  # the best few labels with their scores
+    region: str | None = None
+    age_ms: float | None = None  # since a live frame was captured
+    late: bool | None = None  # whether it missed the deadline; None for a file without one
     ood: bool | None = None  # whether the frame is unknown, where the bundle has a detector
     ood_score: float | None = None  # larger is stranger
 

@@ -17,6 +17,7 @@ from ..calibration.dataset import Dataset
 from ..devices.errors import GearshiftError
 from ..devices.pixels.images import is_hidden
 from ..devices.progress import log
+from ..devices.text import printable
 from ..runtime.bundle import StrPath, digest_of
 from . import sed
 from .anyda.checkpoint import Checkpoint
@@ -155,7 +156,7 @@ def _classes(images: Dataset) -> tuple[list[str], Dataset]:
             "Training needs at least two classes, each in its own sub-folder."
         )
     for folder in folders:
-        if folder.encode(errors="replace").decode() != folder:
+        if printable(folder) != folder:
             raise GearshiftError(
                 f"The class folder {folder!r} has a name that is not valid UTF-8. Rename it."
             )

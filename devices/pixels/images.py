@@ -58,6 +58,13 @@ def read_image(path: Path) -> Picture:
         raise GearshiftError(f"Cannot read {path}: {reason}.") from error
 
 
+def as_jpeg(picture: Picture, longest_side: int, quality: int = 90) -> bytes:
+    if (scale := longest_side / max(picture.shape[:2])) < 1:
+        size = [max(1, round(side * scale)) for side in picture.shape[1::-1]]
+        picture = cv2.resize(picture, size, interpolation=cv2.INTER_AREA)
+    return cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
+
+
 def is_blank(picture: Picture) -> bool:
     """One flat colour, as from a camera that is starting or has failed. A sparse look settles most frames."""
     return all((part == picture[0, 0]).all() for part in (picture[::61, ::61], picture))

@@ -31,7 +31,7 @@ class Gearbox:
         earlier: "Gearbox | None" = None,
     ) -> None:
         """What `earlier` has learnt of load and heat carries over to the new budget."""
-        self._budget, self._on_gpu = budget, chain.backend.form == "gpu"
+        self.budget, self._on_gpu = budget, chain.backend.form == "gpu"
         self._monitor: Monitor | None = None
         self._reading, self._caution = Reading(), 1.0
         self._warned = False
@@ -57,10 +57,12 @@ class Gearbox:
             times = {self.gears[0].name: 1.0}  # with one gear and no deadline, its time decides nothing
         rungs = [Rung(gear.name, times[gear.name]) for gear in self.gears]
         self._governor = Governor(rungs, budget.frame_ms, time.monotonic)
-        self._limiter = Limiter(budget, len(rungs), time.monotonic)
-        self._rungs = rungs
+        self._times = [rung.latency_ms for rung in rungs]
+        self._limiter = Limiter(budget, self._times, time.monotonic)
         if sensors and earlier and earlier._monitor:
             self._follow(earlier)
+        if earlier and earlier.gear.name != self.gear.name:
+            self._log_shift(earlier.gear.name, "the budget changed")
         if budget.frame_ms and rungs[0].latency_ms > budget.frame_ms:
             self._warn_of_overload(rungs[0].latency_ms)
         self._monitor = Monitor(sensors) if sensors else None
@@ -71,7 +73,7 @@ class Gearbox:
 
     def interval_s(self, source_fps: float) -> float:
         """The least time between a live source's frames."""
-        capped = 1 / self._budget.fps if self._budget.fps else 0
+        capped = 1 / self.budget.fps if self.budget.fps else 0
         rate = self._limiter.rate
         return capped if rate == 1 else max(capped, 1 / source_fps, self._busy_s) / rate
 
@@ -90,15 +92,8 @@ class Gearbox:
 
     def _follow(self, earlier: "Gearbox") -> None:
         self._reading, self._caution = earlier._reading, earlier._caution
-        if self._budget.max_temp or self._budget.max_watts:
-            level = earlier._limiter.level
-            if level == len(earlier._rungs) - 1:
-                level = len(self._rungs) - 1
-            elif level > 0:  # the same ceiling, on a ladder that may have other rungs
-                level = max(
-                    0, sum(rung.latency_ms <= earlier._rungs[level].latency_ms for rung in self._rungs) - 1
-                )
-            self._limiter = earlier._limiter.under(self._budget, len(self._rungs), level)
+        if self.budget.max_temp or self.budget.max_watts:
+            self._limiter = earlier._limiter.under(self.budget, self._times)
         self._governor.restrain(max(self._limiter.level, 0), self._caution, "")
         self._governor.learn_from(earlier._governor)
 
@@ -131,7 +126,7 @@ class Gearbox:
     def _warn_of_overload(self, latency_ms: float) -> None:
         if not self._warned:
             message = "No gear fits %g ms here. The fastest in use, %s, takes %.2f ms."
-            log.warning(message, self._budget.frame_ms, self.gears[0].name, latency_ms)
+            log.warning(message, self.budget.frame_ms, self.gears[0].name, latency_ms)
         self._warned = True
 
 

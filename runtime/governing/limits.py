@@ -1,7 +1,7 @@
 """Heat and power limits: how far down the ladder, and then the frame rate, must go to keep them."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ...devices.telemetry import Reading
 from .budget import Budget
@@ -16,9 +16,9 @@ RATE_STEP, RATE_STEPS = 0.7, 10
 class Limiter:
     """`level` is the highest rung allowed. Each step below zero lowers the frame rate instead."""
 
-    def __init__(self, budget: Budget, rungs: int, clock: Callable[[], float]) -> None:
-        self._budget, self._clock = budget, clock
-        self.level = self._top = rungs - 1
+    def __init__(self, budget: Budget, ladder_ms: Sequence[float], clock: Callable[[], float]) -> None:
+        self._budget, self._ladder_ms, self._clock = budget, ladder_ms, clock
+        self.level = self._top = len(ladder_ms) - 1
         self._lowered = self._raised = -LONGEST_HOLD_S + clock()
         self._tight = clock()  # when there last was no room to spare
         self._lowered_at_c, self._hold_s = 0.0, FIRST_HOLD_S
@@ -28,10 +28,14 @@ class Limiter:
         """The share of a live source's frames to run."""
         return RATE_STEP ** max(0, -self.level)
 
-    def under(self, budget: Budget, rungs: int, level: int) -> "Limiter":
-        """This limiter with other limits, its waits running on."""
+    def under(self, budget: Budget, ladder_ms: Sequence[float]) -> "Limiter":
+        """This limiter with other limits and perhaps other rungs. Its ceiling and its waits run on."""
         limiter = copy.copy(self)
-        limiter._budget, limiter._top, limiter.level = budget, rungs - 1, level
+        limiter._budget, limiter._ladder_ms, limiter._top = budget, ladder_ms, len(ladder_ms) - 1
+        if self.level == self._top:
+            limiter.level = limiter._top
+        elif self.level > 0:
+            limiter.level = max(0, sum(ms <= self._ladder_ms[self.level] for ms in ladder_ms) - 1)
         return limiter
 
     def sense(self, reading: Reading, rung: int) -> str | None:

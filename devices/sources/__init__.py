@@ -1,0 +1,17 @@
+"""Files and cameras as streams of frames. Needs numpy and OpenCV."""
+
+from .. import pixels as _pixels  # noqa: F401  # first: it sets OpenCV up, and names a missing extra
+from .cameras import has_gstreamer, opencv_version
+from .reading import find_streams, read_streams
+from .streams import Frame, Source, Status, Stream
+
+__all__ = [
+    "Frame",
+    "Source",
+    "Status",
+    "Stream",
+    "find_streams",
+    "has_gstreamer",
+    "opencv_version",
+    "read_streams",
+]

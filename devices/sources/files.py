@@ -1,0 +1,63 @@
+"""Images and videos as frames, with none dropped."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+from typing import TypeVar
+
+import cv2
+
+from ..errors import GearshiftError
+from ..pixels import read_image
+from ..progress import log
+from ..text import printable
+from .streams import Frame, Frames
+
+AHEAD = 3
+T = TypeVar("T")
+
+
+def read_ahead(items: Generator[T, None, None]) -> Generator[T, None, None]:
+    """Decode on another thread, while the last frame is being classified."""
+    with closing(items), ThreadPoolExecutor(1, "gearshift reader") as reader:
+        coming = deque(reader.submit(next, items, None) for _ in range(AHEAD))
+        while (item := coming.popleft().result()) is not None:
+            coming.append(reader.submit(next, items, None))
+            yield item
+
+
+def read_stills(paths: Sequence[Path], report: Callable[[GearshiftError], None]) -> Frames:
+    for number, path in enumerate(paths):
+        try:  # for motion and events, stills count as a second apart
+            yield Frame(read_image(path), printable(str(path)), number, time.time(), number, still=True)
+        except GearshiftError as error:
+            report(error)
+
+
+def read_video(path: Path, name: str) -> Frames:
+    if printable(str(path.absolute())) != str(path.absolute()):  # OpenCV would crash
+        raise GearshiftError(f"Cannot read {str(path)!r}: its path is not valid UTF-8. Rename it.")
+    # The absolute path keeps FFmpeg from taking a name with a colon for a protocol.
+    capture = cv2.VideoCapture(str(path.absolute()), cv2.CAP_FFMPEG)
+    try:
+        fps, promised = capture.get(cv2.CAP_PROP_FPS), capture.get(cv2.CAP_PROP_FRAME_COUNT)
+        count, position = 0, 0.0
+        is_text = capture.get(cv2.CAP_PROP_FOURCC) == cv2.VideoWriter.fourcc(*"ansi")  # FFmpeg would draw it
+        while not is_text and (read := capture.read())[0]:
+            position = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
+            clock = position or count / (fps if fps > 0 else 30)  # a bare stream has no times
+            yield Frame(read[1], name, count, round(clock, 6), clock, fps=fps if fps > 0 else 30)
+            count += 1
+    finally:
+        capture.release()
+    if not count:
+        raise GearshiftError(f"Cannot read {path}: it is not a video in a known format, or it is damaged.")
+    # Where the frame rate varies or sound runs on, the header's count is only an estimate.
+    missing = promised - max(count, position * fps) - 2 if fps > 0 else 0
+    if missing > 0.1 * promised > 0:
+        raise GearshiftError(f"{path} is cut off after {count} of {promised:.0f} frames. Copy it again.")
+    if missing > 0:
+        log.warning("%s may be cut off: it gave %d frames, and its header says %.0f.", path, count, promised)

@@ -1,0 +1,46 @@
+"""What sources give: frames that belong together, and word of when they stop."""
+
+import os
+from collections.abc import Generator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from ..aim import Aim
+from ..pixels import Picture
+from .cameras import Camera
+
+
+class Source(NamedTuple):
+    """As the user gave it."""
+
+    address: str | os.PathLike[str] | int
+    aim: Aim = Aim()
+    name: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    name: str  # holds no secret
+    origin: Camera | Path | list[Path]  # a camera, a video, or still images
+    aim: Aim
+    live: bool  # its frames do not wait
+
+
+@dataclass(frozen=True)
+class Frame:
+    picture: Picture
+    source: str
+    number: int  # its place among its stream's frames, dropped ones included
+    time: float  # seconds into a video file; otherwise Unix time
+    clock: float  # seconds that never jump, for intervals within one stream
+    still: bool = False
+    fps: float = 30  # of its source
+    captured: float | None = None  # the monotonic time, if it is live
+    dropped: int = 0  # by its stream, so far
+    region: str | None = None
+
+
+Status = Literal["online", "offline", "ended"]
+Frames = Generator[Frame, None, None]
+Arrivals = Generator[tuple[Stream, Frame | Status], None, None]

@@ -1,0 +1,1 @@
+"""`run`: its settings, events, and the outputs that they go to."""

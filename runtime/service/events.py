@@ -1,0 +1,135 @@
+"""From thirty answers a second to one record when a label starts and one when it ends."""
+
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from ...devices.errors import GearshiftError
+from ...devices.pixels import Picture
+from ..watching import Sighting
+
+UNKNOWN = "unknown"
+MAJORITY = 0.7
+LINGER = 4  # a label must be gone this many times as long as it took to start
+
+
+class Event(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    event: Literal["start", "end"]
+    source: str
+    region: str | None = None
+    label: str
+    score: float  # the best so far; for an unknown, the highest ood_score
+    frame: int  # where the label first showed or, at the end, last showed
+    time: float
+    duration_s: float | None = None
+
+
+class Snapshot(NamedTuple):
+    event: Event
+    picture: Picture
+
+
+@dataclass(frozen=True)
+class Rules:
+    min_score: float
+    debounce_s: float
+    ignored: frozenset[str]
+
+    @classmethod
+    def of(cls, min_score: float, debounce_s: float, ignore: Sequence[str], labels: Sequence[str]) -> "Rules":
+        if not 0 <= min_score <= 1:
+            raise GearshiftError(f"--min-score is from 0 to 1, not {min_score:g}.")
+        if not 0 <= debounce_s <= 3600:
+            raise GearshiftError(f"--debounce is from 0 to 3600 seconds, not {debounce_s:g}.")
+        ignored = frozenset([ignore] if isinstance(ignore, str) else ignore)
+        if strange := ignored - {*labels, UNKNOWN}:
+            raise GearshiftError(f"Cannot ignore '{min(strange)}': `inspect --json` lists no such label.")
+        return cls(min_score, debounce_s, ignored)
+
+    def mark(self, sighting: Sighting) -> "_Mark":
+        result = sighting.result
+        label, score = (UNKNOWN, result.ood_score or 0) if result.ood else (result.label, result.score)
+        counts = label not in self.ignored and (result.ood or score >= self.min_score)
+        return _Mark(label if counts else None, score, result.frame, result.time, sighting.frame.clock)
+
+
+class _Mark(NamedTuple):
+    label: str | None
+    score: float
+    frame: int
+    time: float
+    clock: float
+
+
+class Tracker:
+    """Follows one region of one camera, in which one label holds at a time."""
+
+    def __init__(self, rules: Rules, camera: str, region: str | None) -> None:
+        self._rules, self._camera, self._region = rules, camera, region
+        self._recent: deque[_Mark] = deque()
+        self._counts = Counter[str | None]()
+        self._span: tuple[_Mark, _Mark] | None = None  # the first and last frames of the label that holds
+        self._best: tuple[float, Picture] | None = None
+        self._misses = 0
+
+    def see(self, sighting: Sighting) -> Iterator[Event | Snapshot]:
+        mark, debounce_s = self._rules.mark(sighting), self._rules.debounce_s
+        self._remember(mark)
+        if not self._span or mark.label != self._span[0].label:
+            self._misses += 1
+            if self._takes_over(mark):
+                yield from self._end()
+                first = next(each for each in self._recent if each.label == mark.label)
+                self._span = first, mark
+                yield self._event("start", first, mark.score)
+            # One stray frame ends nothing, however far apart frames are.
+            elif self._span and self._misses > 1 and mark.clock - self._span[1].clock >= LINGER * debounce_s:
+                yield from self._end()
+        if self._span and mark.label == self._span[0].label:
+            self._span, self._misses = (self._span[0], mark), 0
+            if not self._best or mark.score > self._best[0]:
+                self._best = mark.score, sighting.frame.picture
+
+    def stop(self) -> Iterator[Event | Snapshot]:
+        """The camera has gone."""
+        self._recent.clear()
+        self._counts.clear()
+        return self._end()
+
+    def _remember(self, mark: _Mark) -> None:
+        self._recent.append(mark)
+        self._counts[mark.label] += 1
+        while len(self._recent) > 1 and mark.clock - self._recent[1].clock >= self._rules.debounce_s:
+            self._counts[self._recent.popleft().label] -= 1
+
+    def _takes_over(self, mark: _Mark) -> bool:
+        long_enough = mark.clock - self._recent[0].clock >= self._rules.debounce_s
+        return (
+            mark.label is not None
+            and long_enough
+            and self._counts[mark.label] >= MAJORITY * len(self._recent)
+        )
+
+    def _end(self) -> Iterator[Event | Snapshot]:
+        span, best, self._span, self._best = self._span, self._best, None, None
+        if span and best:
+            event = self._event("end", span[1], best[0], round(span[1].clock - span[0].clock, 3))
+            yield event
+            yield Snapshot(event, best[1])
+
+    def _event(
+        self, kind: Literal["start", "end"], at: _Mark, score: float, duration_s: float | None = None
+    ) -> Event:
+        return Event(
+            event=kind,
+            source=self._camera,
+            region=self._region,
+            label=at.label or "",
+            score=score,
+            frame=at.frame,
+            time=at.time,
+            duration_s=duration_s,
+        )

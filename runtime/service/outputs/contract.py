@@ -1,0 +1,75 @@
+"""What an output does, and the queue that keeps a slow one from delaying frames."""
+
+import threading
+from collections import deque
+from typing import Any, Protocol
+
+from ....devices.errors import first_line
+from ....devices.progress import log
+
+DRAIN_S = 3.0
+
+
+class Output(Protocol):
+    wants: tuple[type, ...]  # among Result, Event, Snapshot, Scene and Presence
+
+    def send(self, news: Any) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Queued:
+    """Runs an output on its own thread. When it falls behind the oldest news goes, and is counted."""
+
+    def __init__(self, name: str, output: Output, limit: int) -> None:
+        self.name, self.wants, self.dropped = name, output.wants, 0
+        self._output, self._queue = output, deque[Any](maxlen=limit)
+        self._changed = threading.Condition()
+        self._closing = self._failing = False
+        self._fatal: Exception | None = None
+        self._thread = threading.Thread(target=self._deliver, name=f"gearshift {name}", daemon=True)
+        self._thread.start()
+
+    def send(self, news: Any) -> None:
+        if self._fatal:
+            raise self._fatal
+        with self._changed:
+            if len(self._queue) == self._queue.maxlen:
+                self._drop("it has fallen behind")
+            self._queue.append(news)
+            self._changed.notify()
+
+    def close(self) -> None:
+        with self._changed:
+            self._closing = True
+            self._changed.notify()
+        self._thread.join(DRAIN_S)
+        with self._changed:
+            self.dropped += len(self._queue) + self._thread.is_alive()
+            self._queue.clear()
+        self._output.close()
+        if self.dropped:
+            log.warning("Dropped %d items meant for %s.", self.dropped, self.name)
+
+    def _deliver(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._queue or self._closing)
+                if not self._queue:
+                    return
+                news = self._queue.popleft()
+            try:
+                self._output.send(news)
+                self._failing &= bool(self._queue)
+            except Exception as error:
+                if isinstance(error, BrokenPipeError) or not isinstance(error, OSError):
+                    self._fatal = error
+                    return
+                with self._changed:  # such as a full disk, which may pass
+                    self._drop(error.strerror or first_line(error))
+
+    def _drop(self, reason: str) -> None:
+        self.dropped += 1
+        if not self._failing:
+            log.warning("Dropping items meant for %s: %s. Answers go on.", self.name, reason)
+        self._failing = True

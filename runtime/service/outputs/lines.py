@@ -1,0 +1,57 @@
+"""A line for each result or event, readable or as JSON, on stdout or in a file."""
+
+import sys
+from pathlib import Path
+
+import msgspec
+
+from ....devices.errors import GearshiftError
+from ...bundle import StrPath
+from ...manifest import MANIFEST
+from ...result import Result
+from ..events import Event
+
+
+class Lines:
+    def __init__(self, jsonl: StrPath | None, events: bool, live: bool) -> None:
+        """A live run appends to its file, so that restarting a service loses nothing."""
+        self.wants: tuple[type, ...] = (Event,) if events else (Result,)
+        self._as_json = jsonl is not None
+        self._file = None
+        if jsonl not in (None, "-"):
+            _check_destination(Path(jsonl))
+            self._file = Path(jsonl).open("ab" if live else "wb", buffering=0)  # noqa: SIM115
+
+    def send(self, news: Result | Event) -> None:
+        line = (msgspec.json.encode(news).decode() if self._as_json else _readable(news)) + "\n"
+        # Unbuffered where it can be: a write that is stuck then holds no lock that exiting needs.
+        if raw := self._file or getattr(getattr(sys.stdout, "buffer", None), "raw", None):
+            data = line.encode()
+            while data:
+                data = data[raw.write(data) :]
+        else:
+            print(line, end="", flush=True)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+
+def _check_destination(path: Path) -> None:
+    """`run --jsonl *.jpg` is an easy slip, and must not cost the first photo."""
+    if path.is_file() and path.stat().st_size:
+        with path.open("rb") as file:
+            if file.read(1) != b"{" or path.name == MANIFEST:
+                raise GearshiftError(
+                    f"{path} holds no earlier results, so it was left alone. Name another --jsonl."
+                )
+
+
+def _readable(news: Result | Event) -> str:
+    where = f"{news.source}{f' [{news.region}]' if news.region else ''} #{news.frame}"
+    if isinstance(news, Event):
+        return f"{where}  {news.label} " + (
+            "started" if news.duration_s is None else f"ended after {news.duration_s:.1f} s"
+        )
+    answer = f"{news.label} {news.score:.0%}" + f"  (was {news.raw_label})" * (news.raw_index != news.index)
+    return f"{where}  {f'unknown (nearest: {answer})' if news.ood else answer}  [{news.gear}, {news.latency_ms:.1f} ms]"
