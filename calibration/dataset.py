@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from urllib.parse import unquote
 
 from ..devices.errors import GearshiftError
 from ..devices.framing import Framing, Size
@@ -27,7 +28,8 @@ class ClassNames:
             self._loose[_plain(name)].add(index)
 
     def matching(self, name: str) -> set[int]:
-        return self._exact.get(name) or self._loose.get(_plain(name), set())
+        """Snapshots' folders percent-encode what a path cannot hold."""
+        return self._exact.get(name) or self._exact.get(unquote(name)) or self._loose.get(_plain(name), set())
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-ROWS = 1024  # at 512 features, reading the bank takes about a fiftieth of ResNet-18's time
+ROWS = 1024  # every frame reads the whole bank
 NEIGHBOURS = 3
 # Removing all of the mean tells similar classes apart best, but lets textures pass for known.
 CENTRING = 0.7

@@ -118,10 +118,7 @@ class Chain:
         if memory:
             memory.begin(gear.name)
         self._program(gear, frames, self._adapter if adapt else None, memory)()
-        answers = [
-            Answer(*(Ranking(list(map(int, indices)), scores) for indices, scores in row))
-            for row in self._floats("top", frames)
-        ]
+        answers = [Answer(_ranking(*raw), _ranking(*adapted)) for raw, adapted in self._floats("top", frames)]
         if gear.detector:
             threshold = gear.thresholds[self.backend.form]
             for row, score in enumerate(self._floats("ood_score", frames)):
@@ -226,3 +223,7 @@ class Chain:
                 f"The manifest of {self.bundle.name} gives {gear.name} {labels} labels and size {gear.size}, "
                 f"but its graph has {classes} and {engine.inputs['image'].shape[1:3]}. {RESTORE}"
             )
+
+
+def _ranking(indices: list[float], scores: list[float]) -> Ranking:
+    return Ranking(list(map(int, indices)), scores)

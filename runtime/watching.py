@@ -46,7 +46,7 @@ def watch(driver: Driver, streams: Sequence[Stream]) -> Generator[Presence | Sce
 
 
 class Lookout:
-    """What is kept of one stream between its frames. Each region has its own batch, motion and adapter state."""
+    """What is kept of a stream between frames. Each region has its own batch, motion and adapter state."""
 
     def __init__(self, driver: Driver, stream: Stream) -> None:
         self._driver, self._stream = driver, stream
@@ -97,5 +97,6 @@ class Lookout:
 
     def _answer(self, region: str | None) -> Iterator[Sighting]:
         frames, self._batches[region] = self._batches[region], []
-        for frame, result in zip(frames, frames and self._driver.answer(frames, (self, region)), strict=True):
+        results = self._driver.answer(frames, (self, region)) if frames else []
+        for frame, result in zip(frames, results, strict=True):
             yield Sighting(self._stream.name, frame, result)

@@ -86,3 +86,9 @@ def set_accuracies(bundle, **by_prefix):
 
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+
+def film(path, image):
+    """Put a picture in front of an MJPEG camera."""
+    write_image(path.with_name(f"next-{path.name}"), image).replace(path)
+    return path

@@ -28,7 +28,7 @@ def boxes(aim: Aim, source: str, drawn_on: tuple[int, ...], shape: tuple[int, ..
         rows, columns = (1, 1) if max(x, y, width, height) <= 1 else drawn_on[:2]
         if x + width > columns + 1e-9 or y + height > rows + 1e-9:
             raise GearshiftError(
-                f"The region '{name}' reaches outside {source}, whose frames are {drawn_on[1]}x{drawn_on[0]}. "
+                f"The region '{name}' reaches outside {source}, which is {drawn_on[1]}x{drawn_on[0]}. "
                 "Regions are X,Y,W,H from the top left, after --rotate."
             )
         (left, right), (top, bottom) = (

@@ -32,18 +32,12 @@ class Camera:
                 capture.set(cv2.CAP_PROP_FRAME_WIDTH, self.size[0])
                 capture.set(cv2.CAP_PROP_FRAME_HEIGHT, self.size[1])
             return capture
-        options = [
-            cv2.CAP_PROP_OPEN_TIMEOUT_MSEC,
-            OPEN_TIMEOUT_MS,
-            cv2.CAP_PROP_READ_TIMEOUT_MSEC,
-            READ_TIMEOUT_MS,
-        ]
-        if (cv2.getVersionMajor(), cv2.getVersionMinor()) < (
-            4,
-            7,
-        ):  # it refuses options that it does not know
-            options *= self.api == cv2.CAP_FFMPEG
-        elif self.api == cv2.CAP_FFMPEG:
+        options = []
+        is_ffmpeg, is_recent = self.api == cv2.CAP_FFMPEG, _version() >= (4, 7)
+        if is_ffmpeg or is_recent:  # OpenCV refuses options that it does not know
+            options += [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, OPEN_TIMEOUT_MS]
+            options += [cv2.CAP_PROP_READ_TIMEOUT_MSEC, READ_TIMEOUT_MS]
+        if is_ffmpeg and is_recent:
             options += [cv2.CAP_PROP_N_THREADS, min(cv2.getNumberOfCPUs(), DECODER_THREADS)]
         return cv2.VideoCapture(self.target, self.api, options)  # pyright: ignore
 
@@ -63,7 +57,7 @@ def find_camera(address: str, size: tuple[int, int] | None) -> Camera | None:
     if scheme := re.match(r"\s*(\w+)://", address):
         if scheme[1].lower() not in SCHEMES:
             raise GearshiftError(
-                f"Cannot open that {scheme[1]}:// source. Write csi://0, rtsp://, http:// or a GStreamer pipeline."
+                f"Cannot open that {scheme[1]}:// source. Write csi://0, rtsp://, http:// or a pipeline."
             )
         url = Url.parse(address)
         if url.scheme.startswith("rtsp") and has_gstreamer() and _has_hardware_decoder():
@@ -83,6 +77,10 @@ def opencv_version() -> str:
 
 def has_gstreamer() -> bool:
     return bool(re.search(r"GStreamer:\s+YES", cv2.getBuildInformation()))
+
+
+def _version() -> tuple[int, int]:
+    return cv2.getVersionMajor(), cv2.getVersionMinor()
 
 
 def _has_hardware_decoder() -> bool:

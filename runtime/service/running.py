@@ -95,6 +95,6 @@ def _outputs(settings: Config, streams: "Sequence[Stream]") -> Iterator[Output]:
         with needs_extra("serve"):
             from .outputs.web import Web
         yield Web(settings.http, streams, queues)
-    # Last, so that a mistake above cannot empty the last run's file. Files wait for a slow reader; cameras cannot.
+    # Files wait for a slow reader; cameras cannot.
     lines = Lines(settings.jsonl, settings.events, live := any(stream.live for stream in streams))
     yield queued("results", lines, QUEUED_LINES) if live else lines

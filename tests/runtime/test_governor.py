@@ -101,7 +101,7 @@ def test_caution_leaves_more_time_to_spare():
 def simulate_limit(budget, seconds, ambient_c):
     """A board that draws 4 W, plus 1 W for each ms of work a frame; its heat lags 30 s behind."""
     now, celsius, history = 0.0, 50.0, []
-    limiter = Limiter(budget, len(LADDER), lambda: now)
+    limiter = Limiter(budget, [rung.latency_ms for rung in LADDER], lambda: now)
     while now < seconds:
         now += 0.5
         watts = 4 + LADDER[max(limiter.level, 0)].latency_ms * limiter.rate

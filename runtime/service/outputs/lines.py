@@ -15,14 +15,23 @@ from ..events import Event
 class Lines:
     def __init__(self, jsonl: StrPath | None, events: bool, live: bool) -> None:
         """A live run appends to its file, so that restarting a service loses nothing."""
-        self.wants: tuple[type, ...] = (Event,) if events else (Result,)
+        self._kind = Event if events else Result
         self._as_json = jsonl is not None
-        self._file = None
+        self._file, self._outdated = None, False
         if jsonl not in (None, "-"):
             _check_destination(Path(jsonl))
-            self._file = Path(jsonl).open("ab" if live else "wb", buffering=0)  # noqa: SIM115
+            self._file = Path(jsonl).open("ab", buffering=0)  # noqa: SIM115
+            self._outdated = not live and Path(jsonl).is_file()
+        self.wants: tuple[type, ...] = (self._kind, Result) if self._outdated else (self._kind,)
 
     def send(self, news: Result | Event) -> None:
+        if self._file and self._outdated:  # only now, so that a run that gives nothing costs nothing
+            self._file.truncate(0)
+            self._outdated = False
+        if isinstance(news, self._kind):
+            self._write(news)
+
+    def _write(self, news: Result | Event) -> None:
         line = (msgspec.json.encode(news).decode() if self._as_json else _readable(news)) + "\n"
         # Unbuffered where it can be: a write that is stuck then holds no lock that exiting needs.
         if raw := self._file or getattr(getattr(sys.stdout, "buffer", None), "raw", None):
@@ -54,4 +63,6 @@ def _readable(news: Result | Event) -> str:
             "started" if news.duration_s is None else f"ended after {news.duration_s:.1f} s"
         )
     answer = f"{news.label} {news.score:.0%}" + f"  (was {news.raw_label})" * (news.raw_index != news.index)
-    return f"{where}  {f'unknown (nearest: {answer})' if news.ood else answer}  [{news.gear}, {news.latency_ms:.1f} ms]"
+    if news.ood:
+        answer = f"unknown (nearest: {answer})"
+    return f"{where}  {answer}  [{news.gear}, {news.latency_ms:.1f} ms]"

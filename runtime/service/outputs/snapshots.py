@@ -43,9 +43,7 @@ class Snapshots:
             _remove_if_empty(oldest.parent)
 
         stamp = datetime.now(timezone.utc).strftime("%Y%m%dT%H%M%S.%f")[:-3]
-        where = re.sub(r"[^\w-]+", "-", f"{event.source}-{event.region or ''}", flags=re.ASCII).strip("-")[
-            -60:
-        ]
+        where = "-".join(re.findall(r"\w+", f"{event.source} {event.region or ''}", re.ASCII))[-60:]
         path = self._folder / _folder_name(event.label) / f"{stamp}Z_{where}_{uuid.uuid4().hex[:8]}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)
         try:

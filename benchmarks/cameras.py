@@ -1,0 +1,233 @@
+"""The service against real servers on loopback. About 25 minutes, and needs the programs in .ci/run.
+
+Name parts to run only those: restarts, soak, stall, blocked, motion, events, screenshot.
+"""
+
+import json
+import os
+import signal
+import socket
+import statistics
+import sys
+import time
+from collections import Counter
+from contextlib import ExitStack, closing
+from itertools import cycle, islice, pairwise
+from pathlib import Path
+
+import cv2
+import numpy as np
+from common import WORK, data, report, resnet18_bundle
+
+from gearshift.cli.load import Load
+from gearshift.export.samples import sample_photos
+from gearshift.runtime import Classifier, run
+
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
+from servers import Service, Subscriber, broker, browse, mjpeg_camera, rtsp_camera, wait_for
+
+CAT, COFFEE, ROCKET = (cv2.resize(photo, (640, 480)) for photo in sample_photos())
+RESTARTS, SOAK_S, WARM_UP_S = 20, 900, 120
+
+
+def film(picture: np.ndarray, name: str = "view") -> Path:
+    cv2.imwrite(str(partial := WORK / f"next-{name}.jpg"), picture)
+    return partial.replace(WORK / f"{name}.jpg")
+
+
+def held(service: Service) -> tuple[int, int, float]:
+    """Threads, file handles, and resident megabytes."""
+    proc = Path(f"/proc/{service.process.pid}")
+    pages = int((proc / "statm").read_text().split()[1])
+    return *(len(list((proc / name).iterdir())) for name in ("task", "fd")), pages * os.sysconf(
+        "SC_PAGESIZE"
+    ) / 1e6
+
+
+def status(service: Service) -> str:
+    return next(iter(service.latest().values()))["status"]
+
+
+def restarts() -> None:
+    with (
+        rtsp_camera("ball") as camera,
+        broker(WORK) as mosquitto,
+        Subscriber(mosquitto.port) as heard,
+        Service(
+            resnet18_bundle(),
+            camera.url,
+            "--gear=r96-int8",
+            "--http=0",
+            f"--mqtt=127.0.0.1:{mosquitto.port}/t",
+        ) as service,
+    ):
+        wait_for(service.lines)
+        counts = []
+        for _ in range(RESTARTS):
+            camera.kill()
+            wait_for(lambda: status(service) == "offline")
+            answered = len(service.lines())
+            camera.start()
+            wait_for(lambda answered=answered: len(service.lines()) > answered)
+            mosquitto.kill()
+            heard.messages.clear()
+            mosquitto.start()
+            wait_for(lambda: "online" in heard.on("t/availability"))
+            time.sleep(0.5)
+            counts.append(held(service))
+    report("Camera and broker killed: times that answers and messages resumed", f"{len(counts)}", "20")
+    for name, values in zip(("Threads", "File handles"), zip(*counts, strict=True), strict=False):
+        figure = f"{values[0]}, {values[-1]}, {max(values)}"
+        report(f"{name} after the first, after the last, and at most", figure, "flat")
+
+
+def soak() -> None:
+    with ExitStack() as stack:
+        cameras = [rtsp_camera("ball", size=(640, 480)), mjpeg_camera(film(CAT, "soak"))]
+        urls = [stack.enter_context(camera).url for camera in cameras] * 2
+        port = stack.enter_context(broker(WORK)).port
+        outputs = "--http=0", f"--mqtt=127.0.0.1:{port}", f"--snapshots={WORK / 'shots'}", "--min-score=0"
+        service = stack.enter_context(Service(resnet18_bundle(), *urls, "--deadline-ms=40", *outputs))
+        load, megabytes, start = stack.enter_context(closing(Load())), [], time.time()
+        for picture in cycle((CAT, COFFEE, ROCKET)):
+            if (elapsed := time.time() - start) > SOAK_S:
+                break
+            load.switch(elapsed % 120 < 40)
+            film(picture, "soak")
+            time.sleep(2)
+            service.get("picture"), service.get("metrics")
+            megabytes += [held(service)[2]] * (elapsed > WARM_UP_S)
+        lines = [line for line in service.lines() if line["time"] > start + WARM_UP_S]
+    first, last = statistics.median(megabytes[:30]), statistics.median(megabytes[-30:])
+    shares = Counter(line["source"] for line in lines).values()
+    report(f"Four cameras for 15 minutes: growth from {first:.0f} MB", f"{last / first - 1:+.2%}", "under 2%")
+    report(f"Spread of their shares {sorted(shares)}", f"{max(shares) / min(shares) - 1:.1%}", "10%")
+
+
+def stall() -> None:
+    """The scene changes 0.25 s before the stall ends, so the label says whether a frame is fresh."""
+
+    def stalled() -> None:
+        time.sleep(1.75)
+        film(COFFEE)
+        time.sleep(0.25)
+
+    options = {"gear": "r96-int8", "adapt": "off"}
+    with mjpeg_camera(film(CAT)) as camera:
+        with closing(Classifier(resnet18_bundle(), **options).stream(camera.url)) as results:
+            cat = list(islice(results, 25))[-1].label
+            stalled()
+            after = next(results)
+        figure = f"{'stale' if after.label == cat else 'fresh'}, {after.age_ms:.0f} ms old"
+        report("The next answer after the caller stalls for 2 s", figure, "fresh")
+        film(CAT)
+        with Service(
+            resnet18_bundle(), camera.url, *(f"--{key}={options[key]}" for key in options)
+        ) as service:
+            wait_for(lambda: len(service.lines()) > 25)
+            service.process.send_signal(signal.SIGSTOP)
+            stalled()
+            resumed = time.time()
+            service.process.send_signal(signal.SIGCONT)
+            time.sleep(1)
+            stale = [line for line in service.lines() if line["time"] > resumed and line["label"] == cat]
+        report("Stale answers after the whole process is frozen for 2 s", f"{len(stale)} of 50", "0")
+
+
+def blocked() -> None:
+    """Sixteen regions change their labels eight times a second, which overfills the queue."""
+    regions = [f"--region=r{number}=0,0,1,1" for number in range(16)]
+    flags = "--gear=r96-int8", "--adapt=off", "--debounce=0", "--min-score=0", "--http=0", *regions
+    with (
+        mjpeg_camera(film(CAT)) as camera,
+        broker(WORK) as mosquitto,
+        Service(resnet18_bundle(), camera.url, *flags, f"--mqtt=127.0.0.1:{mosquitto.port}") as service,
+        socket.socket() as viewer,
+    ):
+
+        def watched(what: str) -> None:
+            start = time.time()
+            for picture in islice(cycle((COFFEE, CAT)), 240):
+                film(picture)
+                time.sleep(0.125)
+            times = [
+                line["time"] for line in service.lines() if line["time"] > start and line["region"] == "r0"
+            ]
+            gap_ms = 1000 * max(after - before for before, after in pairwise(times))
+            dropped = json.loads(service.get("health")[1])["dropped_outputs"]["mqtt"]
+            figure = f"{len(times)}, {gap_ms:.0f} ms, {held(service)[2]:.0f} MB, {dropped}"
+            report(f"{what}: frames in 30 s, longest gap, memory, drops counted", figure)
+
+        wait_for(service.lines)
+        watched("Free")
+        mosquitto.process.send_signal(signal.SIGSTOP)
+        viewer.connect(("127.0.0.1", int(service.url().split(":")[2].strip("/"))))
+        viewer.sendall(b"GET /picture HTTP/1.1\r\nHost: localhost\r\n\r\n" * 500)  # and never reads
+        watched("Broker and viewer stalled")
+        watched("Still stalled")
+
+
+def motion() -> None:
+    random, scene = np.random.default_rng(0), cv2.resize(CAT, (1280, 720))
+    noisy = [(scene + random.normal(0, 4, scene.shape)).clip(0, 255).astype(np.uint8) for _ in range(7)]
+    writer = cv2.VideoWriter(
+        str(video := WORK / "still.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 30, (1280, 720)
+    )
+    for frame in islice(cycle(noisy), 900):
+        writer.write(frame)
+    writer.release()
+
+    start, capture = time.process_time(), cv2.VideoCapture(str(video))
+    while capture.read()[0]:
+        pass
+    decoding_s, seconds = time.process_time() - start, []
+    for skips in (False, True):
+        classifier = Classifier(resnet18_bundle(), gear="r224-int8", motion=skips)
+        start = time.process_time()
+        list(classifier.stream(video))
+        seconds.append(time.process_time() - start - decoding_s)
+    report(
+        "CPU time of a noisy still scene with --motion, decoding aside",
+        f"{seconds[1] / seconds[0]:.2f}",
+        "0.2",
+    )
+
+
+def events() -> None:
+    for name in ("cockatoo.mp4", "bottle-detection.mp4"):
+        run(
+            resnet18_bundle(),
+            data("videos") / name,
+            gear="r224-int8",
+            events=True,
+            jsonl=WORK / "events.jsonl",
+        )
+        found = [json.loads(line) for line in (WORK / "events.jsonl").read_text().splitlines()]
+        started = [event["label"] for event in found if event["event"] == "start"]
+        report(f"Events in {name}: {', '.join(started)}", f"{len(started)}", "a handful")
+
+
+def screenshot() -> None:
+    """Draws docs/preview.png."""
+    cat, coffee, rocket = sample_photos()
+    both = np.hstack([cv2.resize(photo[:, 70:-70], (480, 540)) for photo in (cat, coffee)])
+    with (
+        mjpeg_camera(film(both)) as kitchen,
+        mjpeg_camera(film(cv2.resize(rocket, (960, 540)), "pad")) as pad,
+    ):
+        (config := WORK / "site.toml").write_text(
+            f"[cameras.kitchen]\nsource = '{kitchen.url}'\n"
+            "regions = { sofa = [0.02, 0.04, 0.46, 0.92], table = [0.52, 0.04, 0.46, 0.92] }\n"
+            f"[cameras.launchpad]\nsource = '{pad.url}'\n"
+        )
+        with Service(resnet18_bundle(), "--config", config, "--http=0", "--gear=r224-int8") as service:
+            wait_for(lambda: len(service.lines()) > 100)
+            out = Path(__file__).parent.parent.resolve() / "docs/preview.png"
+            browse(service.url(), f"--screenshot={out}", "--window-size=900,450", "--hide-scrollbars")
+
+
+PARTS = {part.__name__: part for part in (restarts, soak, stall, blocked, motion, events, screenshot)}
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or PARTS:
+        PARTS[name]()

@@ -1,0 +1,201 @@
+"""MQTT and HTTP, with Mosquitto and Chromium."""
+
+import json
+import re
+import signal
+import socket
+import subprocess
+import threading
+
+import cv2
+import numpy as np
+import pytest
+from helpers import edit_manifest, film, picture
+from prometheus_client.parser import text_string_to_metric_families
+from servers import (
+    GEARSHIFT,
+    Service,
+    Subscriber,
+    broker,
+    browse,
+    free_port,
+    mjpeg_camera,
+    program,
+    wait_for,
+)
+
+from gearshift.runtime.service.outputs.contract import Queued
+
+HOSTILE = '../a/#+"<script>alert(1)</script>'
+
+
+@pytest.fixture
+def view(tmp_path):
+    return film(tmp_path / "view.jpg", picture("red"))
+
+
+@pytest.fixture
+def camera(view):
+    with mjpeg_camera(view) as camera:
+        yield camera
+
+
+def site(folder, **sources):
+    text = "".join(f"[cameras.{json.dumps(name)}]\nsource = '{url}'\n" for name, url in sources.items())
+    (folder / "site.toml").write_text(f"gear = 'r16-fp32'\ndebounce = 0.1\n{text}")
+    return "--config", folder / "site.toml"
+
+
+def labels(payloads):
+    return [json.loads(payload)["label"] for payload in payloads]
+
+
+def test_mqtt_through_a_restart_of_the_broker(bundle, camera, view, tmp_path):
+    config = site(tmp_path, **{HOSTILE: camera.url})
+    with (
+        broker(tmp_path) as mosquitto,
+        Subscriber(mosquitto.port) as heard,
+        Service(bundle, *config, "--mqtt", f"mqtt://127.0.0.1:{mosquitto.port}/home/yard") as service,
+    ):
+        [sensor] = wait_for(
+            lambda: [json.loads(text) for to, text in heard.messages if to.endswith("/config")]
+        )
+        state = sensor["state_topic"]
+        assert sensor["name"] == HOSTILE and re.fullmatch(r"home/yard/[^/#+]+/label", state)
+        wait_for(lambda: "red" in labels(heard.on(state)))
+        assert [heard.on(each["topic"])[-1] for each in sensor["availability"]] == ["online", "online"]
+
+        mosquitto.kill()
+        wait_for(lambda: "is not connected" in service.log())
+        film(view, picture("blue"))
+        wait_for(lambda: service.lines()[-1]["label"] == "blue")
+        mosquitto.start()
+        wait_for(lambda: "blue" in labels(heard.on(state)))
+
+        assert service.stop() == 0
+        wait_for(lambda: heard.on("home/yard/availability")[-1] == "offline")
+        last = json.loads(heard.on(state.replace("/label", "/events"))[-1])
+        assert (last["event"], last["label"], last["source"]) == ("end", "blue", HOSTILE)
+        assert labels(heard.on(state))[-1] == "none"
+
+
+def test_mqtt_with_tls_a_password_and_a_last_will(bundle, camera, tmp_path):
+    key, certificate, users, password = tmp_path / "key", tmp_path / "ca.pem", tmp_path / "users", "p@ss/w#rd"
+    make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -addext"
+    for command in (
+        [
+            program("openssl"),
+            *make.split(),
+            "subjectAltName=IP:127.0.0.1",
+            "-keyout",
+            key,
+            "-out",
+            certificate,
+        ],
+        [program("mosquitto_passwd"), "-b", "-c", users, "cam", password],
+    ):
+        subprocess.run(command, check=True, capture_output=True)
+    settings = f"certfile {certificate}", f"keyfile {key}", f"password_file {users}"
+    with (
+        broker(tmp_path, *settings) as mosquitto,
+        Subscriber(mosquitto.port, ("cam", password), certificate) as heard,
+    ):
+        config = tmp_path / "site.toml"
+        config.write_text(f"mqtt = 'mqtts://cam:${{SECRET}}@127.0.0.1:{mosquitto.port}/t'")
+        arguments = bundle, camera.url, "--config", config
+        with (
+            Service(*arguments, SECRET=password) as untrusting,
+            Service(*arguments, "--mqtt-ca", certificate, SECRET="p@ss") as refused,
+        ):
+            wait_for(lambda: "certificate verify failed" in untrusting.log() and untrusting.lines())
+            wait_for(lambda: "Not authorized" in refused.log() and refused.lines())
+            assert not heard.messages and "p@ss" not in untrusting.log() + refused.log()
+        with Service(*arguments, "--mqtt-ca", certificate, SECRET=password):
+            wait_for(lambda: heard.on("t/availability") == ["online"])
+        wait_for(lambda: heard.on("t/availability") == ["online", "offline"])  # it was killed
+
+
+def test_a_blocked_broker_holds_up_neither_answers_nor_the_end(bundle, camera, view, tmp_path):
+    with (
+        broker(tmp_path) as mosquitto,
+        Service(bundle, camera.url, "--mqtt", f"127.0.0.1:{mosquitto.port}", "--debounce", 0) as service,
+    ):
+        wait_for(lambda: "Connected" in service.log() and service.lines())
+        mosquitto.process.send_signal(signal.SIGSTOP)
+        for colour in ("green", "blue"):
+            film(view, picture(colour))
+            wait_for(lambda colour=colour: service.lines()[-1]["label"] == colour)
+        assert service.stop() == 0
+        assert re.search(r"Dropped \d+ items meant for mqtt", service.log())
+
+
+def test_a_queue_keeps_the_newest_and_counts_the_rest():
+    class Stuck:
+        wants, got, entered, freed = (int,), [], threading.Event(), threading.Event()
+
+        def send(self, news):
+            self.entered.set()
+            self.freed.wait()
+            self.got.append(news)
+
+        def close(self):
+            pass
+
+    queue = Queued("stuck", output := Stuck(), 3)
+    for news in range(100):
+        queue.send(news)
+        output.entered.wait()
+    output.freed.set()
+    queue.close()
+    assert (output.got, queue.dropped) == ([0, 97, 98, 99], 96)
+
+
+def test_a_reader_that_never_reads_does_not_hold_up_the_end(bundle, camera):
+    regions = [f"--region=r{n}=0,0,1,1" for n in range(64)]
+    command = [GEARSHIFT, "run", bundle, camera.url, "--gear", "r16-fp32", "--jsonl", "-", *regions]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        assert any("fallen behind" in line for line in process.stderr)
+        process.terminate()
+        assert process.wait(20) == 0
+
+
+def test_http(own_bundle, camera, tmp_path):
+    edit_manifest(own_bundle, lambda manifest: manifest.update(labels=["<img src=x>", "green", "blue"]))
+    config = site(tmp_path, **{HOSTILE: camera.url, "dead": f"http://127.0.0.1:{free_port()}/"})
+    with Service(own_bundle, *config, "--http", 0, "--region", "<b>=0,0,40,30") as service:
+        wait_for(lambda: b"gearshift_events_total{" in service.get("metrics")[1])
+        latest = service.latest()
+        assert service.url().startswith("http://127.0.0.1:")
+        assert latest[HOSTILE]["results"][0]["label"] == "<img src=x>"
+        assert (latest[HOSTILE]["size"], latest[HOSTILE]["regions"]) == ([80, 60], {"<b>": [0, 0, 40, 30]})
+        assert (latest["dead"]["status"], latest["dead"]["results"]) == ("offline", [])
+
+        status, health = service.get("health")
+        assert (status, json.loads(health)["cameras"]) == (503, {HOSTILE: "online", "dead": "offline"})
+        families = text_string_to_metric_families(service.get("metrics")[1].decode())
+        samples = {(each.name, each.labels.get("camera")): each.value for f in families for each in f.samples}
+        assert samples["gearshift_camera_online", HOSTILE] == samples["gearshift_events_total", HOSTILE] == 1
+        assert samples["gearshift_camera_online", "dead"] == 0 < samples["gearshift_answers_total", HOSTILE]
+
+        jpeg = np.frombuffer(service.get("picture")[1], np.uint8)
+        assert np.abs(cv2.imdecode(jpeg, cv2.IMREAD_COLOR).astype(int) - picture("red")).mean() < 5
+        assert service.get("picture?camera=dead")[0] == 404
+        assert service.get("latest", Host="elsewhere.example")[0] == 403
+
+        page = browse(service.url(), "--dump-dom").partition("<main>")[2].partition("</main>")[0]
+        assert "&lt;script&gt;alert(1)" in page and "&lt;img src=x&gt;" in page and "&lt;b&gt;" in page
+        assert "<script" not in page and page.count("<img") == 2 and "picture?camera=..%2Fa" in page
+        assert re.search(r"r16-fp32 . [\d.]+ ms", page) and "width: 50%; height: 50%" in page
+
+
+def test_bad_outputs_are_refused(cli, bundle, photos, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        for flags, message in {
+            f"--http {taken.getsockname()[1]}": "Cannot listen",
+            "--http eighty": "takes a port",
+            "--mqtt mqtt://127.0.0.1/a/#": "no #",
+            f"--mqtt mqtts://127.0.0.1 --mqtt-ca {tmp_path}/none": "no readable certificate",
+            f"--snapshots {tmp_path} --snapshots-mb 0": "above zero",
+        }.items():
+            done = cli("run", bundle, photos, *flags.split())
+            assert (done.code, done.out) == (1, "") and message in done.err

@@ -1,0 +1,189 @@
+"""Real cameras, a real broker and the real command, each a process on loopback."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import pytest
+from paho.mqtt.client import Client
+from paho.mqtt.enums import CallbackAPIVersion
+
+HERE = Path(__file__).parent
+DEBIAN_PYTHON = "/usr/bin/python3"
+GEARSHIFT = Path(sys.executable).with_name("gearshift")
+
+
+def require(present, what):
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed; .ci/run lists it")
+    return present
+
+
+def program(name):
+    return require(shutil.which(name, path=os.environ["PATH"] + ":/usr/sbin"), name)
+
+
+def debian_python(code, what):
+    require(
+        Path(DEBIAN_PYTHON).exists()
+        and not subprocess.run([DEBIAN_PYTHON, "-c", code], capture_output=True).returncode,
+        what,
+    )
+    return DEBIAN_PYTHON
+
+
+def wait_for(condition, seconds=40):
+    give_up = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < give_up, "it never happened"
+        time.sleep(0.02)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class Server:
+    def __init__(self, port, *command):
+        self.port, self._command = port, list(map(str, command))
+
+    def start(self):
+        self.process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        wait_for(self._listening)
+        return self
+
+    def kill(self, *_):
+        self.process.kill()
+        self.process.wait()
+
+    __enter__, __exit__ = start, kill
+
+    def _listening(self):
+        assert self.process.poll() is None, self._command
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+
+def mjpeg_camera(file, password=""):
+    """Films whichever JPEG is at `file`."""
+    camera = Server(port := free_port(), sys.executable, "-S", HERE / "mjpeg.py", port, file, password)
+    camera.url = f"http://{f'admin:{password}@' * bool(password)}127.0.0.1:{port}/video"
+    return camera
+
+
+def rtsp_camera(pattern, password="", size=(320, 240)):
+    """Films one of videotestsrc's patterns, in H.264."""
+    python = debian_python("import gi; gi.require_version('GstRtspServer', '1.0')", "GStreamer's RTSP server")
+    camera = Server(port := free_port(), python, HERE / "rtsp.py", port, pattern, password, *size)
+    camera.url = f"rtsp://{f'admin:{password}@' * bool(password)}127.0.0.1:{port}/live"
+    return camera
+
+
+def broker(folder, *settings):
+    port = free_port()
+    lines = [f"listener {port} 127.0.0.1", "user root", *(settings or ["allow_anonymous true"])]
+    (config := folder / f"mosquitto-{port}.conf").write_text("\n".join(lines) + "\n")
+    return Server(port, program("mosquitto"), "-c", config)
+
+
+class Subscriber:
+    """Hears every topic."""
+
+    def __init__(self, port, login=None, authority=None):
+        self.messages, subscribed = [], []
+        self._client = client = Client(CallbackAPIVersion.VERSION2)
+        if login:
+            client.username_pw_set(*login)
+        if authority:
+            client.tls_set(str(authority))
+        client.reconnect_delay_set(0.1, 0.1)
+        client.on_connect = lambda *_: client.subscribe("#")
+        client.on_subscribe = lambda *_: subscribed.append(True)
+        client.on_message = lambda _, __, sent: self.messages.append((sent.topic, sent.payload.decode()))
+        client.connect("127.0.0.1", port)
+        client.loop_start()
+        wait_for(lambda: subscribed)
+
+    def on(self, topic):
+        return [payload for heard, payload in self.messages if heard == topic]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._client.disconnect()
+        self._client.loop_stop()
+
+
+class Service:
+    """`gearshift run`, with JSON lines on stdout."""
+
+    def __init__(self, *arguments, **environment):
+        self._folder = tempfile.TemporaryDirectory()
+        self._out, self._err = (Path(self._folder.name, name) for name in ("out", "err"))
+        command = [GEARSHIFT, "run", *map(str, arguments), "--jsonl", "-"]
+        with self._out.open("w") as out, self._err.open("w") as err:
+            self.process = subprocess.Popen(command, stdout=out, stderr=err, env=os.environ | environment)
+
+    def lines(self):
+        return [json.loads(line) for line in self._out.read_text().split("\n")[:-1]]
+
+    def log(self):
+        return self._err.read_text()
+
+    def url(self):
+        def announced():
+            assert self.process.poll() is None, self.log()
+            return re.search(r"Preview: (\S+)", self.log())
+
+        return wait_for(announced)[1]
+
+    def get(self, path, **headers):
+        """The status and the body."""
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        try:
+            with opener.open(urllib.request.Request(self.url() + path, headers=headers), timeout=20) as reply:
+                return reply.status, reply.read()
+        except urllib.error.HTTPError as reply:
+            return reply.code, reply.read()
+
+    def latest(self):
+        return json.loads(self.get("latest")[1])
+
+    def stop(self):
+        self.process.send_signal(signal.SIGTERM)
+        return self.process.wait(20)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+        self._folder.cleanup()
+
+
+def browse(url, *flags):
+    """What headless Chromium prints, once the page's script has run for a while."""
+    with tempfile.TemporaryDirectory() as profile:
+        command = [
+            program("chromium"),
+            *("--headless", "--disable-gpu", "--no-first-run", "--no-proxy-server"),
+            *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
+            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+            *(f"--user-data-dir={profile}", "--virtual-time-budget=1000"),
+            *["--no-sandbox"] * (os.geteuid() == 0),
+        ]
+        return subprocess.run([*command, *flags, url], capture_output=True, text=True, timeout=90).stdout
