@@ -175,7 +175,9 @@ def birdm_scorer(images: Dataset, modulation: bool = True) -> tuple[Scorer, np.n
     @torch.no_grad()
     def score(files: Sequence[Path]) -> np.ndarray:
         pictures = np.stack([resize(read_image(file), card.size, card.framing) for file in files])
-        return torch.cat([scorer(batch) for batch in card.normalise(pictures).split(32)]).numpy()
+        return torch.cat(
+            [scorer(batch) for batch in torch.from_numpy(card.normalise(pictures)).split(32)]
+        ).numpy()
 
     return score, score(held.paths)
 

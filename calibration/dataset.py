@@ -11,10 +11,13 @@ from urllib.parse import unquote
 from ..devices.errors import GearshiftError
 from ..devices.framing import Framing, Size
 from ..devices.pixels import Picture, find_images, read_image, resize
+from ..devices.pixels.images import is_hidden
 from ..devices.progress import log, track
 from ..runtime.bundle import StrPath
 
 NO_LABEL = -1
+TRAINING = ("train", "training")
+HELD_OUT = ("val", "valid", "validation", "test", "testing")
 
 
 class ClassNames:
@@ -23,13 +26,16 @@ class ClassNames:
     def __init__(self, labels: Sequence[str], class_ids: Sequence[str]) -> None:
         self._exact: dict[str, set[int]] = defaultdict(set)
         self._loose: dict[str, set[int]] = defaultdict(set)
+        self._first: dict[str, set[int]] = defaultdict(set)  # of synonyms, as in "tabby, tabby cat"
         for index, name in (*enumerate(labels), *enumerate(class_ids)):
             self._exact[name].add(index)
             self._loose[_plain(name)].add(index)
+            self._first[_plain(name.partition(",")[0])].add(index)
 
     def matching(self, name: str) -> set[int]:
         """Snapshots' folders percent-encode what a path cannot hold."""
-        return self._exact.get(name) or self._exact.get(unquote(name)) or self._loose.get(_plain(name), set())
+        exact = self._exact.get(name) or self._exact.get(unquote(name))
+        return exact or self._loose.get(_plain(name)) or self._first.get(_plain(name), set())
 
 
 @dataclass(frozen=True)
@@ -39,11 +45,12 @@ class Dataset:
     classes: dict[str, int] = field(default_factory=dict)  # by sub-folder; empty where there are no labels
 
     @classmethod
-    def scan(cls, folder: StrPath) -> "Dataset":
-        """The folder's readable images. Each of the others is named in the log."""
+    def scan(cls, folder: StrPath, for_training: bool = False) -> "Dataset":
+        """The readable images of a folder, or of one of its splits. The others are named in the log."""
         root = Path(folder)
         if not root.is_dir():
             raise GearshiftError(f"{root} is not a folder. Name a folder of images.")
+        root = _split_of(root, TRAINING + HELD_OUT if for_training else HELD_OUT + TRAINING)
         paths, errors = [], []
         for path in track(find_images(root), f"Reading {root.name}"):
             try:
@@ -134,6 +141,19 @@ def in_runs(labels: Sequence[int], run_length: int, seed: int = 0) -> list[int]:
         group[at : at + run_length] for group in groups.values() for at in range(0, len(group), run_length)
     ]
     return [at for run in draw.sample(runs, len(runs)) for at in run]
+
+
+def _split_of(root: Path, preferred: Sequence[str]) -> Path:
+    """`train/`, `val/` and `test/` are splits, but a lone `train/` beside `bus/` is a class."""
+    folders = {
+        path.name.lower(): path for path in root.iterdir() if path.is_dir() and not is_hidden(path.name)
+    }
+    splits = [folders[name] for name in preferred if name in folders]
+    if not splits or len(splits) < min(2, len(folders)):
+        return root
+    chosen = next((split for split in splits if find_images(split)), root)
+    log.info("%s holds splits, so %s is used. Name another to use that.", root, chosen)
+    return chosen
 
 
 def _plain(name: str) -> str:

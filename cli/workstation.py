@@ -62,16 +62,22 @@ def train(
 
 
 def export(
-    model: Annotated[str, Argument(help="timm:NAME, or a file from `train`.")],
+    model: Annotated[
+        str, Argument(help="timm:NAME, torchvision:NAME, hf:NAME, an .onnx file, or a file from `train`.")
+    ],
     out: Annotated[Path, Option(help="The bundle to write.")],
     resolutions: Annotated[str | None, Option(help="Such as 224,160 or 128x416.")] = None,
     images: Annotated[Path | None, Option(help="Images that rank the gears, one folder a class.")] = None,
+    weights: Annotated[Path | None, Option(help="Your checkpoint of a timm or torchvision model.")] = None,
+    labels: Annotated[Path | None, Option(help="A file with the label of each output, in order.")] = None,
     classes: Annotated[
         Path | None, Option(help="Your own coarser classes: lines like 'cat: 281-285'.")
     ] = None,
     mean: Annotated[str | None, Option(help="One value or three, in 0-1 pixel units.")] = None,
     std: Annotated[str | None, Option(help="One value or three, in 0-1 pixel units.")] = None,
     fit: Annotated[str | None, Option(help="crop, squash or pad. Default: the model's own.")] = None,
+    bgr: Annotated[bool, Option("--bgr", help="The model takes blue first, as Caffe's do.")] = False,
+    output: Annotated[str | None, Option(help="Which of an ONNX file's outputs holds the scores.")] = None,
 ) -> None:
     """Turn a classifier into a bundle of gears."""
     from ..export import export
@@ -81,10 +87,14 @@ def export(
         out,
         resolutions=None if resolutions is None else resolutions.split(","),
         images=images,
+        weights=weights,
+        labels=labels,
         classes=classes,
         mean=numbers("--mean", mean),
         std=numbers("--std", std),
         fit=fit,
+        bgr=bgr,
+        output=output,
     )
     print_gears(inspect(out))
     log.info("Next: gearshift calibrate %s --images DIR", shlex.quote(str(out)))

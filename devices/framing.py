@@ -17,3 +17,8 @@ class Framing(Struct, frozen=True):
     crop: Annotated[float, Meta(ge=0.1, le=2)] = 1.0
     interpolation: Interpolation = "bilinear"
     fill: tuple[Byte, Byte, Byte] = (0, 0, 0)  # BGR, around a padded picture
+
+    @classmethod
+    def cropping(cls, side: int, scaled: int, interpolation: Interpolation, fit: Fit = "crop") -> "Framing":
+        """Scale to `scaled` and keep `side`. The nudge keeps `side / crop` from rounding down."""
+        return cls(fit, side / (scaled + 1e-6), interpolation)

@@ -1,180 +1,139 @@
 """`export`: a classifier becomes a bundle of FP32 gears."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
-from msgspec.structs import replace
 
 from ..calibration.dataset import Dataset
-from ..calibration.scoring import score_gears
-from ..devices.backends.ort import open_session
-from ..devices.errors import GearshiftError, needs_extra
-from ..devices.framing import Fit, Framing, Size
+from ..calibration.scoring import run_on, score_gears
+from ..devices.errors import GearshiftError
+from ..devices.framing import Framing, Size
+from ..devices.pixels import Picture, resize
 from ..devices.progress import log, track
 from ..runtime.bundle import StrPath
-from ..runtime.manifest import MAX_CLASSES, Gear, Graph, GraphForm
-from .graphs.gear import NetworkGraph
+from ..runtime.manifest import Gear, Graph, GraphForm
+from .cards import labelled, preprocessed, report_guesses
+from .graphs.gear import Head, NetworkGraph
+from .labels import Labels
 from .methods import add_methods
+from .models.loading import load_variants
+from .models.variant import Variant
 from .pooling import Classes, Pooling, pool, read_classes
-from .samples import gear_probes
-from .writer import write_bundle
+from .samples import gear_probes, sample_photos
+from .writer import BundleWriter, write_bundle
 
 if TYPE_CHECKING:
     from torch import nn
 
-    from ..training.pretrained import Card, Channels
-    from .models import Variant
+Model: TypeAlias = "StrPath | nn.Module"
 
-PARITY = 1e-3  # the largest difference allowed between a gear's probabilities and PyTorch's
+PARITY = 1e-3  # the largest difference allowed between a gear's probabilities and the original's
 PARITY_IMAGES = 5
 
 
 def export(
-    model: "StrPath | nn.Module",
+    model: "Model | Sequence[Model] | Mapping[str, Model]",
     out: StrPath,
     *,
     resolutions: Sequence[int | str | Size] | None = None,
     images: StrPath | None = None,
-    labels: Sequence[str] | None = None,
+    weights: StrPath | None = None,
+    labels: Labels | None = None,
     classes: Classes | None = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
     fit: str | None = None,
+    bgr: bool = False,
+    output: str | None = None,
 ) -> list[str]:
-    """Write a bundle with one gear for each resolution or subnet, and return the gears' names.
+    """Write a bundle with one gear for each model, subnet and resolution, and return the gears' names.
 
-    `model` is `timm:NAME`, a file from `train`, or a module from normalised RGB [N, 3, H, W] to logits.
-    `images` ranks the gears. `labels`, `mean`, `std` (in 0-1 pixel units) and `fit` replace the
-    model's own. `classes`, a file or a mapping, pools the model's classes into coarser ones.
+    `model` is what the command takes, a module from normalised RGB [N, 3, H, W] to scores, or several of
+    these, in a list or by name. `images` ranks the gears. `weights`, `labels` (a file or a list), `mean`,
+    `std` (in 0-1 pixel units), `fit` and `bgr` replace the model's own. `classes`, a file or a mapping,
+    pools its classes into coarser ones. `output` names the scores among an ONNX file's outputs.
     """
-    with needs_extra("export"):
-        from .models import load_variants
-        from .tracing import trace_module
-
     with write_bundle(out) as writer:
         dataset = Dataset.scan(images) if images is not None else None
         entries = None if classes is None else read_classes(classes)
-        card, variants = load_variants(model, resolutions)
-        card = _override(card, labels, mean, std, fit)
-        card = _with_labels(card, variants[0].classes())
+        variants = load_variants(model, resolutions, None if weights is None else Path(weights), output)
+        variants = [replace(each, card=preprocessed(each, mean, std, fit, bgr)) for each in variants]
+        card = labelled(variants, labels)
+        if variants[0].guessed:
+            report_guesses(card, mean, std, fit)
+        if any(each.card.framing != card.framing for each in variants):
+            log.info("The models crop differently. All gears follow the first.")
         pooling = None if entries is None else pool(entries, card.labels, card.class_ids)
-        if pooling:
-            card = replace(card, labels=pooling.labels, class_ids=[])
-        networks = {
-            variant.name: NetworkGraph(trace_module(variant.module, variant.size), variant.size)
-            for variant in track(variants, "Tracing gears")
-        }
-        widest = max(
-            networks.values(), key=lambda network: network.width
-        )  # subnets use its head's first columns
-        gears = [
-            Gear(variant.name, variant.size, "fp32", networks[variant.name].macs) for variant in variants
-        ]
+        names, class_ids = (pooling.labels, []) if pooling else (card.labels, card.class_ids)
 
-        forms: dict[str, GraphForm] = {}
-        for family, members in groupby(variants, lambda variant: variant.family):
-            members = list(members)
-            protos = [
-                networks[member.name].into_gear(card.mean, card.std, widest.width, pooling)
-                for member in members
-            ]
-            weights = writer.add_weights(f"{family}-fp32", protos)
-            for variant, proto in zip(members, protos, strict=True):
-                probes = gear_probes(variant.size, card.framing)
-                forms[variant.name] = writer.add_graph(variant.name, proto, probes, weights=weights)
-                _check_parity(
-                    writer.path(forms[variant.name].file),
-                    variant,
-                    networks[variant.name],
-                    card,
-                    pooling,
-                    dataset,
-                )
-
+        photos = sample_photos() + list(dataset.sample(PARITY_IMAGES).pictures() if dataset else ())
+        traced = [_Traced(variant, photos, card.framing) for variant in track(variants, "Tracing gears")]
+        if traced[0].network.multi_label:
+            log.warning("The model scores each class on its own. Here the scores are scaled to sum to 1.")
+        width = max(each.network.width for each in traced)
+        forms = dict(_write_gears(writer, traced, width, pooling))
+        gears = [Gear(each.variant.name, each.variant.size, "fp32", each.network.macs) for each in traced]
         if dataset:
-            dataset = dataset.labelled_if_possible(card.labels, card.class_ids)
             paths = {name: writer.path(form.file) for name, form in forms.items()}
-            gears = score_gears(gears, paths, card.framing, dataset)
+            gears = score_gears(gears, paths, card.framing, dataset.labelled_if_possible(names, class_ids))
         graphs = [Graph(name, "gear", {"cpu": form, "gpu": form}) for name, form in forms.items()]
+        head = _shared_head(each.network for each in traced)
         writer.commit(
-            model=card.name,
-            labels=card.labels,
-            class_ids=card.class_ids,
+            model=", ".join(dict.fromkeys(each.card.name for each in variants)),
+            labels=names,
+            class_ids=class_ids,
             framing=card.framing,
             gears=gears,
-            graphs=graphs + add_methods(writer, len(card.labels), widest.width, widest.head, pooling),
+            graphs=graphs + add_methods(writer, len(names), width, head, pooling),
         )
     return list(forms)
 
 
-def _override(card: "Card", labels: Sequence[str] | None, mean: Any, std: Any, fit: Any) -> "Card":
-    if labels is not None:
-        if isinstance(labels, str) or not len(labels):
-            raise GearshiftError("labels must be a list with one name for each class.")
-        card = replace(card, labels=[str(label) for label in labels], class_ids=[])
-    if mean is not None:
-        card = replace(card, mean=_channels("mean", mean))
-    if std is not None:
-        card = replace(card, std=_channels("std", std))
-        if min(card.std) <= 0:
-            raise GearshiftError(f"--std must be above zero, not {std}.")
-    if fit is not None and fit != card.framing.fit:
-        if fit not in get_args(Fit):
-            raise GearshiftError(f"There is no fit '{fit}'. Choose {', '.join(get_args(Fit))}.")
-        # Whoever asks for squash or pad wants the whole frame, so nothing is cropped.
-        red, green, blue = (round(255 * value) for value in card.mean)
-        card = replace(card, framing=Framing(fit, 1.0, card.framing.interpolation, (blue, green, red)))
-    return card
+class _Traced:
+    """A variant's graph, and what the original says of some real photos."""
+
+    def __init__(self, variant: Variant, photos: list[Picture], framing: Framing) -> None:
+        self.variant, self.photos, self.framing = variant, photos, framing
+        batch = np.stack([resize(photo, variant.size, framing) for photo in photos])
+        self._scores = variant.scores(variant.card.normalise(batch)).astype(float)
+        self.network = NetworkGraph(variant.graph(), variant.size, self._scores)
+
+    def check_parity(self, gear: Path, pooling: Pooling | None) -> None:
+        expected = self.network.as_probabilities(self._scores)
+        if pooling:
+            expected = expected[:, list(pooling.owners)] @ pooling.matrix()
+            expected /= expected.sum(1, keepdims=True)
+        actual = run_on(gear, self.photos, self.variant.size, self.framing, "probs")
+        difference = float(np.abs(actual - expected).max())
+        if not difference <= PARITY:
+            raise GearshiftError(
+                f"{self.variant.name} differs from the original by {difference:.2g} in probability, where "
+                f"{PARITY} is allowed. Check that the model is deterministic in eval mode."
+            )
+        log.info("Exported %s, within %.0e of the original", self.variant.name, difference)
 
 
-def _channels(name: str, given: float | Sequence[float]) -> "Channels":
-    values = np.ravel(np.asarray(given, float))
-    if len(values) not in (1, 3) or not ((values >= 0) & (values <= 1)).all():
-        raise GearshiftError(
-            f"--{name} takes one value or three, from 0 to 1, not {given}. Divide 0-255 values by 255."
-        )
-    red, green, blue = np.broadcast_to(values, 3).tolist()
-    return red, green, blue
+def _write_gears(
+    writer: BundleWriter, traced: list[_Traced], width: int, pooling: Pooling | None
+) -> Iterator[tuple[str, GraphForm]]:
+    for family, members in groupby(traced, lambda each: each.variant.family):
+        protos = {each: each.network.into_gear(each.variant.card, width, pooling) for each in members}
+        weights = writer.add_weights(f"{family}-fp32", list(protos.values()))
+        for each, proto in protos.items():
+            name, probes = each.variant.name, gear_probes(each.variant.size, each.framing)
+            form = writer.add_graph(name, proto, probes, weights=weights)
+            each.check_parity(writer.path(form.file), pooling)
+            yield name, form
 
 
-def _with_labels(card: "Card", classes: int) -> "Card":
-    if classes > MAX_CLASSES:
-        raise GearshiftError(f"The model has {classes:,} outputs; a bundle holds at most {MAX_CLASSES:,}.")
-    if not card.labels:
-        return replace(card, labels=[str(index) for index in range(classes)])
-    if len(card.labels) != classes:
-        raise GearshiftError(
-            f"The model has {classes} classes, but there are {len(card.labels)} labels. "
-            "Give one label for each class, in the model's order."
-        )
-    return card
-
-
-def _check_parity(
-    path: Path,
-    variant: "Variant",
-    network: NetworkGraph,
-    card: "Card",
-    pooling: Pooling | None,
-    dataset: Dataset | None,
-) -> None:
-    """Hold the written graph to PyTorch on real photos, the user's among them."""
-    pictures = [image for probe in gear_probes(variant.size, card.framing) for image in probe["image"]]
-    if dataset:
-        pictures += [image for image, _ in dataset.sample(PARITY_IMAGES).resized(variant.size, card.framing)]
-    batch = np.stack(pictures)
-    actual = np.asarray(open_session(path).run(["probs"], {"image": batch})[0])
-    expected = variant.probabilities(card.normalise(batch), network.gives_probabilities)
-    if pooling:
-        expected = expected[:, list(pooling.owners)] @ pooling.matrix()
-        expected /= expected.sum(1, keepdims=True)
-    difference = float(np.abs(actual - expected).max())
-    if not difference <= PARITY:
-        raise GearshiftError(
-            f"{variant.name} differs from PyTorch by {difference:.2g} in probability, where {PARITY} is "
-            "allowed. Check that the model is deterministic in eval mode."
-        )
-    log.info("Exported %s, within %.0e of PyTorch", variant.name, difference)
+def _shared_head(networks: Iterable[NetworkGraph]) -> Head | None:
+    """The widest gear's classifier, if every gear's is its first columns, as a subnet's is."""
+    widest, *others = (each.head for each in sorted(networks, key=lambda each: each.width, reverse=True))
+    for head in others:
+        if not (widest and head and np.allclose(head.weight, widest.weight[:, : head.weight.shape[1]])):
+            return None
+    return widest

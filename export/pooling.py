@@ -12,6 +12,7 @@ import numpy as np
 from ..calibration.dataset import ClassNames
 from ..devices.errors import GearshiftError
 from ..devices.progress import log
+from ..devices.text import read_text
 from ..runtime.bundle import StrPath
 
 Classes = StrPath | Mapping[str, Iterable[str | int]]
@@ -38,16 +39,10 @@ def read_classes(classes: Classes) -> list[Entry]:
     if not isinstance(classes, str | os.PathLike):
         return list(_from_mapping("classes", classes))
     path = Path(classes)
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise GearshiftError(
-            f"{path} is over {MAX_FILE_BYTES >> 20} MB, so it is no list of classes. {EXAMPLE}"
-        )
+    text = read_text(path, MAX_FILE_BYTES)
     try:
-        text = path.read_text("utf-8-sig")
         if path.suffix.lower() == ".json":
             return list(_from_mapping(str(path), msgspec.json.decode(text, type=dict[str, list[str | int]])))
-    except UnicodeDecodeError as error:
-        raise GearshiftError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except msgspec.DecodeError as error:
         raise GearshiftError(f'{path} is not JSON like {{"cat": ["tabby", 282]}}: {error}.') from error
     entries = []

@@ -55,7 +55,8 @@ class BundleWriter:
         session = open_session(self.path(file))
         names = [output.name for output in session.get_outputs()]
         entries = []
-        for inputs in probes:
+        one_at_a_time = session.get_inputs()[0].shape[0] == 1
+        for inputs in probes[:1] if one_at_a_time else probes:
             state = {
                 each.name: np.zeros(each.shape, np.float32)
                 for each in session.get_inputs()

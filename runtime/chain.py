@@ -9,6 +9,7 @@ from ..devices.backends import Backend, Buffer, Engine, Program, Spec, Step
 from ..devices.errors import EngineError, GearshiftError
 from ..devices.framing import Framing
 from ..devices.progress import log
+from .binding import bind_gear
 from .bundle import RESTORE, Bundle, digest_of
 from .manifest import Gear
 from .memory import Memory, state_names
@@ -175,16 +176,20 @@ class Chain:
             buffers = images | (memory.buffers() if memory else {})
             network = self._engine(gear.name)
             ends = [self._engine(name) for name in ("top", gear.detector) if name]
-            for specs in (network.outputs, ends[0].inputs, *(end.outputs for end in ends)):
+            for specs in (ends[0].inputs, *(end.outputs for end in ends)):
                 buffers |= {name: self._buffer(name, spec) for name, spec in specs.items()}
+            for name, spec in network.outputs.items():
+                buffers[name] = self._buffer(name, spec.with_batch(self.mode.batch))
             rows = frames * self.mode.passes if adapter else frames
-            steps = [Step(network, buffers, rows), *(Step(end, buffers, frames) for end in ends)]
+            steps = [Step(end, buffers, frames) for end in ends]
             if adapter:
-                steps.insert(1, Step(self._engine(adapter), buffers, rows))
+                steps.insert(0, Step(self._engine(adapter), buffers, rows))
             else:
                 buffers["adapted"] = buffers["probs"]
             results = [buffers[name] for end in ends for name in end.outputs]
-            self._programs[route] = self.backend.bind(steps, list(images.values()), results)
+            self._programs[route] = bind_gear(
+                self.backend, Step(network, buffers, rows), steps, list(images.values()), results
+            )
         return self._programs[route]
 
     def _graphs(self, gear: Gear) -> list[str]:
@@ -207,7 +212,7 @@ class Chain:
         if gear.detector and manifest.detector and manifest.detector.size:
             wanted["detector_image"] = manifest.detector.size, manifest.detector.framing
         return {
-            name: (self._buffer((name, size), Spec("uint8", (batch, *size, 3), batch > 1)), framing)
+            name: (self._buffer((name, size), Spec("uint8", (1, *size, 3)).with_batch(batch)), framing)
             for name, (size, framing) in wanted.items()
         }
 

@@ -17,7 +17,7 @@ OPERATORS_IN_10_3 = set(
     Div Equal Erf Exp Expand Flatten Gather Gemm GlobalAveragePool Greater GreaterOrEqual HardSigmoid
     Identity LeakyRelu Less LessOrEqual Log LogSoftmax MatMul Max MaxPool Min Mul Neg Not Or Pad Pow
     QuantizeLinear Range ReduceL2 ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Resize Shape Sigmoid
-    Slice Softmax Split Sqrt Squeeze Sub Tanh TopK Transpose Unsqueeze Where
+    Slice Softmax Split Sqrt Squeeze Sub Sum Tanh TopK Transpose Unsqueeze Where
     HardSwish LayerNormalization
     """.split()  # noqa: SIM905
 )

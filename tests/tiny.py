@@ -9,7 +9,7 @@ import torch
 from helpers import LABELS, picture, write_image
 from timm.models.resnet import BasicBlock, ResNet
 
-from gearshift.training.pretrained import Card
+from gearshift.calibration.card import Card
 
 BACKBONE = "timm:tiny_resnet.test"
 GRID = {"widths": [1, 0.5], "depths": [1, 0.5], "resolutions": [32]}
@@ -31,7 +31,7 @@ def tiny_resnet(pretrained=False, **options):
         resnet = timm.models.build_model_with_cfg(ResNet, "tiny_resnet", False, stem_type="deep", **options)
     if pretrained:  # random weights, but with the statistics of real use
         pictures = np.stack([pattern(colour, seed, False) for colour in LABELS for seed in range(50, 70)])
-        torch.optim.swa_utils.update_bn([Card("").normalise(pictures)], resnet)
+        torch.optim.swa_utils.update_bn([torch.from_numpy(Card("").normalise(pictures))], resnet)
     return resnet
 
 

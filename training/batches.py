@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.utils import data
 from torchvision import transforms
 
+from ..calibration.card import Card
 from ..devices.pixels import read_image, resize
 from .anyda.recipe import Recipe
-from .pretrained import Card
 
 MAX_WORKERS = 12
 
@@ -71,7 +71,7 @@ class Batches:
         for pictures in data.DataLoader(
             images, batch_sampler=chunks, num_workers=workers, collate_fn=np.stack
         ):
-            yield self._card.normalise(pictures).to(self._device)
+            yield torch.from_numpy(self._card.normalise(pictures)).to(self._device)
 
 
 def _chunks(count: int, batch: int) -> list[list[int]]:

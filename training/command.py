@@ -67,8 +67,8 @@ def train(
     if not frozen:
         with torch.device("meta"):  # no download, and no memory
             check_elastic(timm.create_model(timm_name(backbone)), backbone)
-    labels, source = _classes(Dataset.scan(images))
-    unlabelled = Dataset.scan(target) if target is not None else None
+    labels, source = _classes(Dataset.scan(images, for_training=True))
+    unlabelled = Dataset.scan(target, for_training=True) if target is not None else None
     if recipe.epochs:
         longer = max(len(source), len(unlabelled or ()))
         recipe = replace(

@@ -9,10 +9,10 @@ import safetensors.torch
 import timm
 from torch import nn
 
+from ..calibration.card import Card
 from ..devices.cache import write_atomically
 from ..devices.errors import GearshiftError, first_line
 from .anyda.elastic import ElasticResNet, Grid
-from .pretrained import Card
 
 FORMAT = 1
 KEY = "gearshift"
@@ -81,5 +81,5 @@ def _metadata(path: Path) -> str:
             return (file.metadata() or {})[KEY]
     except (safetensors.SafetensorError, OSError, KeyError) as error:
         raise GearshiftError(
-            f"{path} is not a whole network from `gearshift train`. Name such a file, or write timm:NAME."
+            f"{path} is not a whole network from `gearshift train`. Copy or train it again."
         ) from error

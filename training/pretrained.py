@@ -1,40 +1,21 @@
 """Pretrained classifiers, each with the preprocessing and labels that belong to its weights."""
 
 import difflib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, get_args
 
-import numpy as np
 import timm
 import timm.data
-import torch
-from msgspec import Struct
 from torch import nn
 
+from ..calibration.card import Card, mean_colour
 from ..devices.errors import GearshiftError, first_line
-from ..devices.framing import Fit, Framing, Interpolation, Size
-
-Channels = tuple[float, float, float]  # RGB, in 0-1 pixel units
+from ..devices.framing import Fit, Framing, Interpolation
 
 BACKBONE = "timm:resnet18.a1_in1k"
 FITS: dict[str, Fit] = {"center": "crop", "squash": "squash", "border": "pad"}
-
-
-class Card(Struct, frozen=True):
-    """What must travel with a network's weights. The defaults are the common ImageNet preprocessing."""
-
-    name: str
-    size: Size = (224, 224)
-    framing: Framing = Framing("crop", 0.875, "bilinear")
-    mean: Channels = (0.485, 0.456, 0.406)
-    std: Channels = (0.229, 0.224, 0.225)
-    labels: list[str] = []
-    class_ids: list[str] = []
-
-    def normalise(self, pictures: np.ndarray) -> torch.Tensor:
-        """BGR uint8 [N, H, W, 3] as the network takes it."""
-        rgb = torch.from_numpy(pictures[..., ::-1].copy()).float() / 255
-        return ((rgb - torch.tensor(self.mean)) / torch.tensor(self.std)).permute(0, 3, 1, 2)
 
 
 @dataclass(frozen=True)
@@ -43,12 +24,12 @@ class Pretrained:
     card: Card
 
 
-def timm_name(model: str) -> str:
-    """NAME from `timm:NAME`, if timm has weights for it."""
+def timm_name(model: str, pretrained: bool = True) -> str:
+    """NAME from `timm:NAME`, if timm has it and, where asked, weights for it."""
     source, _, name = model.partition(":")
     if source != "timm" or not name:
-        raise GearshiftError(f"'{model}' is neither a file nor timm:NAME, such as timm:resnet18.a1_in1k.")
-    known = timm.list_models(pretrained=True)
+        raise GearshiftError(f"'{model}' is not timm:NAME, such as timm:resnet18.a1_in1k.")
+    known = timm.list_models(pretrained=True) + ([] if pretrained else timm.list_models())
     if name not in known and not any(other.startswith(f"{name}.") for other in known):
         close = difflib.get_close_matches(name, known, cutoff=0.4)
         hint = f"Did you mean {', '.join(close)}?" if close else "See timm.list_models(pretrained=True)."
@@ -58,14 +39,20 @@ def timm_name(model: str) -> str:
 
 def load_pretrained(model: str) -> Pretrained:
     name = timm_name(model)
-    try:
+    with downloading(model):
         module = timm.create_model(name, pretrained=True)
-    except Exception as error:  # the hub's client raises its own kinds, and its HTTP library's
-        raise GearshiftError(
-            f"Cannot download the weights of {model}: {first_line(error)}. "
-            "Check the connection to huggingface.co, or copy its cache folder from another machine."
-        ) from error
     return Pretrained(module.eval(), card_of(module, model))
+
+
+@contextmanager
+def downloading(model: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # each hub's client raises its own kinds, and its HTTP library's
+        raise GearshiftError(
+            f"Cannot download {model}: {first_line(error)}. "
+            "Check the name and the connection, or copy the hub's cache folder from another machine."
+        ) from error
 
 
 def card_of(module: nn.Module, name: str) -> Card:
@@ -76,8 +63,9 @@ def card_of(module: nn.Module, name: str) -> Card:
     interpolation = (
         config["interpolation"] if config["interpolation"] in get_args(Interpolation) else "bilinear"
     )
-    red, green, blue = (round(255 * value) for value in config["mean"])
-    framing = Framing(FITS[config["crop_mode"]], config["crop_pct"], interpolation, (blue, green, red))
+    framing = Framing(
+        FITS[config["crop_mode"]], config["crop_pct"], interpolation, mean_colour(config["mean"])
+    )
     labels, class_ids = _timm_labels(module)
     return Card(
         name, tuple(config["input_size"][1:]), framing, config["mean"], config["std"], labels, class_ids
@@ -85,7 +73,7 @@ def card_of(module: nn.Module, name: str) -> Card:
 
 
 def _timm_labels(module: Any) -> tuple[list[str], list[str]]:
-    if names := module.pretrained_cfg.get("label_names"):
+    if len(names := module.pretrained_cfg.get("label_names") or ()) == module.num_classes:
         return list(names), []
     if subset := timm.data.infer_imagenet_subset(module):
         info = timm.data.ImageNetInfo(subset)

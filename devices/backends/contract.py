@@ -19,6 +19,9 @@ class Spec:
     shape: tuple[int, ...]
     batched: bool = False
 
+    def with_batch(self, batch: int) -> "Spec":
+        return Spec(self.dtype, (batch, *self.shape[1:]), batch > 1)
+
     def shape_for(self, rows: int) -> tuple[int, ...]:
         return (rows, *self.shape[1:]) if self.batched else self.shape
 

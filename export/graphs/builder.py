@@ -27,6 +27,16 @@ def trace(
     return finish(ir.Model(builder.graph, ir_version=IR_VERSION))
 
 
+def extend(graph: ir.Graph, scope: str) -> GraphBuilder:
+    """A builder whose names cannot meet those of a network's own graph."""
+    for name, value in list(graph.initializers.items()):
+        if name.startswith(("const_", scope)):  # how the builder names constants
+            value.name = f"before_{scope}/{name}"
+    builder = GraphBuilder(graph)
+    builder.push_module(scope)
+    return builder
+
+
 def set_outputs(builder: GraphBuilder, results: Sequence[ir.Value], outputs: Shapes) -> None:
     builder.graph.outputs.clear()
     for result, (name, shape) in zip(results, outputs.items(), strict=True):

@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from ...calibration.card import Card
 from ...calibration.neighbours import NEIGHBOURS, Bank
-from ...devices.framing import Size
 from .builder import BATCH, Op, constant, finish, set_outputs, trace, unit_rows
 from .gear import feed_from_bytes
 
@@ -46,10 +46,8 @@ def pds_graph(layers: Sequence[Layer]) -> onnx.ModelProto:
     return trace("pds", body, {"features": [BATCH, width]}, SCORE)
 
 
-def image_detector(
-    model: ir.Model, size: Size, mean: Sequence[float], std: Sequence[float]
-) -> onnx.ModelProto:
+def image_detector(model: ir.Model, card: Card) -> onnx.ModelProto:
     """A traced scorer of normalised images, made to read `detector_image`."""
-    builder = feed_from_bytes(model.graph, "detector_image", size, mean, std)
+    builder = feed_from_bytes(model.graph, "detector_image", card.size, card)
     set_outputs(builder, list(model.graph.outputs), SCORE)
     return finish(model)

@@ -1,7 +1,6 @@
 """A network's graph made into a gear: a uint8 frame in, probabilities and features out."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +8,13 @@ import onnx
 import onnx_ir as ir
 from onnxscript import GraphBuilder
 
+from ...calibration.card import Card
 from ...devices.framing import Size
 from ..pooling import Pooling
-from .builder import BATCH, FLOAT, Op, constant, finish, set_outputs
+from .builder import BATCH, FLOAT, Op, constant, extend, finish, set_outputs
 from .measures import PRODUCTS, count_macs, shapes_for_one_image
 
-RESHAPES = ("Identity", "Flatten", "Reshape", "Squeeze")
+RESHAPES = ("Identity", "Flatten", "Reshape", "Squeeze", "Unsqueeze")
 
 
 class Head(NamedTuple):
@@ -27,36 +27,49 @@ class Head(NamedTuple):
 class NetworkGraph:
     """A graph from normalised RGB [N, 3, H, W] to scores [N, K]."""
 
-    def __init__(self, model: ir.Model, size: Size) -> None:
+    def __init__(self, model: ir.Model, size: Size, samples: np.ndarray) -> None:
+        """`samples` are its scores for a few photos, which show probabilities that no last Softmax does."""
         self._model, self._size = model, size
         shapes = shapes_for_one_image(model, size)
         scores = model.graph.outputs[0]
-        self.outputs = math.prod(shapes[scores])
-        self.classes = max(self.outputs, 2)
-        self._logits = _before(scores, "Softmax" if self.outputs > 1 else "Sigmoid")
-        self.gives_probabilities = self._logits is not scores
-        layer, biases = _last_linear(_before(self._logits, "LogSoftmax"))
+        self._outputs = math.prod(shapes[scores])
+        self._logits = _before(scores, "Softmax" if self._outputs > 1 else "Sigmoid")
+        unsquashed = _before(self._logits, "Sigmoid")
+        self.multi_label = self._logits is scores and unsquashed is not scores
+        sum_to_one = self._outputs > 1 and samples.min() >= 0 and np.allclose(samples.sum(1), 1, atol=0.02)
+        self._needs_log = self._logits is scores and (self.multi_label or sum_to_one)
+        self._gives_probabilities = self._needs_log or self._logits is not scores
+        layer, biases = _last_linear(_before(unsquashed, "LogSoftmax"))
         self._features = (layer and layer.inputs[0]) or self._logits
         self.width = math.prod(shapes[self._features])
-        self.head = _head(layer, biases, self.outputs, self.width) if layer else None
+        is_plain = unsquashed is self._logits
+        self.head = _head(layer, biases, self._outputs, self.width) if layer and is_plain else None
         self.macs = count_macs(model.graph, shapes)
 
-    def into_gear(
-        self, mean: Sequence[float], std: Sequence[float], width: int, pooling: Pooling | None
-    ) -> onnx.ModelProto:
+    def as_probabilities(self, scores: np.ndarray) -> np.ndarray:
+        """What the gear should make of the original's scores. One output is the second of two classes."""
+        if self._outputs == 1:
+            scores = np.hstack([1 - scores if self._gives_probabilities else 0 * scores, scores])
+        odds = scores if self._gives_probabilities else np.exp(scores - scores.max(1, keepdims=True))
+        return odds / odds.sum(1, keepdims=True)
+
+    def into_gear(self, card: Card, width: int, pooling: Pooling | None) -> onnx.ModelProto:
         """Features are padded to `width`, so that all of a bundle's gears fill one buffer."""
-        builder = feed_from_bytes(self._model.graph, "image", self._size, mean, std)
+        builder = feed_from_bytes(self._model.graph, "image", self._size, card)
         op = builder.op
-        logits = op.Flatten(self._logits)
-        if self.outputs == 1:  # softmax over (0, x) is the sigmoid
+        logits = op.Reshape(self._logits, [-1, self._outputs])
+        if self._needs_log:
+            logits = op.Log(op.Max(logits, 1e-30))
+        if self._outputs == 1:  # softmax over (0, x) is the sigmoid
             logits = op.Pad(logits, [0, 1, 0, 0])
-        features = op.Flatten(self._features)
+        features = op.Reshape(self._features, [-1, self.width])
         if width > self.width:
             features = op.Pad(features, [0, 0, 0, width - self.width])
-        shapes = {
-            "probs": [BATCH, len(pooling.labels) if pooling else self.classes],
-            "features": [BATCH, width],
-        }
+        batch, classes = (
+            _batch_of(self._model.graph),
+            len(pooling.labels) if pooling else max(self._outputs, 2),
+        )
+        shapes = {"probs": [batch, classes], "features": [batch, width]}
         set_outputs(builder, [probabilities(op, logits, pooling), features], shapes)
         return finish(self._model)
 
@@ -69,26 +82,29 @@ def probabilities(op: Op, logits: ir.Value, pooling: Pooling | None) -> ir.Value
     return op.MatMul(kept, constant(op, "pooling", pooling.matrix()))
 
 
-def feed_from_bytes(
-    graph: ir.Graph, name: str, size: Size, mean: Sequence[float], std: Sequence[float]
-) -> GraphBuilder:
-    """Replace a graph's normalised RGB input with BGR uint8 [N, H, W, 3]. Returns a builder to go on with."""
-    builder = GraphBuilder(graph)
-    builder.push_module("gearshift")  # keeps our names apart from the network's
-    pixels = graph.inputs.pop()
-    image = builder.input(name, ir.DataType.UINT8, [BATCH, *size, 3])
-    pixels.replace_all_uses_with(_normalise(builder.op, image, mean, std))
+def feed_from_bytes(graph: ir.Graph, name: str, size: Size, card: Card) -> GraphBuilder:
+    """Replace a graph's normalised input with BGR uint8 [N, H, W, 3]. Returns a builder to go on with."""
+    builder = extend(graph, "gearshift")
+    batch, pixels = _batch_of(graph), graph.inputs.pop()
+    image = builder.input(name, ir.DataType.UINT8, [batch, *size, 3])
+    pixels.replace_all_uses_with(_normalise(builder.op, image, card))
     return builder
 
 
-def _normalise(op: Op, image: ir.Value, mean: Sequence[float], std: Sequence[float]) -> ir.Value:
+def _batch_of(graph: ir.Graph) -> int | str:
+    shape = graph.inputs[0].shape
+    return 1 if shape and shape[0] == 1 else BATCH
+
+
+def _normalise(op: Op, image: ir.Value, card: Card) -> ir.Value:
     def per_channel(name: str, values: np.ndarray) -> ir.Value:
-        return constant(op, name, values.reshape(1, 3, 1, 1))
+        return constant(op, name, values[:: -1 if card.bgr else 1].reshape(1, 3, 1, 1))
 
     # The cast comes first: TensorRT does nothing else with uint8.
-    bgr = op.Transpose(op.Cast(image, to=FLOAT), perm=[0, 3, 1, 2])
-    centred = op.Sub(op.Gather(bgr, [2, 1, 0], axis=1), per_channel("mean", 255 * np.array(mean)))
-    return op.Mul(centred, per_channel("scale", 1 / (255 * np.array(std))))
+    planes = op.Transpose(op.Cast(image, to=FLOAT), perm=[0, 3, 1, 2])
+    planes = planes if card.bgr else op.Gather(planes, [2, 1, 0], axis=1)
+    centred = op.Sub(planes, per_channel("mean", 255 * np.array(card.mean)))
+    return op.Mul(centred, per_channel("scale", 1 / (255 * np.array(card.std))))
 
 
 def _producer(value: ir.Value) -> ir.Node | None:
@@ -112,7 +128,7 @@ def _last_linear(logits: ir.Value) -> tuple[ir.Node | None, list[ir.Value]]:
         biases = [value for value in node.inputs if value and value.is_initializer()]
         computed = [value for value in node.inputs if value and value not in biases]
         node = _producer(computed[0]) if len(computed) == 1 else None
-    if node and node.op_type in PRODUCTS:
+    if node and node.op_type in PRODUCTS and node.inputs[0] and not node.inputs[0].is_initializer():
         return node, [*biases, *filter(None, node.inputs[2:])]
     return None, []
 

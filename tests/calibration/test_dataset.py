@@ -38,6 +38,24 @@ def test_folders_that_do_not_match_are_named(tmp_path, caplog, folders, message)
     assert message in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("folders", "for_training", "for_checking"),
+    [
+        (["train/a", "val/a", "test/a"], "train", "val"),
+        (["Train/a", "Test/a", "notes"], "Train", "Test"),
+        (["train/a"], "train", "train"),
+        (["train", "bus"], ".", "."),
+    ],
+)
+def test_splits_are_not_classes(tmp_path, folders, for_training, for_checking):
+    assert folder_of(tmp_path, *folders).root == tmp_path / for_checking
+    assert Dataset.scan(tmp_path, for_training=True).root == tmp_path / for_training
+
+
+def test_a_folder_may_have_the_first_of_a_labels_synonyms(tmp_path):
+    assert folder_of(tmp_path, "tabby").labelled(["dog", "tabby, tabby cat"]).classes == {"tabby": 1}
+
+
 def test_an_unreadable_image_is_skipped_and_named(tmp_path, caplog):
     (tmp_path / "bad.jpg").write_bytes(b"")
     assert len(folder_of(tmp_path, ".")) == 1

@@ -104,6 +104,36 @@ def test_scores_are_the_models_own(tmp_path, outputs, ending, to_scores):
     assert [scores["0"], scores["1"]] == pytest.approx(to_scores(module(rgb)[0]).tolist(), abs=1e-5)
 
 
+def test_several_modules_are_the_gears_of_one_bundle(photos, tmp_path):
+    small = pooled(nn.Linear(3, 3))
+    small[2].weight.data = torch.eye(3)
+    models = {"large": colour_network(), "small": small}
+    assert export(models, tmp_path / "b", labels=LABELS, resolutions=[16]) == [
+        "large-r16-fp32",
+        "small-r16-fp32",
+    ]
+    with Classifier(tmp_path / "b") as classifier:
+        before = classifier(picture("red"), camera="a")
+        classifier.set_budget(macs=1000)
+        after = classifier(picture("red"), camera="a")
+    assert [(each.gear, each.label) for each in (before, after)] == [
+        ("large-r16-fp32", "red"),
+        ("small-r16-fp32", "red"),
+    ]
+    with pytest.raises(GearshiftError, match="linear head"):  # they share none
+        Classifier(tmp_path / "b", adapt="tact")
+
+
+def test_a_module_written_for_one_image_still_takes_batches(photos, tmp_path):
+    class Viewing(nn.Linear):
+        def forward(self, images):
+            return super().forward(images.mean((2, 3)).view(1, -1))
+
+    export(Viewing(3, 4), tmp_path / "b", resolutions=[8])
+    alone, together = ([r.score for r in Classifier(tmp_path / "b", batch=n).stream(photos)] for n in (1, 5))
+    assert together == pytest.approx(alone, abs=1e-5)
+
+
 def test_squash_keeps_what_a_crop_cuts_off(bundle, tmp_path):
     wide = np.hstack([picture("red", size=(60, 200)), picture("blue"), picture("red", size=(60, 200))])
     export(colour_network(), tmp_path / "b", labels=LABELS, resolutions=[32], fit="squash")
@@ -143,9 +173,14 @@ class Branching(nn.Module):
         (pooled(), {"fit": "zoom"}, "no fit 'zoom'"),
         (pooled(), {"images": "nowhere"}, "nowhere is not a folder"),
         (nn.Sequential(nn.Flatten(), nn.Linear(48, 2)), {}, "at resolution 8"),
-        (nn.Conv2d(3, 4, 1), {}, r"returns shape \(2, 4, 8, 8\)"),
-        (Noisy(), {}, "differs from PyTorch"),
+        (nn.Conv2d(3, 4, 1), {}, r"returns shape \(1, 4, 8, 8\)"),
+        (Noisy(), {}, "differs from the original"),
         (Branching(), {}, "must not branch"),
+        ([pooled(), pooled(nn.Linear(3, 2))], {}, "the same classes"),
+        ({"../x": pooled()}, {}, "names of letters"),
+        ("torchvision:resnet81", {}, "no classifier 'resnet81'. Did you mean"),
+        ("torchvision:resnet18.V9", {}, "Choose IMAGENET1K_V1"),
+        (pooled(), {"weights": "a.pt"}, "--weights goes with"),
     ],
 )
 def test_a_refused_export_leaves_nothing(tmp_path, model, options, message):

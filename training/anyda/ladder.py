@@ -15,13 +15,13 @@ import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
+from ...calibration.card import Card
 from ...calibration.dataset import NO_LABEL, Dataset
 from ...devices.errors import GearshiftError
 from ...devices.progress import log, track
 from ..batches import Batches
 from ..cluster import Cluster
 from ..head import cache_features, fit_head
-from ..pretrained import Card
 from .channel_order import sort_channels
 from .checkpoint import Checkpoint
 from .elastic import ElasticResNet

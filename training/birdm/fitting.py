@@ -9,15 +9,16 @@ import torch
 from msgspec.structs import replace
 from torch import Tensor, nn
 
+from ...calibration.card import Card
 from ...calibration.dataset import Dataset
 from ...calibration.detection import auroc
 from ...devices.errors import GearshiftError, first_line
 from ...devices.pixels import Picture, resize
 from ...devices.progress import track
-from ..pretrained import Card, load_pretrained
+from ..pretrained import load_pretrained
 from .network import PROTOTYPES, BiRDM, Encoder
 
-SCALE = 5 / 7  # of the encoder's own size: half the work, and about the same AUROC
+SCALE = 5 / 7  # of the encoder's own size: half the work
 BATCH, EPOCHS, FEWEST_STEPS, MOST_STEPS = 32, 40, 50, 4000
 LEARNING_RATE = 0.005
 AUXILIARY_EVERY, RESEED_EVERY, RESEED_UNTIL = 5, 50, 0.7
@@ -50,10 +51,10 @@ def fit_birdm(
     """The scorer, how to feed it, and its AUROC on `other_known` and `unknown`, which weigh its terms."""
     encoder, card = _load_encoder(backbone)
     maps = _encode(encoder, card, known.pictures("Encoding known images"))
-    others = auxiliary and _encode(encoder, card, auxiliary.pictures("Encoding auxiliary images"))
+    others = _encode(encoder, card, auxiliary.pictures("Encoding auxiliary images")) if auxiliary else None
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        network = _train(BiRDM(maps, modulation), maps, others or None).eval()
+        network = _train(BiRDM(maps, modulation), maps, others).eval()
     with torch.no_grad():
         usual, unusual = (
             network.terms(_encode(encoder, card, pictures)) for pictures in (other_known.pictures(), unknown)
@@ -95,7 +96,7 @@ def _encode(encoder: Encoder, card: Card, pictures: Iterable[Picture]) -> Maps:
     resized: Iterator[Picture] = (resize(picture, card.size, card.framing) for picture in pictures)
     batches = []
     while batch := list(islice(resized, BATCH)):
-        batches.append(encoder(card.normalise(np.stack(batch))))
+        batches.append(encoder(torch.from_numpy(card.normalise(np.stack(batch)))))
     return [torch.cat(stage) for stage in zip(*batches, strict=True)]
 
 

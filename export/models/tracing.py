@@ -10,13 +10,13 @@ import onnx_ir as ir
 import torch
 from onnxscript import optimizer
 
-from ..devices.errors import GearshiftError, first_line
-from ..devices.framing import Size
-from .graphs.builder import BATCH, OPSET
+from ...devices.errors import GearshiftError, first_line
+from ...devices.framing import Size
+from ..graphs.builder import BATCH, OPSET
 
 
-def trace_module(module: torch.nn.Module, size: Size) -> ir.Model:
-    example = torch.zeros(2, 3, *size)  # a batch of one would be taken for a constant
+def trace_module(module: torch.nn.Module, size: Size, batched: bool = True) -> ir.Model:
+    example = torch.zeros(1 + batched, 3, *size)  # a batch of one would be taken for a constant
     try:
         with _quiet():
             program = torch.onnx.export(
@@ -24,14 +24,14 @@ def trace_module(module: torch.nn.Module, size: Size) -> ir.Model:
                 (example,),
                 dynamo=True,
                 opset_version=OPSET,
-                dynamic_shapes=({0: torch.export.Dim(BATCH)},),
+                dynamic_shapes=({0: torch.export.Dim(BATCH)},) if batched else None,
                 optimize=False,
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
         raise GearshiftError(
             f"PyTorch cannot export this model: {first_line(error.__cause__ or error)}. "
-            "Its forward pass must take any batch size and must not branch on pixel values."
+            "Its forward pass must not branch on pixel values."
         ) from error
     assert program is not None
     model = program.model

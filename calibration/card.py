@@ -1,0 +1,33 @@
+"""What must travel with a network's weights: how to feed it, and what its outputs mean."""
+
+import numpy as np
+from msgspec import Struct
+
+from ..devices.framing import Framing, Size
+
+Channels = tuple[float, float, float]  # RGB, in 0-1 pixel units
+
+
+class Card(Struct, frozen=True):
+    """The defaults are the common ImageNet preprocessing."""
+
+    name: str
+    size: Size = (224, 224)
+    framing: Framing = Framing("crop", 0.875, "bilinear")
+    mean: Channels = (0.485, 0.456, 0.406)
+    std: Channels = (0.229, 0.224, 0.225)
+    labels: list[str] = []
+    class_ids: list[str] = []
+    bgr: bool = False  # the order that the network takes; `mean` and `std` stay RGB
+
+    def normalise(self, pictures: np.ndarray) -> np.ndarray:
+        """BGR uint8 [N, H, W, 3] as the network takes it: [N, 3, H, W]."""
+        rgb = pictures[..., ::-1].astype(np.float32) / 255
+        rgb = (rgb - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)
+        return np.ascontiguousarray(rgb[..., :: -1 if self.bgr else 1]).transpose(0, 3, 1, 2)
+
+
+def mean_colour(mean: Channels) -> tuple[int, int, int]:
+    """As BGR bytes, to pad a picture with."""
+    red, green, blue = (round(255 * value) for value in mean)
+    return blue, green, red

@@ -1,0 +1,121 @@
+"""Fitting each kind of detector to a bundle's gears, and staging its graphs."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from ...calibration.dataset import Dataset
+from ...calibration.detection import hold_back, stand_ins, threshold
+from ...calibration.scoring import run_on
+from ...devices.backends import Form
+from ...devices.errors import GearshiftError
+from ...devices.pixels import Picture
+from ...runtime.bundle import Bundle
+from ...runtime.manifest import Detector, Gear, Graph, GraphForm
+from ...training.birdm.fitting import fit_birdm
+from ...training.pretrained import BACKBONE
+from ..graphs.detectors import image_detector
+from ..graphs.measures import count_macs, shapes_for_one_image
+from ..models.tracing import trace_module
+from ..samples import gear_probes, sample_photos
+from ..writer import BundleWriter
+from .candidates import Candidate, Features, candidates_for, compare, scores_of, winner
+
+
+@dataclass(frozen=True)
+class Fit:
+    writer: BundleWriter
+    bundle: Bundle
+    known: Dataset
+    held: Dataset  # for the thresholds alone
+    examples: Dataset | None
+    false_alarms: float
+    gears: dict[str, Gear] = field(default_factory=dict)
+    graphs: list[Graph] = field(default_factory=list)
+    comparison: list[dict[str, Any]] = field(default_factory=list)
+
+    def on_features(self, method: str) -> Detector:
+        """Settings are chosen on the best FP32 gear. Its INT8 and FP16 copies share each detector."""
+        labelled = len(self.known.folders()) > 1 and "" not in self.known.folders()
+        if method == "pds" and not labelled:
+            raise GearshiftError(
+                f"pds needs labels: two or more class folders in {self.known.root}, and no image outside "
+                "them. Sort the images, or use --method knn."
+            )
+        labels = np.array([self.known.folder_of(path) if labelled else "" for path in self.known.paths])
+        gears = sorted(self.bundle.manifest.gears, key=lambda gear: gear.rank, reverse=True)
+        chosen = None
+        for original in (gear for gear in gears if gear.precision == "fp32"):
+            pictures = self.known.pictures(f"Features of {original.name}")
+            known = Features(self._features(original, "cpu", pictures), labels)
+            chosen = chosen or self._choose(candidates_for(method, labelled), original, known)
+            model, name = chosen.fit(known), f"{chosen.method}-{original.stem}"
+            probes = self._features(original, "cpu", sample_photos())
+            self._add(
+                name, self.writer.add_graph(name, model, [{"features": probes[:1]}, {"features": probes[1:]}])
+            )
+            for gear in (gear for gear in gears if gear.stem == original.stem):
+                forms = self.bundle.graph(gear.name).forms
+                by_file = {}
+                for form, entry in forms.items():
+                    if entry.file not in by_file:
+                        held = self._features(gear, form, self.held.pictures(f"Threshold of {gear.name}"))
+                        by_file[entry.file] = threshold(scores_of(model, held)[0], self.false_alarms)
+                thresholds = {form: by_file[entry.file] for form, entry in forms.items()}
+                self.gears[gear.name] = replace(gear, detector=name, thresholds=thresholds)
+        assert chosen
+        return Detector(chosen.method, self.false_alarms)
+
+    def birdm(self, backbone: str | None, auxiliary: Dataset | None) -> Detector:
+        """It reads the frame itself, so one graph and one threshold serve every gear."""
+        backbone = backbone or BACKBONE
+        known, other_known = hold_back(self.known, 8)
+        scorer, card, measured = fit_birdm(
+            backbone, known, other_known, self._unknown(other_known), auxiliary
+        )
+        self.comparison.append({"method": "birdm", "settings": backbone, "auroc": measured, "chosen": True})
+        traced = trace_module(scorer, card.size)
+        macs = count_macs(traced.graph, shapes_for_one_image(traced, card.size))
+        model = image_detector(traced, card)
+        probes = [{"detector_image": probe["image"]} for probe in gear_probes(card.size, card.framing)]
+        weights = self.writer.add_weights("birdm", [model])
+        self._add("birdm", entry := self.writer.add_graph("birdm", model, probes, weights=weights))
+        pictures = self.held.pictures("Threshold of birdm")
+        scores = run_on(self.writer.path(entry.file), pictures, card.size, card.framing, "ood_score")
+        for gear in self.bundle.manifest.gears:
+            thresholds = dict.fromkeys(
+                self.bundle.graph(gear.name).forms, threshold(scores, self.false_alarms)
+            )
+            self.gears[gear.name] = replace(gear, detector="birdm", thresholds=thresholds)
+        return Detector("birdm", self.false_alarms, card.size, card.framing, macs)
+
+    def _choose(self, candidates: list[Candidate], gear: Gear, known: Features) -> Candidate:
+        _, other_known = hold_back(self.known, 4)
+        kept_out = set(other_known.paths)
+        apart = np.array([path in kept_out for path in self.known.paths])
+        unknown = self._features(gear, "cpu", self._unknown(other_known))
+        aurocs = compare(candidates, known.where(~apart), known.where(apart), unknown, bool(self.examples))
+        chosen = winner(aurocs)
+        self.comparison.extend(
+            {
+                "method": each.method,
+                "settings": str(each.heads or ""),
+                "auroc": auroc,
+                "chosen": each == chosen,
+            }
+            for each, auroc in aurocs.items()
+        )
+        return chosen
+
+    def _unknown(self, known: Dataset) -> Iterator[Picture]:
+        return self.examples.pictures("Reading unknowns") if self.examples else stand_ins(known)
+
+    def _features(self, gear: Gear, form: Form, pictures: Iterable[Picture]) -> np.ndarray:
+        graph = self.bundle.graph_file(gear.name, form).path
+        return run_on(graph, pictures, gear.size, self.bundle.manifest.framing, "features")
+
+    def _add(self, name: str, entry: GraphForm) -> None:
+        self.graphs.append(Graph(name, "detector", {"cpu": entry, "gpu": entry}))

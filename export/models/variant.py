@@ -1,0 +1,66 @@
+"""One network at one size, whichever framework it came from."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from ...calibration.card import Card
+from ...devices.errors import GearshiftError
+from ...devices.framing import Size
+from ...runtime.manifest import MAX_SIDE
+
+Scores = Callable[[np.ndarray], np.ndarray]  # normalised RGB [N, 3, H, W] to [N, outputs]
+
+DEFAULT_SCALES = (6 / 7, 5 / 7, 4 / 7)  # below 224: 192, 160 and 128
+
+
+@dataclass(frozen=True)
+class Variant:
+    card: Card
+    size: Size
+    outputs: int
+    scores: Scores  # by the original, in its own framework
+    graph: Callable[[], ir.Model]  # the same function, at our opset
+    family: str = "network"  # variants of one family share a weights file
+    prefix: str = ""
+    grey: bool = False
+    guessed: bool = False  # the card's preprocessing
+
+    @property
+    def name(self) -> str:
+        return f"{self.prefix}r{size_name(self.size)}-fp32"
+
+
+def at_sizes(make: Callable[[Size], Variant], sizes: Sequence[Size] | None, native: Size) -> list[Variant]:
+    """By default the model's own size, and those smaller ones that it can run."""
+    variants = [make(size) for size in sizes or [native]]
+    for scale in () if sizes else DEFAULT_SCALES:
+        height, width = (max(32, round(side * scale / 32) * 32) for side in native)
+        if height < variants[-1].size[0]:
+            with suppress(GearshiftError):
+                variants.append(make((height, width)))
+    return variants
+
+
+def parse_size(resolution: int | str | Size) -> Size:
+    """224, "224", "128x416" or (128, 416), the height first."""
+    parts = resolution if isinstance(resolution, tuple | list) else str(resolution).lower().split("x")
+    sides = [str(part).strip() for part in parts]
+    valid = all(side.isdecimal() and len(side) < 9 and 1 <= int(side) <= MAX_SIDE for side in sides)
+    if len(sides) not in (1, 2) or not valid:
+        raise GearshiftError(
+            f"'{resolution}' is not a resolution. Write a side from 1 to {MAX_SIDE}, or HEIGHTxWIDTH."
+        )
+    return int(sides[0]), int(sides[-1])
+
+
+def size_name(size: Size) -> str:
+    return str(size[0]) if size[0] == size[1] else f"{size[0]}x{size[1]}"
+
+
+def is_one_row(shape: Sequence[int]) -> bool:
+    """Whether an output for one image is a list of scores, and not a map or a table."""
+    return sum(side > 1 for side in shape) <= 1

@@ -1,0 +1,113 @@
+"""Checkpoints as training scripts save them: wrapped, prefixed, or with a replaced head."""
+
+import argparse
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import nn
+
+from ...devices.errors import GearshiftError, first_line
+from ...devices.progress import log
+
+State = dict[str, torch.Tensor]
+
+# Plain data that scripts save beside the weights, such as their flags and best accuracy.
+HARMLESS: list[Any] = [argparse.Namespace, np.dtype, np.float64().__reduce__()[0]]
+HARMLESS += [type(np.dtype(kind)) for kind in (np.float32, np.float64, np.int64)]
+NOT_NEEDED = ("num_batches_tracked", "AuxLogits.", "aux1.", "aux2.")
+DEEPEST, MOST_ENTRIES = 3, 50
+
+
+def read_checkpoint(path: Path) -> object:
+    if not path.is_file():
+        raise GearshiftError(f"There is no file {path}. Name a .pth, .pt or .safetensors checkpoint.")
+    try:
+        if path.suffix.lower() == ".safetensors":
+            return safetensors.torch.load_file(path)
+        with torch.serialization.safe_globals(HARMLESS), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return torch.load(path, "cpu", weights_only=True)
+    except Exception as error:  # the unpickler raises whatever it trips on
+        if "Unsupported global" in str(error) or "TorchScript" in str(error):
+            raise GearshiftError(
+                f"{path} holds a whole pickled model or other objects, and loading those can run any code. "
+                "If you trust it, export its module from Python:\n"
+                "    import torch; from gearshift.export import export\n"
+                f'    export(torch.load({str(path)!r}, "cpu", weights_only=False), "my.bundle")'
+            ) from error
+        raise GearshiftError(
+            f"{path} is neither a model nor a checkpoint, or it is cut off. Copy or save it again."
+        ) from error
+
+
+def with_weights(create: Callable[..., nn.Module], path: Path, model: str) -> nn.Module:
+    """The module that `create(num_classes=...)` makes, holding the checkpoint's weights."""
+    checkpoint, module = read_checkpoint(path), create()
+    wanted = [key for key in module.state_dict() if _needed(key)]
+    *_, head = (name for name, part in module.named_modules() if isinstance(part, nn.Linear | nn.Conv2d))
+    mismatch = f"{path} does not fit {model}"
+    remedy = "Check the architecture's name, or export your own module from Python."
+
+    where, saved, prefix = _best_match(checkpoint, wanted)
+    state = {key: saved[prefix + key] for key in wanted if prefix + key in saved}
+    unused = [key for key in saved if _needed(key) and key.removeprefix(prefix) not in state]
+    if (
+        f"{head}.weight" not in state
+    ):  # replaced by a layer of another name, as in Sequential(Dropout, Linear)
+        layers = [
+            key.removesuffix("weight") for key in unused if key.endswith("weight") and saved[key].ndim > 1
+        ]
+        if len(layers) == 1:
+            state[f"{head}.weight"] = weight = saved[f"{layers[0]}weight"]
+            state[f"{head}.bias"] = saved.get(f"{layers[0]}bias", torch.zeros(len(weight)))
+            unused = [key for key in unused if key not in (f"{layers[0]}weight", f"{layers[0]}bias")]
+    if missing := [key for key in wanted if key not in state]:
+        raise GearshiftError(f"{mismatch}: it lacks {len(missing)} tensors, such as {missing[0]}. {remedy}")
+    # A second copy of the network, a loss's class weights and a metric's counts do no harm.
+    extra = [key for key in unused if saved[key].ndim > 1 and key.endswith("weight")]
+    if extra := [key for key in extra if key.startswith(prefix) or not key.endswith(tuple(wanted))]:
+        raise GearshiftError(f"{mismatch}: it has more layers, such as {extra[0]}. {remedy}")
+
+    classes = len(state[f"{head}.weight"])
+    if classes != len(module.state_dict()[f"{head}.weight"]):
+        module = create(num_classes=classes)
+    try:
+        module.load_state_dict(state, strict=False)
+    except RuntimeError as error:
+        reason = first_line(RuntimeError(str(error).partition("\n")[2]))
+        raise GearshiftError(f"{mismatch}: {reason}. {remedy}") from error
+    log.info(
+        "Loaded %s%s, with %d outputs", path, f" from '{where}{prefix}'" * bool(where or prefix), classes
+    )
+    return module.eval()
+
+
+def _best_match(checkpoint: object, wanted: list[str]) -> tuple[str, State, str]:
+    """The table of tensors, and the prefix in it, that hold most of the network. An average comes second."""
+    found = [
+        (where, state, key.removesuffix(wanted[0]))
+        for where, state in _tables(checkpoint, "", DEEPEST)
+        for key in [key for key in state if key.endswith(wanted[0])][:MOST_ENTRIES]
+    ]
+
+    def merit(match: tuple[str, State, str]) -> tuple[int, bool]:
+        where, state, prefix = match
+        return sum(prefix + key in state for key in wanted), "ema" not in (where + prefix).lower()
+
+    return max(found, key=merit, default=("", {}, ""))
+
+
+def _tables(value: object, where: str, depth: int) -> Iterator[tuple[str, State]]:
+    if isinstance(value, Mapping) and depth:
+        yield where, {str(key): each for key, each in value.items() if isinstance(each, torch.Tensor)}
+        for key in [key for key, each in value.items() if isinstance(each, Mapping)][:MOST_ENTRIES]:
+            yield from _tables(value[key], f"{where}{key}/", depth - 1)
+
+
+def _needed(key: str) -> bool:
+    return not any(part in key for part in NOT_NEEDED)

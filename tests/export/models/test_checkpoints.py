@@ -1,0 +1,192 @@
+"""timm, torchvision and Hugging Face models with the user's own weights."""
+
+import argparse
+import socket
+
+import numpy as np
+import pytest
+import safetensors.torch
+import timm
+import timm.data
+import tiny
+import torch
+import torchvision
+import transformers
+from helpers import write_image
+from PIL import Image
+from skimage import data as samples
+from torch import nn
+
+from gearshift.export import export
+from gearshift.export.models.loading import load_variants
+from gearshift.runtime import Classifier, GearshiftError
+
+IMAGES = np.random.default_rng(0).normal(size=(2, 3, 32, 32)).astype(np.float32)
+
+
+@pytest.fixture
+def photo(tmp_path):
+    return write_image(tmp_path / "photo.png", samples.coffee()[::2, ::2, ::-1])
+
+
+@pytest.fixture
+def trained():
+    model = timm.create_model("tiny_resnet", pretrained=True, num_classes=4).eval()
+    nn.init.normal_(model.fc.weight)
+    return model
+
+
+def prefixed(prefix, state):
+    return {prefix + key: value for key, value in state.items()}
+
+
+def renamed(state, old, new):
+    return {key.replace(old, new): value for key, value in state.items()}
+
+
+def zeroed(state):
+    return {key: 0 * value for key, value in state.items()}
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda state: state,
+        lambda state: {"state_dict": prefixed("module.", state), "args": argparse.Namespace(lr=1)},
+        lambda state: {"model_ema": zeroed(state), "model": state, "best": np.float64(0.9)},
+        lambda state: {"state_dict": prefixed("net._orig_mod.", state) | {"loss.weight": torch.ones(4)}},
+        lambda state: prefixed("ema.", zeroed(state)) | prefixed("model.", state),
+        lambda state: renamed(state, "fc.", "fc.1."),
+        lambda state: renamed(prefixed("backbone.", state), "backbone.fc.", "head."),
+    ],
+)
+def test_checkpoints_as_scripts_save_them(trained, tmp_path, saved):
+    torch.save(saved(trained.state_dict()), tmp_path / "a.pth")
+    [variant] = load_variants(tiny.BACKBONE, [32], tmp_path / "a.pth", None)
+    assert variant.scores(IMAGES) == pytest.approx(
+        trained(torch.from_numpy(IMAGES)).detach().numpy(), abs=1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("saved", "message"),
+    [
+        (lambda model: model, r"whole pickled model.*\n.*import export\n.*export\(torch.load"),
+        (lambda model: {"epoch": 3}, r"lacks \d+ tensors, such as conv1.0.weight"),
+        (lambda model: model.state_dict() | {"layer4.1.conv1.weight": torch.ones(2, 2)}, "more layers"),
+        (
+            lambda model: prefixed("net.", model.state_dict()) | {"head.weight": torch.ones(2, 4)},
+            "more layers",
+        ),
+        (lambda model: model.state_dict() | {"bn1.bias": torch.ones(2)}, "size mismatch for bn1.bias"),
+    ],
+)
+def test_a_checkpoint_that_does_not_fit_is_refused(trained, tmp_path, saved, message):
+    torch.save(saved(trained), tmp_path / "a.pt")
+    with pytest.raises(GearshiftError, match=message):
+        export(tiny.BACKBONE, tmp_path / "b", weights=tmp_path / "a.pt")
+
+
+def test_a_pickle_is_never_run(tmp_path):
+    class Toucher:
+        def __reduce__(self):
+            return open, (str(tmp_path / "touched"), "w")
+
+    torch.save(Toucher(), tmp_path / "a.pt")
+    with pytest.raises(GearshiftError, match="pickled"):
+        export(tmp_path / "a.pt", tmp_path / "b")
+    assert not (tmp_path / "touched").exists()
+
+
+def test_weights_alone_need_an_architecture(trained, tmp_path):
+    safetensors.torch.save_file(trained.state_dict(), tmp_path / "a.safetensors")
+    with pytest.raises(GearshiftError, match="--weights"):
+        export(tmp_path / "a.safetensors", tmp_path / "b")
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".pt", ".safetensors", ".bin"])
+@pytest.mark.parametrize("content", [b"", np.random.default_rng(0).bytes(5000)], ids=["empty", "random"])
+def test_a_file_that_is_no_model(cli, tmp_path, suffix, content):
+    (file := tmp_path / f"a{suffix}").write_bytes(content)
+    for arguments in ([file], [tiny.BACKBONE, "--weights", file]):
+        done = cli("export", *arguments, "--out", tmp_path / "b")
+        assert done.code == 1 and file.name in done.err and "again" in done.err
+
+
+def test_torchvision_with_a_new_head_and_no_network(cli, photo, tmp_path, monkeypatch):
+    monkeypatch.setattr(socket.socket, "connect", None)
+    torch.manual_seed(0)
+    model = torchvision.models.squeezenet1_1(num_classes=2).eval()
+    nn.init.normal_(model.classifier[1].weight, std=0.1)
+    safetensors.torch.save_file(model.state_dict(), weights := tmp_path / "a.safetensors")
+    (labels := tmp_path / "labels.txt").write_text("ok\ndefect\n")
+    flags = "--weights", weights, "--labels", labels, "--resolutions", 224, "--out", tmp_path / "b"
+    assert cli("export", "torchvision:squeezenet1_1", *flags).code == 0
+    image = torchvision.models.SqueezeNet1_1_Weights.DEFAULT.transforms()(Image.open(photo))
+    scores = dict(Classifier(tmp_path / "b")(photo).top)
+    assert [scores["ok"], scores["defect"]] == pytest.approx(
+        model(image[None]).softmax(1)[0].tolist(), abs=2e-3
+    )
+
+
+def test_torchvisions_own_weights_bring_their_labels_and_crop(monkeypatch):
+    state = torchvision.models.mobilenet_v2().state_dict()
+    monkeypatch.setattr(torchvision.models.WeightsEnum, "get_state_dict", lambda *_, **__: state)
+    for name, scaled in (("mobilenet_v2", 232), ("mobilenet_v2.imagenet1k_v1", 256)):
+        [variant] = load_variants(f"torchvision:{name}", [32], None, None)
+        card = variant.card
+        assert (card.labels[281], card.class_ids[281], int(224 / card.framing.crop)) == (
+            "tabby",
+            "n02123045",
+            scaled,
+        )
+
+
+RESNET = transformers.ResNetConfig(
+    embedding_size=8, hidden_sizes=[8], depths=[1], id2label={0: "a", 1: "b, c"}
+)
+VIT = transformers.ViTConfig(
+    hidden_size=16,
+    num_hidden_layers=1,
+    num_attention_heads=2,
+    intermediate_size=8,
+    image_size=224,
+    id2label=RESNET.id2label,
+)
+
+
+@pytest.mark.parametrize(
+    ("config", "processor", "options"),
+    [
+        (RESNET, "ConvNext", {"size": {"shortest_edge": 224}, "crop_pct": 0.9}),
+        (RESNET, "MobileViT", {"size": {"shortest_edge": 288}, "crop_size": 256}),  # BGR, not normalised
+        (VIT, "ViT", {}),
+    ],
+)
+def test_a_hugging_face_folder(photo, tmp_path, caplog, config, processor, options):
+    torch.manual_seed(0)
+    model = transformers.AutoModelForImageClassification.from_config(config).eval()
+    processor = getattr(transformers, f"{processor}ImageProcessor")(**options)
+    for part in (model, processor):
+        part.save_pretrained(tmp_path / "own")
+    pixels = processor(Image.open(photo), return_tensors="pt")["pixel_values"]
+    export(tmp_path / "own", tmp_path / "b", resolutions=[pixels.shape[-1]])
+    scores = dict(Classifier(tmp_path / "b")(photo).top)
+    assert [scores["a"], scores["b, c"]] == pytest.approx(
+        model(pixels).logits.softmax(1)[0].tolist(), abs=1e-3
+    )
+    assert "not fully understood" not in caplog.text
+
+
+def test_hugging_face_models_that_are_no_classifiers(tmp_path):
+    transformers.ViTModel(VIT).save_pretrained(tmp_path / "backbone")
+    transformers.ViTImageProcessor().save_pretrained(tmp_path / "backbone")
+    transformers.YolosConfig().save_pretrained(tmp_path / "detector")
+    (tmp_path / "empty").mkdir()
+    for name, message in {
+        "backbone": "lacks classifier",
+        "detector": "not an image classifier",
+        "empty": "cannot load",
+    }.items():
+        with pytest.raises(GearshiftError, match=message):
+            export(f"hf:{tmp_path / name}", tmp_path / "b")
