@@ -17,10 +17,10 @@ from ..devices.errors import GearshiftError, needs_extra
 from ..devices.progress import track
 from ..runtime import Classifier
 from ..runtime.bundle import Bundle, StrPath
+from ..runtime.chaining.mode import Mode
 from ..runtime.governing.budget import Budget
 from ..runtime.governing.selection import offered_gears
 from ..runtime.manifest import Gear
-from ..runtime.mode import Mode
 from .dataset import NO_LABEL, Dataset, in_runs
 from .detection import auroc
 

@@ -16,8 +16,8 @@ from ..devices.cache import Cache
 from ..devices.progress import log
 from ..devices.sources import Source, find_streams
 from ..export import export
-from ..export.clip import write_clip
 from ..runtime import Classifier, Result, build, inspect
+from .clip import write_clip
 from .load import Load
 from .tables import print_gears
 

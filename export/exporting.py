@@ -16,10 +16,10 @@ from ..devices.pixels import Picture, resize
 from ..devices.progress import log, track
 from ..runtime.bundle import StrPath
 from ..runtime.manifest import Gear, Graph, GraphForm
-from .cards import labelled, preprocessed, report_guesses
 from .graphs.gear import Head, NetworkGraph
 from .labels import Labels
 from .methods import add_methods
+from .models.cards import labelled, preprocessed, report_guesses
 from .models.loading import load_variants
 from .models.variant import Variant
 from .pooling import Classes, Pooling, pool, read_classes

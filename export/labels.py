@@ -70,7 +70,9 @@ def _from_text(path: Path, classes: int) -> list[str]:
                 for line in lines
             ]
         )
-        if len(table) == 1 and len(table[0]) > 1 and not _is_header(table[0]):  # all on one line, as DeepStream has them
+        if (
+            len(table) == 1 and len(table[0]) > 1 and not _is_header(table[0])
+        ):  # all on one line, as DeepStream has them
             return table[0]
         is_table = sum(delimiter in line for line in lines) > len(lines) / 3
         if is_table and (names := _from_table(table, delimiter, classes)):

@@ -21,8 +21,8 @@ from ..devices.backends.ort import open_session
 from ..devices.cache import write_atomically
 from ..devices.errors import GearshiftError
 from ..runtime.bundle import StrPath, file_sha256
+from ..runtime.chaining.memory import NEXT
 from ..runtime.manifest import FORMAT, MANIFEST, File, GraphForm, Manifest, Precision, Probe, used_files
-from ..runtime.memory import NEXT
 
 Tensors = Mapping[str, np.ndarray]
 

@@ -7,10 +7,10 @@ from ..devices.backends.engine_cache import forget_failures
 from ..devices.cache import Cache
 from ..devices.errors import GearshiftError
 from .bundle import Bundle, StrPath
-from .chain import Chain
+from .chaining.chain import Chain
+from .chaining.mode import Mode
 from .governing.latency import Latencies
 from .governing.selection import record_built, spread, suitable_gears
-from .mode import Mode
 
 
 def build(

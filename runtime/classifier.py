@@ -12,9 +12,9 @@ from ..devices.cache import Cache
 from ..devices.errors import GearshiftError
 from ..devices.text import printable
 from .bundle import Bundle, StrPath
+from .chaining.mode import Mode
 from .driver import Driver
 from .governing.budget import Budget
-from .mode import Mode
 from .result import Result
 
 

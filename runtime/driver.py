@@ -10,10 +10,10 @@ from ..devices.backends import open_backend
 from ..devices.cache import Cache
 from ..devices.errors import GearshiftError
 from .bundle import Bundle
-from .chain import Chain
+from .chaining.chain import Chain
+from .chaining.mode import Mode
 from .governing.budget import Budget
 from .governing.gearbox import Gearbox
-from .mode import Mode
 from .result import Result
 
 if TYPE_CHECKING:

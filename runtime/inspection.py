@@ -9,10 +9,10 @@ from ..devices.backends import open_backend
 from ..devices.cache import Cache
 from ..devices.errors import GearshiftError
 from .bundle import Bundle, StrPath
-from .chain import Chain
+from .chaining.chain import Chain
+from .chaining.mode import Mode
 from .governing.latency import Latencies
 from .governing.selection import frontier, suitable_gears
-from .mode import Mode
 
 
 def inspect(bundle: StrPath, *, backend: str = "auto", cache: StrPath | None = None) -> dict[str, Any]:

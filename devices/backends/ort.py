@@ -1,6 +1,5 @@
 """ONNX Runtime, driven through bound buffers."""
 
-import os
 import platform
 import re
 from collections.abc import Callable, Sequence
@@ -10,6 +9,7 @@ from typing import Any, cast
 import numpy as np
 import onnxruntime as ort
 
+from ..cores import usable_cores
 from ..errors import EngineError, first_line
 from .contract import Buffer, Dtype, Engine, Form, GraphFile, Program, Spec, Step
 
@@ -106,8 +106,7 @@ def open_session(
 
 
 def thread_count() -> int:
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(usable, MAX_THREADS)
+    return min(usable_cores(), MAX_THREADS)
 
 
 def cpu_model() -> str:

@@ -1,14 +1,6 @@
 """Pictures as BGR uint8 arrays: reading, aiming and resizing them. Needs numpy and OpenCV."""
 
-import os
-
 from ..errors import needs_extra
-
-# OpenCV's and FFmpeg's own complaints would stand beside ours, and can quote a camera's password.
-os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
-os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
-# Or OpenCV opens one stream at a time, and a silent camera keeps the others from connecting.
-os.environ.setdefault("OPENCV_FFMPEG_IS_THREAD_SAFE", "1")
 
 with needs_extra("cpu"):
     from .aiming import Box, Motion, boxes, cropped, turned

@@ -1,6 +1,6 @@
 """Files and cameras as streams of frames. Needs numpy and OpenCV."""
 
-from .. import pixels as _pixels  # noqa: F401  # first: it sets OpenCV up, and names a missing extra
+from .. import pixels as _pixels  # noqa: F401  # first: it names a missing extra
 from .cameras import has_gstreamer, opencv_version
 from .reading import find_streams, read_streams
 from .streams import Frame, Source, Status, Stream

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 from dataclasses import dataclass, field
+from typing import Any, cast
 
 import cv2
 
@@ -15,6 +16,13 @@ OPEN_TIMEOUT_MS, READ_TIMEOUT_MS = 10_000, 5_000
 DECODER_THREADS = 4  # at most: each holds a frame back
 SCHEMES = ("rtsp", "rtsps", "http", "https")
 TO_BGR = "videoconvert ! video/x-raw,format=BGR ! appsink drop=true max-buffers=1"
+
+# OpenCV's and FFmpeg's own complaints would stand beside ours, and can quote a camera's password.
+os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+if "OPENCV_LOG_LEVEL" not in os.environ:
+    cast(Any, getattr(cv2.utils, "logging", cv2)).setLogLevel(0)
+# Or OpenCV opens one stream at a time, and a silent camera keeps the others from connecting.
+os.environ.setdefault("OPENCV_FFMPEG_IS_THREAD_SAFE", "1")
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,8 @@ from ...devices.backends.ort import open_session
 from ...devices.errors import GearshiftError, first_line
 from ...devices.framing import Framing, Size
 from ...devices.progress import log
+from ...runtime.chaining.mode import MAX_BATCH
 from ...runtime.manifest import MAX_SIDE
-from ...runtime.mode import MAX_BATCH
 from ..graphs.builder import BATCH, FLOAT, constant, extend
 from .batching import free_batch
 from .opsets import at_our_opset, in_float32

@@ -7,7 +7,7 @@ from ...devices.cache import Cache
 from ...devices.errors import GearshiftError
 from ...devices.progress import log
 from ...devices.telemetry import Monitor, Reading, Sensors
-from ..chain import Chain
+from ..chaining.chain import Chain
 from ..manifest import Gear
 from .budget import Budget
 from .governor import Governor, Rung

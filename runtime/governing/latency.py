@@ -10,7 +10,7 @@ import msgspec
 from ...devices.cache import Cache
 from ...devices.errors import EngineError
 from ...devices.progress import log, track
-from ..chain import Chain
+from ..chaining.chain import Chain
 from ..manifest import Gear
 
 TURNS = 5

@@ -12,9 +12,9 @@ from ...devices.aim import Aim
 from ...devices.cache import Cache
 from ...devices.errors import GearshiftError, needs_extra
 from ..bundle import Bundle, StrPath
+from ..chaining.mode import Mode
 from ..driver import Driver
 from ..governing.budget import Budget
-from ..mode import Mode
 from .config import Config, read_config
 from .outputs.contract import Output, Queued
 

@@ -106,12 +106,12 @@ def test_clutter_and_link_loops_are_passed_over(tmp_path):
     assert find_images(tmp_path) == [tmp_path / "a/c.png", tmp_path / "b.JPG"]
 
 
-def test_real_files_read_as_opencv_reads_them_and_orientations_agree(data):
-    turned = [read_image(path).astype(int) for path in find_images(data / "awkward_images/exif")]
-    assert len(turned) == 8 and all(np.median(np.abs(each - turned[0])) < 8 for each in turned)
-    for path in find_images(data / "awkward_images/pillow"):
-        ours = read_image(path)
+def test_real_files_read_as_opencv_reads_them(data):
+    for path in find_images(data / "awkward_images"):
+        ours, theirs = read_image(path), cv2.imread(str(path)).astype(int)
         with Image.open(path) as image:
-            seen_through = image.has_transparency_data
-        if not seen_through:
-            assert np.abs(ours - cv2.imread(str(path)).astype(int)).mean() < 3, path
+            if image.has_transparency_data:  # OpenCV drops it, where a viewer shows white
+                theirs[np.asarray(image.convert("RGBA"))[..., 3] == 0] = 255
+        if path.name == "hopper_orientation_6.webp":  # and it leaves a WebP on its side
+            theirs = cv2.imread(str(path.with_name("hopper.webp"))).astype(int)
+        assert np.median(np.abs(ours - theirs)) <= 4, path

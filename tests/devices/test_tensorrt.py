@@ -16,8 +16,8 @@ from gearshift.devices.backends import open_backend
 from gearshift.devices.cache import Cache
 from gearshift.runtime import Classifier, GearshiftError, build, inspect
 from gearshift.runtime.bundle import Bundle
-from gearshift.runtime.chain import Chain
-from gearshift.runtime.mode import Mode
+from gearshift.runtime.chaining.chain import Chain
+from gearshift.runtime.chaining.mode import Mode
 
 pytestmark = pytest.mark.usefixtures("gpu")
 

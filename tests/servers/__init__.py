@@ -130,10 +130,10 @@ class Subscriber:
 class Service:
     """`gearshift run`, with JSON lines on stdout."""
 
-    def __init__(self, *arguments, **environment):
+    def __init__(self, *arguments, program=GEARSHIFT, **environment):
         self._folder = tempfile.TemporaryDirectory()
         self._out, self._err = (Path(self._folder.name, name) for name in ("out", "err"))
-        command = [GEARSHIFT, "run", *map(str, arguments), "--jsonl", "-"]
+        command = [program, "run", *map(str, arguments), "--jsonl", "-"]
         with self._out.open("w") as out, self._err.open("w") as err:
             self.process = subprocess.Popen(command, stdout=out, stderr=err, env=os.environ | environment)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..devices.backends import Backend, Buffer, Program, Step
+from ...devices.backends import Backend, Buffer, Program, Step
 
 
 def bind_gear(

@@ -6,13 +6,13 @@ from typing import Any, get_args
 import numpy as np
 from msgspec.structs import replace
 
-from ..calibration.card import Card, Channels, mean_colour
-from ..devices.errors import GearshiftError
-from ..devices.framing import Fit, Framing
-from ..devices.progress import log
-from ..runtime.manifest import MAX_CLASSES
-from .labels import Labels, read_labels
-from .models.variant import Variant
+from ...calibration.card import Card, Channels, mean_colour
+from ...devices.errors import GearshiftError
+from ...devices.framing import Fit, Framing
+from ...devices.progress import log
+from ...runtime.manifest import MAX_CLASSES
+from ..labels import Labels, read_labels
+from .variant import Variant
 
 
 def preprocessed(variant: Variant, mean: Any, std: Any, fit: Any, bgr: bool) -> Card:

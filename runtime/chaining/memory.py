@@ -1,6 +1,6 @@
 """An adapter's state for one camera, kept in the backend's buffers."""
 
-from ..devices.backends import Backend, Buffer, Engine
+from ...devices.backends import Backend, Buffer, Engine
 
 NEXT = "next_"  # an adapter's input X is state if it has an output next_X
 ABOUT_FEATURES = "feature_"  # such state means nothing to another gear

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from ..devices.pixels import Picture
-from .samples import sample_photos
+from ..export.samples import sample_photos
 
 SIZE = (640, 360)
 FPS = 30

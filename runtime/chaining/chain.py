@@ -5,19 +5,19 @@ from collections.abc import Hashable, Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..devices.backends import Backend, Buffer, Engine, Program, Spec, Step
-from ..devices.errors import EngineError, GearshiftError
-from ..devices.framing import Framing
-from ..devices.progress import log
+from ...devices.backends import Backend, Buffer, Engine, Program, Spec, Step
+from ...devices.errors import EngineError, GearshiftError
+from ...devices.framing import Framing
+from ...devices.progress import log
+from ..bundle import RESTORE, Bundle, digest_of
+from ..manifest import Gear
 from .binding import bind_gear
-from .bundle import RESTORE, Bundle, digest_of
-from .manifest import Gear
 from .memory import Memory, state_names
 from .mode import Mode
 from .probes import check_probes
 
 if TYPE_CHECKING:
-    from ..devices.pixels import Picture
+    from ...devices.pixels import Picture
 
 MAX_CAMERAS = 256
 
@@ -105,7 +105,7 @@ class Chain:
 
     def fill(self, gear: Gear, pictures: "Sequence[Picture]") -> None:
         """Resize the pictures into the gear's input, and the detector's where it has its own."""
-        from ..devices.pixels import add_views, resize_into
+        from ...devices.pixels import add_views, resize_into
 
         for image, framing in self._images(gear).values():
             _, height, width, _ = image.spec.shape
