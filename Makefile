@@ -16,7 +16,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/.demo: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -e ".[cpu,export]"
+	$(BIN)/pip install -e ".[cpu,export,serve]"
 	touch $@
 
 .venv/.test: pyproject.toml | $(BIN)/pip

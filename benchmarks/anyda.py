@@ -6,12 +6,11 @@ Name parts to run only those: anyda, frozen, source-only, cut-down, lopsided, la
 import logging
 import random
 import shutil
-import sys
 import time
 from pathlib import Path
 
 import torch
-from common import WORK, data, report
+from common import WORK, data, report, run_parts
 
 from gearshift.calibration.dataset import Dataset
 from gearshift.devices.pixels import find_images
@@ -111,9 +110,4 @@ def latency() -> None:
 if __name__ == "__main__":
     logging.basicConfig(format="%(message)s")
     logging.getLogger("gearshift").setLevel(logging.INFO)
-    parts = {
-        part.__name__.replace("_", "-"): part
-        for part in (anyda, frozen, source_only, cut_down, lopsided, latency)
-    }
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    run_parts(anyda, frozen, source_only, cut_down, lopsided, latency)

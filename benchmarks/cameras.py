@@ -17,7 +17,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from common import WORK, data, report, resnet18_bundle
+from common import WORK, data, report, resnet18_bundle, run_parts
 
 from gearshift.cli.load import Load
 from gearshift.export.samples import sample_photos
@@ -226,8 +226,5 @@ def screenshot() -> None:
             browse(service.url(), f"--screenshot={out}", "--window-size=900,450", "--hide-scrollbars")
 
 
-PARTS = {part.__name__: part for part in (restarts, soak, stall, blocked, motion, events, screenshot)}
-
 if __name__ == "__main__":
-    for name in sys.argv[1:] or PARTS:
-        PARTS[name]()
+    run_parts(restarts, soak, stall, blocked, motion, events, screenshot)

@@ -20,13 +20,17 @@ def data(name: str) -> Path:
 
 
 def resnet18_bundle() -> Path:
-    """Made once and kept in WORK; delete it to export again."""
-    bundle = WORK / "resnet18.bundle"
+    return bundle_of(MODEL, [224, 160, 128, 96])
+
+
+def bundle_of(model: str, resolutions: list[int]) -> Path:
+    """Made once and kept in WORK; delete it to export again, or copy it to a board's WORK."""
+    bundle = WORK / f"{model.partition('.')[0]}.bundle"
     if not bundle.exists():
         from gearshift.export import calibrate, export
 
-        partial = WORK / "resnet18.partial"
-        export(f"timm:{MODEL}", partial, resolutions=[224, 160, 128, 96], images=data("imagenette_val"))
+        partial = bundle.with_suffix(".partial")
+        export(f"timm:{model}", partial, resolutions=resolutions, images=data("imagenette_val"))
         # Ranges come from other photos than those that the benchmarks score.
         calibrate(partial, data("imagenet_val_wide"), max_drop=100)
         partial.rename(bundle)
@@ -49,3 +53,10 @@ def in_turns(calls: Mapping[str, Callable[[], object]], turns: int = 15, runs: i
 
 def report(what: str, figure: str, target: str = "") -> None:
     print(f"{what:<72} {figure:>22}   {target and f'target: {target}'}", flush=True)
+
+
+def run_parts(*parts: Callable[[], None]) -> None:
+    """Those that the command line names, or all."""
+    by_name = {part.__name__.replace("_", "-"): part for part in parts}
+    for name in sys.argv[1:] or by_name:
+        by_name[name]()

@@ -18,7 +18,7 @@ import timm
 import torch
 import torchvision
 import transformers
-from common import MODEL, WORK, data, report, resnet18_bundle
+from common import MODEL, WORK, data, report, resnet18_bundle, run_parts
 from PIL import Image
 
 from gearshift.devices.pixels import find_images
@@ -185,8 +185,5 @@ def scale() -> None:
         report(f"{name}: time and memory, 5,000 frames against 500", figure, "10x at most, flat")
 
 
-PARTS = {part.__name__: part for part in (agreement, onnx, awkward, refusals, scale)}
-
 if __name__ == "__main__":
-    for name in sys.argv[1:] or PARTS:
-        PARTS[name]()
+    run_parts(agreement, onnx, awkward, refusals, scale)

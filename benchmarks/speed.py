@@ -1,96 +1,133 @@
-"""A 720p frame to its label against a plain ONNX Runtime script; start-up and memory against timm."""
+"""A frame to its label, against the peers, on whichever backend the machine has: TensorRT on a board.
 
+Name parts to run only those: resnet18, resnet50, accuracy, stages, overlap. Peers are timed where they are
+installed (pip install ultralytics openvino).
+"""
+
+import shutil
 import statistics
-import subprocess
-import sys
 import time
 from collections.abc import Callable
+from functools import partial
+from itertools import islice
+from unittest import mock
 
 import cv2
-import numpy as np
-import onnxruntime as ort
-from common import MODEL, WORK, data, in_turns, report, resnet18_bundle
+from common import MODEL, WORK, bundle_of, data, in_turns, report, resnet18_bundle, run_parts
+from peers import PEERS, Classify
 
-from gearshift.runtime import Classifier, build
-
-TIMM_SCRIPT = f"""
-import os, sys
-os.environ["HF_HUB_OFFLINE"] = "1"
-import timm, torch
-from PIL import Image
-model = timm.create_model("{MODEL}", pretrained=True).eval()
-transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-with torch.no_grad():
-    print(model(transform(Image.open(sys.argv[1]).convert("RGB"))[None]).argmax(), flush=True)
-"""
-OUR_SCRIPT = """
-import sys
+from gearshift.devices.backends import Step, ort
+from gearshift.devices.pixels import find_images, read_image, resize
+from gearshift.devices.sources import Source, find_streams, read_streams
 from gearshift.runtime import Classifier
-print(Classifier(sys.argv[2], gear=sys.argv[3], backend="cpu")(sys.argv[1]).index, flush=True)
-"""
-PEAK_KB = "print(next(line.split()[1] for line in open('/proc/self/status') if line.startswith('VmHWM')))"
+from gearshift.runtime.bundle import Bundle
+
+RESNET50 = "resnet50.a1_in1k"
+VIDEO = data("videos/cockatoo.mp4")
+FRAME = cv2.VideoCapture(str(VIDEO)).read()[1]
+FRAMES = {"720p": FRAME, "1080p": cv2.resize(FRAME, (1920, 1080))}
+TARGETS = {
+    ("FP32", "script"): "1.1x",
+    ("INT8", "PyTorch"): "7x",
+    ("INT8", "Ultralytics"): "3x",
+    ("INT8", "script"): "2.5x",
+    ("INT8", "OpenVINO"): "0.83x",
+}
 
 
-def plain_script(frame: np.ndarray) -> Callable[[], int]:
-    path = WORK / "plain.onnx"
-    if not path.exists():
-        import timm
-        import torch
-
-        model = timm.create_model(MODEL, pretrained=True).eval()
-        torch.onnx.export(model, (torch.zeros(1, 3, 224, 224),), path, input_names=["x"], verbose=False)
-    session = ort.InferenceSession(path, providers=["CPUExecutionProvider"])
-    mean, std = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
-
-    def classify() -> int:
-        side = int(min(frame.shape[:2]) * 0.95)
-        top, left = (frame.shape[0] - side) // 2, (frame.shape[1] - side) // 2
-        small = cv2.resize(
-            frame[top : top + side, left : left + side], (224, 224), interpolation=cv2.INTER_AREA
-        )
-        x = (cv2.cvtColor(small, cv2.COLOR_BGR2RGB).astype(np.float32) / 255 - mean) / std
-        return int(session.run(None, {"x": x.transpose(2, 0, 1)[None]})[0].argmax())
-
-    return classify
+def contestants(model: str, camera: str | None) -> tuple[Bundle, dict[str, Classify]]:
+    """With a `camera`, gearshift runs streaming LAME."""
+    bundle, found = Bundle(resnet18_bundle() if model == MODEL else bundle_of(model, [224])), {}
+    for precision in ("FP32", "INT8"):
+        classifier = Classifier(bundle.folder, gear=f"r224-{precision.lower()}")
+        found[precision] = lambda frame, classifier=classifier: classifier(frame, camera).index
+    print(f"{model}, with gearshift on {classifier.backend}")
+    for name, make in PEERS.items():
+        try:
+            found[name] = make(model, bundle)
+        except ImportError as error:
+            print(f"Skipped {name}: {error}")
+    return bundle, found
 
 
-def first_answer(script: str, *arguments: object) -> tuple[float, float]:
-    """Seconds to the first answer, and peak megabytes: medians of three fresh processes."""
-    seconds, peaks = [], []
-    for _ in range(3):
+def race(model: str) -> None:
+    _, ways = contestants(model, "camera")
+    for size, frame in FRAMES.items():
+        ms = in_turns({name: partial(classify, frame) for name, classify in ways.items()}, turns=20)
+        print(f"{size}, ms: " + ", ".join(f"{name} {value:.2f}" for name, value in ms.items()))
+        for (ours, peer), target in TARGETS.items():
+            if peer in ms:
+                report(f"{size}: {ours} against {peer}", f"{ms[peer] / ms[ours]:.2f}x as fast", target)
+
+
+def resnet18() -> None:
+    race(MODEL)
+
+
+def resnet50() -> None:
+    race(RESNET50)
+
+
+def accuracy() -> None:
+    """Without adaptation, on photos enlarged to a camera's height so that each resize does its usual work."""
+    photos = find_images(data("imagenette_val"))
+    for model in (MODEL, RESNET50):
+        bundle, ways = contestants(model, None)
+        for name, classify in ways.items():
+            right = 0
+            for photo in photos:
+                picture = read_image(photo)
+                picture = cv2.resize(
+                    picture, None, None, *[720 / min(picture.shape[:2])] * 2, cv2.INTER_CUBIC
+                )
+                right += bundle.manifest.class_ids[classify(picture)] == photo.parent.name
+            report(f"Accuracy on imagenette: {name}", f"{right / len(photos):.1%}")
+
+
+def stages() -> None:
+    bundle, classifier = Bundle(resnet18_bundle()), Classifier(resnet18_bundle(), gear="r224-int8")
+    backend = classifier._driver.backend
+
+    def network(gear: str) -> Callable[[], None]:
+        engine = backend.load(bundle.graph_file(gear, backend.form), 1, lambda _: None)
+        buffers = {name: backend.allocate(spec) for name, spec in (engine.inputs | engine.outputs).items()}
+        return backend.bind([Step(engine, buffers, 1)], [], [])
+
+    calls = {
+        "frame": lambda: classifier(FRAME, "camera"),
+        "network": network("r224-int8"),
+        "FP32 network": network("r224-fp32"),
+        "resize": lambda: resize(FRAME, (224, 224), bundle.manifest.framing),
+    }
+    ms = in_turns(calls, turns=40)
+    print("ms: " + ", ".join(f"{name} {value:.2f}" for name, value in ms.items()))
+    report("Everything but the network, from 720p", f"{1 - ms['network'] / ms['frame']:.1%}", "under 15%")
+    report("The network alone, INT8 against FP32", f"{ms['FP32 network'] / ms['network']:.2f}x", "1.8x")
+
+
+def overlap() -> None:
+    """The network gets one thread, so that on two cores one is free for decoding."""
+    shutil.rmtree(folder := WORK / "frames", ignore_errors=True)
+    folder.mkdir()
+    for _, frame in islice(read_streams(find_streams([Source(VIDEO)])), 1, 201):
+        cv2.imwrite(str(folder / f"{frame.number:03}.jpg"), frame.picture)
+    cv2.setNumThreads(1)
+    with mock.patch.object(ort, "MAX_THREADS", 1):
+        classifier = Classifier(resnet18_bundle(), gear="r224-int8", adapt="stream")
+
+    def rate(items: object) -> float:
         start = time.perf_counter()
-        command = [sys.executable, "-c", script + PEAK_KB, *map(str, arguments)]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-            process.stdout.readline()
-            seconds.append(time.perf_counter() - start)
-            peaks.append(int(process.stdout.readline()) / 1024)
-    return statistics.median(seconds), statistics.median(peaks)
+        return sum(1 for _ in items) / (time.perf_counter() - start)
 
-
-def main() -> None:
-    bundle = resnet18_bundle()
-    frame = cv2.VideoCapture(str(data("videos/cockatoo.mp4"))).read()[1]
-    fp32, int8 = (Classifier(bundle, gear=gear, backend="cpu") for gear in ("r224-fp32", "r224-int8"))
-    ms = in_turns({"script": plain_script(frame), "FP32": lambda: fp32(frame), "INT8": lambda: int8(frame)})
-    report("720p to label, INT8 against FP32", f"{ms['FP32'] / ms['INT8']:.2f}x")
-    built = build(bundle, backend="cpu")
-    report("The graphs alone, INT8 against FP32", f"{built['r224-fp32'] / built['r224-int8']:.2f}x", "1.8x")
-    for name, target in (("FP32", "1.0x"), ("INT8", "2x")):
-        figure = f"{ms[name]:.1f} ms, {ms['script'] / ms[name]:.2f}x"
-        report(f"720p to label, {name}, against the script's {ms['script']:.1f} ms", figure, target)
-
-    photo = next(data("imagenette_val").glob("*/*"))
-    timm_s, timm_mb = first_answer(TIMM_SCRIPT, photo)
-    for gear in ("r224-fp32", "r224-int8"):
-        seconds, megabytes = first_answer(OUR_SCRIPT, photo, bundle, gear)
-        report(
-            f"First answer, {gear}, against timm's {timm_s:.2f} s",
-            f"{seconds:.2f} s, {seconds / timm_s:.2f}",
-            "0.33",
-        )
-        figure = f"{megabytes:.0f} MB, {megabytes / timm_mb:.2f}"
-        report(f"Peak memory, {gear}, against timm's {timm_mb:.0f} MB", figure, "0.33")
+    for name, source in {"A 720p video": VIDEO, "A folder of 720p JPEGs": folder}.items():
+        shares = []
+        for _ in range(5):
+            decoding = rate(read_streams(find_streams([Source(source)])))
+            inference = rate(classifier(FRAME, "camera") for _ in range(200))
+            shares.append(rate(classifier.stream(source)) / min(decoding, inference))
+        what = f"{name}, decoded at {decoding:.0f} and classified at {inference:.0f} a second"
+        report(what, f"{statistics.median(shares):.0%} of the slower", "90%")
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(resnet18, resnet50, accuracy, stages, overlap)

@@ -1,19 +1,18 @@
 """Detectors of unknown frames on ResNet-18. About half an hour on two cores.
 
-Name parts to run only those: features, false-alarms, birdm, cifar, soup, cost.
+Name parts to run only those: on-features, false-alarms, birdm, cifar, soup, cost.
 """
 
 import functools
 import random
 import shutil
-import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
-from common import WORK, data, in_turns, report, resnet18_bundle
+from common import WORK, data, in_turns, report, resnet18_bundle, run_parts
 from PIL import Image
 
 from gearshift.calibration.dataset import Dataset
@@ -258,15 +257,5 @@ def added_share(bundle: Path, frame: np.ndarray) -> float:
     return ms["guarded"] / ms["plain"] - 1
 
 
-PARTS = {
-    "features": on_features,
-    "false-alarms": false_alarms,
-    "birdm": birdm,
-    "cifar": cifar,
-    "soup": soup,
-    "cost": cost,
-}
-
 if __name__ == "__main__":
-    for part in sys.argv[1:] or PARTS:
-        PARTS[part]()
+    run_parts(on_features, false_alarms, birdm, cifar, soup, cost)

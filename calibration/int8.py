@@ -13,6 +13,7 @@ from onnxscript import optimizer
 
 from ..devices.backends import Form
 from .fp16 import OUR_NODES
+from .stem import with_fast_stem
 
 WEIGHTED = ("Conv", "Gemm", "MatMul")
 # These stay in INT8 between convolutions, which saves converting there and back.
@@ -27,29 +28,28 @@ def quantise(gear: Path, pictures: Iterable[np.ndarray]) -> dict[Form, onnx.Mode
         return {}
     ranges = _ranges(model, sorted({node.op_type for node in nodes}), pictures)
     layers = [node for node in nodes if node.op_type in WEIGHTED]
-    return {
-        # Without VNNI, x86 sums byte products in 16 bits, which 8-bit weights would overflow.
-        "cpu": _with_qdq(
-            model,
-            nodes,
-            ranges,
-            ortq.QuantType.QUInt8,
-            seven_bit_weights=True,
-            OpTypesToExcludeOutputQuantization=["Gemm", "MatMul"],
-        ),
-        # TensorRT takes only zero-centred scales and float biases. It wants Q/DQ only on the layers'
-        # inputs and on residual shortcuts, and fuses what lies between them itself.
-        "gpu": _with_qdq(
-            model,
-            layers,
-            ranges,
-            ortq.QuantType.QInt8,
-            also=_projected_shortcuts(model.graph),
-            ActivationSymmetric=True,
-            QuantizeBias=False,
-            OpTypesToExcludeOutputQuantization=list(WEIGHTED),
-        ),
-    }
+    # Without VNNI, x86 sums byte products in 16 bits, which 8-bit weights would overflow.
+    cpu = _with_qdq(
+        model,
+        nodes,
+        ranges,
+        ortq.QuantType.QUInt8,
+        seven_bit_weights=True,
+        OpTypesToExcludeOutputQuantization=["Gemm", "MatMul"],
+    )
+    # TensorRT takes only zero-centred scales and float biases. It wants Q/DQ only on the layers'
+    # inputs and on residual shortcuts, and fuses what lies between them itself.
+    gpu = _with_qdq(
+        model,
+        layers,
+        ranges,
+        ortq.QuantType.QInt8,
+        also=_projected_shortcuts(model.graph),
+        ActivationSymmetric=True,
+        QuantizeBias=False,
+        OpTypesToExcludeOutputQuantization=list(WEIGHTED),
+    )
+    return {"cpu": with_fast_stem(cpu), "gpu": gpu}
 
 
 def _quantisable_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:

@@ -1,46 +1,90 @@
-"""The manual's scripts run, and its commands exist."""
+"""The manual's commands and scripts run, in one folder, as a reader would go through them."""
 
+import functools
+import os
 import re
-import runpy
 import shlex
-import sys
+import shutil
 from pathlib import Path
 
 import pytest
+import timm
+import tiny
 import torch
-import typer.main
-from helpers import picture, write_image
+from helpers import LABELS, colour_network, picture, strange, write_image, write_video
 from tensorrt_rules import file_suits_tensorrt
 from torch import nn
 
-from gearshift.cli.app import app
-from gearshift.runtime import Classifier
+from gearshift.devices.sources import reading
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
+# Small stand-ins for what takes minutes, and a video for every camera.
+ONE_SUBNET = "--steps 2 --widths 1 --depths 1 --resolutions 32"
+INSTEAD = {
+    r"timm:resnet18\S*": tiny.BACKBONE,
+    r"(rtsp|csi)://[^\s\"]+|/dev/video0": "feeder.mp4",
+    r"\b8080\b": "0",
+    r"mqtt = .*": "",
+    r"^train (?=.*--frozen)": f"train --backbone {tiny.BACKBONE} ",
+    r"^train (?!.*--frozen)": f"train --backbone {tiny.BACKBONE} {ONE_SUBNET} ",
+}
 
-def test_the_offline_export_script(tmp_path, monkeypatch):
-    [script] = re.findall(
-        r"```python\n(# offline_export\.py.*?)```", (ROOT / "docs/export.md").read_text(), re.S
-    )
+
+@pytest.fixture
+def readers_files(known_photos, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("offline_export.py").write_text(script)
-    torch.manual_seed(0)
-    torch.save(nn.ModuleDict({"0": nn.Conv2d(3, 16, 3, 2), "4": nn.Linear(16, 2)}).state_dict(), "weights.pt")
-    for seed in range(12):
-        write_image(Path("photos", ("ok", "defect")[seed % 2], f"{seed}.png"), picture("red", seed))
-    monkeypatch.setattr(sys, "argv", ["offline_export.py", "weights.pt", "photos"])
-    runpy.run_path("offline_export.py")
-    assert Classifier("line.bundle").labels == ["ok", "defect"]
-    file_suits_tensorrt(tmp_path / "line.onnx")
+    for name in ("photos", "other_photos", "frames", "other_frames", "labelled_frames"):
+        shutil.copytree(
+            known_photos, name, ignore=None if name == "frames" else shutil.ignore_patterns("[2-5]*")
+        )
+    for name in ("photo.jpg", "frame.jpg", "squirrels/a.jpg"):
+        write_image(Path(name), strange())
+    write_video(Path("a.avi"), [picture("red")] * 3).rename("feeder.mp4")
+    Path("labels.txt").write_text("\n".join(LABELS))
+    torch.save(timm.create_model("tiny_resnet", num_classes=3).state_dict(), "best.pth")
+    torch.onnx.export(colour_network().eval(), (torch.zeros(1, 3, 32, 32),), "model.onnx", verbose=False)
+    for width in (16, 32):
+        layers = nn.ModuleDict({"0": nn.Conv2d(3, width, 3, 2), "4": nn.Linear(width, 3)})
+        torch.save(layers.state_dict(), f"width-{width}.pt")
+    Path("current.bundle").symlink_to("birds.bundle")
+
+
+def shrunk(text):
+    return functools.reduce(lambda text, swap: re.sub(*swap, text), INSTEAD.items(), text)
+
+
+def test_the_manual_runs(cli, gpu, readers_files, monkeypatch):
+    def no_camera(address, _):
+        assert os.path.lexists(address), address
+
+    monkeypatch.setattr(reading, "find_camera", no_camera)
+    ran = set()
+    for page in PAGES:
+        for language, block in re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.S | re.M):
+            commands = re.findall(r"^gearshift (.*)", block, re.M)
+            if language == "toml":
+                Path("site.toml").write_text(shrunk(block))
+                commands = ["run --config site.toml --ignore red"]
+            elif language == "python":
+                exec(shrunk(block), {})
+            for command in commands:
+                arguments = shlex.split(shrunk(command), comments=True)
+                done = cli(*arguments)  # two steps of training reach no accuracy
+                assert done.code == 0 or "below --min-accuracy" in done.err, (page.name, command, done.err)
+                ran.add(arguments[0])
+    assert len(ran) == 10  # all but demo, which has its own test
+    file_suits_tensorrt(Path("line.onnx").absolute())
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_commands_parse_and_links_lead_somewhere(page):
-    commands = typer.main.get_command(app).commands
-    for line in re.findall(r"^(?:torchrun .*)?gearshift (\w+ .*--.*)$", page.read_text(), re.M):
-        name, *arguments = shlex.split(line, comments=True)
-        commands[name].make_context(name, arguments)
-    for link in re.findall(r"\]\(([^)#]+)", page.read_text()):
-        assert (page.parent / link).exists(), link
+def test_links_and_paths_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+    for path in re.findall(r"`(\w+/[\w/]+\.py)", page.read_text()):
+        assert any((ROOT / folder / path).exists() for folder in (".", "runtime")), path

@@ -5,6 +5,7 @@ import pytest
 import torch
 from helpers import LABELS, colour_network, contents, picture, write_image
 from onnx import numpy_helper
+from torch import nn
 
 from gearshift.export import calibrate, export
 from gearshift.runtime import Classifier, GearshiftError, inspect
@@ -80,3 +81,24 @@ def test_bad_input_changes_nothing(own_bundle, photos, tmp_path):
         with pytest.raises(GearshiftError, match=message):
             calibrate(own_bundle, images, **options)
     assert contents(own_bundle) == before
+
+
+@pytest.mark.parametrize(
+    ("kernel", "stride", "padding", "size", "rewritten"),
+    [(7, 2, 3, "18x24", True), (4, 4, 0, "16", True), (3, 2, 1, "18", False)],
+)
+def test_the_fast_stem_changes_no_answer(
+    photos, tmp_path, monkeypatch, kernel, stride, padding, size, rewritten
+):
+    torch.manual_seed(0)
+    layers = nn.Conv2d(3, 8, kernel, stride, padding), nn.ReLU(), nn.Conv2d(8, 8, 3), nn.AdaptiveAvgPool2d(1)
+    export(nn.Sequential(*layers, nn.Flatten(), nn.Linear(8, 3)), tmp_path / "b", resolutions=[size])
+    answers, graphs = [], []
+    for _ in range(2):
+        [gear] = calibrate(tmp_path / "b", photos, max_drop=100)
+        answers.append(
+            [result.top for result in Classifier(tmp_path / "b", gear=gear, batch=3).stream(photos)]
+        )
+        graphs.append({path.name for path in tmp_path.glob("b/*int8*.onnx")})
+        monkeypatch.setattr("gearshift.calibration.int8.with_fast_stem", lambda model: model)
+    assert answers[0] == answers[1] and (graphs[0] != graphs[1]) == rewritten

@@ -1,0 +1,104 @@
+"""Other ways from a BGR frame to a class. Each is skipped where its package is missing.
+
+Ultralytics and OpenVINO report their use over the network. That is off here; `unshare -n` makes sure.
+"""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import cv2
+import numpy as np
+from common import WORK
+
+from gearshift.devices.cores import usable_cores
+from gearshift.devices.pixels import resize
+from gearshift.runtime.bundle import Bundle
+
+Classify = Callable[[np.ndarray], int]
+
+os.environ |= {"YOLO_OFFLINE": "1", "YOLO_AUTOINSTALL": "0", "YOLO_CONFIG_DIR": str(WORK)}
+sys.modules["openvino_telemetry"] = None  # OpenVINO then uses a stub that sends nothing
+
+
+def pytorch(model: str, _: Bundle) -> Classify:
+    import timm
+    import torch
+    from PIL import Image
+
+    network = timm.create_model(model, pretrained=True).eval().to(memory_format=torch.channels_last)
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+
+    @torch.inference_mode()
+    def classify(frame: np.ndarray) -> int:
+        image = transform(Image.fromarray(cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)))[None]
+        return int(network(image.contiguous(memory_format=torch.channels_last)).argmax())
+
+    return classify
+
+
+def script(model: str, bundle: Bundle) -> Classify:
+    import onnxruntime as ort
+
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = usable_cores()
+    session = ort.InferenceSession(_plain_onnx(model), options, providers=["CPUExecutionProvider"])
+
+    def classify(frame: np.ndarray) -> int:
+        blob = cv2.dnn.blobFromImage(_by_area(frame, bundle), 1 / 255, swapRB=True)
+        return int(session.run(None, {"images": blob})[0].argmax())
+
+    return classify
+
+
+def ultralytics(model: str, _: Bundle) -> Classify:
+    from ultralytics import YOLO, settings
+
+    settings.update(sync=False)
+    predictor = YOLO(_plain_onnx(model), task="classify")
+    return lambda frame: predictor(frame, imgsz=224, verbose=False)[0].probs.top1
+
+
+def openvino(_: str, bundle: Bundle) -> Classify:
+    """Our INT8 graph and our resize, so that only the engine differs."""
+    import openvino as ov
+
+    graph = bundle.graph_file("r224-int8", "cpu").path
+    hints = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": usable_cores(),
+        "ENABLE_HYPER_THREADING": True,
+    }
+    core = ov.Core()
+    (network := core.read_model(graph)).reshape([1, 224, 224, 3])
+    request = core.compile_model(network, "CPU", hints).create_infer_request()
+    framing = bundle.manifest.framing
+    return lambda frame: int(
+        request.infer(resize(frame, (224, 224), framing)[None], share_inputs=True)[0].argmax()
+    )
+
+
+def _by_area(frame: np.ndarray, bundle: Bundle) -> np.ndarray:
+    side = int(min(frame.shape[:2]) * bundle.manifest.framing.crop)
+    top, left = (frame.shape[0] - side) // 2, (frame.shape[1] - side) // 2
+    return cv2.resize(frame[top : top + side, left : left + side], (224, 224), interpolation=cv2.INTER_AREA)
+
+
+def _plain_onnx(model: str) -> Path:
+    """RGB from 0 to 1 in, as Ultralytics feeds it."""
+    if not (path := WORK / f"{model}.onnx").exists():
+        import timm
+        import torch
+        from torchvision.transforms.v2 import Normalize
+
+        network = timm.create_model(model, pretrained=True)
+        whole = torch.nn.Sequential(
+            Normalize(*map(network.pretrained_cfg.get, ("mean", "std"))), network
+        ).eval()
+        example = (torch.zeros(1, 3, 224, 224),)
+        torch.onnx.export(whole, example, path, input_names=["images"], external_data=False, verbose=False)
+    return path
+
+
+PEERS = {"PyTorch": pytorch, "Ultralytics": ultralytics, "script": script, "OpenVINO": openvino}
