@@ -19,7 +19,7 @@ import torch
 import torchvision
 import transformers
 from common import MODEL, WORK, data, report, resnet18_bundle, run_parts
-from PIL import Image
+from PIL import Image, ImageOps
 
 from gearshift.devices.pixels import find_images
 from gearshift.export import export
@@ -103,8 +103,26 @@ def awkward() -> None:
     report(
         "Files of awkward_images read", f"{len(results)} of {len(find_images(data('awkward_images')))}", "all"
     )
-    labels = {result.label for result in results if "exif" in result.source}
-    report("Answers over the eight EXIF orientations", ", ".join(labels), "one")
+    net = timm.create_model(MODEL, pretrained=True).eval()
+    framed = timm.data.create_transform(**timm.data.resolve_model_data_config(net))
+    turned = [result for result in results if "exif" in result.source]
+    upright = (ImageOps.exif_transpose(Image.open(result.source)) for result in turned)
+    same = sum(
+        int(net(framed(image)[None]).argmax()) == r.index for image, r in zip(upright, turned, strict=True)
+    )
+    report(
+        "Answers over the eight EXIF files, each with its own digit drawn on",
+        f"{len({r.label for r in turned})}",
+        "1",
+    )
+    report("Those that timm gives too, for the upright picture", f"{same} of 8")
+
+    photo, labels = Image.open(turned[0].source), set()
+    for orientation, undo in enumerate((None, 0, 3, 1, 5, 2, 6, 4), 1):  # as Pillow numbers its transposes
+        (exif := Image.Exif())[0x0112] = orientation
+        (photo if undo is None else photo.transpose(undo)).save(file := WORK / "turned.png", exif=exif)
+        labels.add(Classifier(resnet18_bundle(), gear="r224-fp32")(file).top[0])
+    report("Answers and scores over eight orientations of the first of them", f"{len(labels)}", "1")
 
 
 def measured(*arguments: object) -> tuple[float, float, int, str]:

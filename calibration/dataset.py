@@ -14,6 +14,7 @@ from ..devices.pixels import Picture, find_images, read_image, resize
 from ..devices.pixels.images import is_hidden
 from ..devices.progress import log, track
 from ..runtime.bundle import StrPath
+from ..runtime.result import UNKNOWN
 
 NO_LABEL = -1
 TRAINING = ("train", "training")
@@ -89,6 +90,10 @@ class Dataset:
         """Match each sub-folder to a class by name, never by position."""
         names = ClassNames(labels, class_ids)
         folders = self.folders()
+        if UNKNOWN in folders and folders[1:] and not names.matching(UNKNOWN):  # as snapshots have
+            log.info("Leaving out %s, which is no class.", self.root / UNKNOWN)
+            known = [path for path in self.paths if self.folder_of(path) != UNKNOWN]
+            return replace(self, paths=known).labelled(labels, class_ids)
         if "" in folders:
             raise GearshiftError(f"{self.root} has images outside class folders. Use one folder a class.")
         matches = {folder: names.matching(folder) for folder in folders}
@@ -144,14 +149,15 @@ def in_runs(labels: Sequence[int], run_length: int, seed: int = 0) -> list[int]:
 
 
 def _split_of(root: Path, preferred: Sequence[str]) -> Path:
-    """`train/`, `val/` and `test/` are splits, but a lone `train/` beside `bus/` is a class."""
+    """`train/`, `val/` and `test/` are splits, but `train/` beside `bus/` is a class."""
     folders = {
         path.name.lower(): path for path in root.iterdir() if path.is_dir() and not is_hidden(path.name)
     }
     splits = [folders[name] for name in preferred if name in folders]
-    if not splits or len(splits) < min(2, len(folders)):
+    in_classes = [split for split in splits if any(path.parent != split for path in find_images(split))]
+    if not splits or (len(splits) < len(folders) and not (in_classes and splits[1:])):
         return root
-    chosen = next((split for split in splits if find_images(split)), root)
+    chosen = (in_classes or splits)[0]
     log.info("%s holds splits, so %s is used. Name another to use that.", root, chosen)
     return chosen
 

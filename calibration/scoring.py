@@ -31,14 +31,14 @@ def score_gears(
 
 
 def accuracy_drops(
-    gear: Gear, original: Path, copies: Sequence[bytes], framing: Framing, images: Dataset
+    gear: Gear, original: Path, copies: Sequence[InferenceSession], framing: Framing, images: Dataset
 ) -> list[float]:
     """The share of accuracy that each lower-precision copy of a gear loses.
 
     Without labels, an answer is taken to be as often right as the original's probability for it says.
     Counting disagreements instead would blame a copy for every near tie.
     """
-    sessions = [open_session(graph) for graph in (original, *copies)]
+    sessions = [open_session(original), *copies]
     right = np.zeros(len(sessions))
     for picture, label in images.resized(gear.size, framing, f"Checking copies of {gear.name}"):
         probs = [_probs(session, picture) for session in sessions]

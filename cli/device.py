@@ -7,14 +7,14 @@ import shlex
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
 from .. import runtime
 from ..devices.errors import GearshiftError
 from ..devices.progress import log
-from .options import Augment, Backend, Bundle, Cache, Json, Root, Views, count, regions
+from .options import Augment, Backend, Bundle, Cache, Json, Root, Views, regions
 from .tables import print_diagnosis, print_evaluation, print_gears
 
 
@@ -83,19 +83,21 @@ def run(
     root: Annotated[Path | None, Option(help="Read /sys, /proc and /etc under this folder.")] = None,
 ) -> None:
     """Classify each frame with the best gear that fits the budget."""
-    signal.signal(signal.SIGTERM, _stop_service)
-    options = context.params | {"macs": count("--macs", macs), "regions": regions(region)}
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, _stop_service)
+    options: dict[str, Any] = context.params | {"regions": regions(region)}
     del options["bundle"], options["sources"], options["region"]
     # A flag that was not given leaves the config file's value alone.
     given = {name: value for name, value in options.items() if value not in (None, (), [])}
     runtime.run(bundle, *sources or (), **given)
 
 
-def _stop_service(*_: object) -> None:
+def _stop_service(number: int, _: object) -> None:
     """Unwind, but skip Python's teardown: a camera thread that wakes from a hang during it would abort."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    atexit.register(os._exit, 0)
-    sys.exit(0)
+    status = 0 if number == signal.SIGTERM else 128 + number
+    atexit.register(os._exit, status)
+    sys.exit(status)
 
 
 def inspect(bundle: Bundle, as_json: Json = False, backend: Backend = "auto", cache: Cache = None) -> None:

@@ -17,7 +17,6 @@ Augment = Annotated[str | None, Option(help="What TACT's views change: light (de
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 T = TypeVar("T")
-SUFFIXES = {"k": "e3", "m": "e6", "g": "e9"}
 
 
 def numbers(flag: str, text: str | None, kind: Callable[[str], T] = float) -> list[T] | None:
@@ -25,16 +24,6 @@ def numbers(flag: str, text: str | None, kind: Callable[[str], T] = float) -> li
         return None if text is None else [kind(part) for part in text.split(",")]
     except ValueError as error:
         raise GearshiftError(f"{flag} takes numbers separated by commas, not '{text}'.") from error
-
-
-def count(flag: str, text: str | None) -> float | None:
-    """600M, 1.8G, 6e8 or 600000000."""
-    if text is None:
-        return None
-    try:
-        return float(text[:-1] + SUFFIXES.get(text[-1:].lower(), text[-1:]))
-    except ValueError as error:
-        raise GearshiftError(f"{flag} takes a number such as 600M, 1.8G or 6e8, not '{text}'.") from error
 
 
 def regions(texts: list[str] | None) -> dict[str, list[float]] | None:

@@ -76,6 +76,7 @@ def export(
     mean: Annotated[str | None, Option(help="One value or three, in 0-1 pixel units.")] = None,
     std: Annotated[str | None, Option(help="One value or three, in 0-1 pixel units.")] = None,
     fit: Annotated[str | None, Option(help="crop, squash or pad. Default: the model's own.")] = None,
+    crop: Annotated[float | None, Option(help="The share of the short side kept, such as 0.875.")] = None,
     bgr: Annotated[bool, Option("--bgr", help="The model takes blue first, as Caffe's do.")] = False,
     output: Annotated[str | None, Option(help="Which of an ONNX file's outputs holds the scores.")] = None,
 ) -> None:
@@ -93,6 +94,7 @@ def export(
         mean=numbers("--mean", mean),
         std=numbers("--std", std),
         fit=fit,
+        crop=crop,
         bgr=bgr,
         output=output,
     )

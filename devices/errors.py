@@ -4,13 +4,21 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+SECRETS = {
+    r"\b([a-zA-Z]{3,9}:/+)[^\s/:]*:.*@": r"\1***@",
+    r"(?<![\w.-])[\w.-]+:(?!/+\*)\S{1,200}@": "***@",  # with its scheme forgotten or mistyped
+    r"\?\w+=\S+": "?***",
+}
+
 
 class GearshiftError(Exception):
     """A problem that the user can mend. Its message gives the cause and the remedy."""
 
     def __init__(self, message: str) -> None:
         # A camera's address may be typed wherever a path belongs, and messages quote paths.
-        super().__init__(re.sub(r"\b([a-zA-Z]{3,9}:/+)[^\s/:]*:.*@", r"\1***@", message))
+        for secret, masked in SECRETS.items():
+            message = re.sub(secret, masked, message)
+        super().__init__(message)
 
 
 class EngineError(GearshiftError):

@@ -23,7 +23,7 @@ class Url:
         """Unlike urlsplit, this takes a password that holds a bare #, ? or @."""
         scheme, _, rest = text.strip().partition("://")
         login, _, place = rest.rpartition("@")
-        if re.match(rf"(.*@)?{HOST}/", login):
+        if re.match(rf"(.*@)?{HOST}(/|\?\w+=)", login):
             raise GearshiftError(
                 f"It is unclear where the password ends in a {scheme} address. "
                 "Write %2F for a / in the password, and %40 for an @ after the host."
@@ -44,9 +44,10 @@ class Url:
         )
 
     def __str__(self) -> str:
-        """Safe to show: no login, no query, and no path that could hold either."""
+        """Safe to show: no login, no query, and no path that could hold either or a token."""
         path = self.path.partition("?")[0]
-        return f"{self.scheme}://{self._place}" + path * bool(re.fullmatch(r"[\w/.-]*", path))
+        is_plain = re.fullmatch(r"[\w/.-]*", path) and not re.search(r"[^\W_]{16}", path)
+        return f"{self.scheme}://{self._place}{path if is_plain else ''}"
 
     def with_secrets(self) -> str:
         login = ":".join(quote(part, safe="") for part in (self.user, self.password) if part is not None)

@@ -13,7 +13,8 @@ from ..calibration.fp16 import halve
 from ..calibration.int8 import quantise
 from ..calibration.scoring import accuracy_drops, score_gears
 from ..devices.backends import Form
-from ..devices.errors import GearshiftError
+from ..devices.backends.ort import open_session
+from ..devices.errors import GearshiftError, first_line
 from ..devices.progress import log
 from ..runtime.bundle import Bundle, StrPath
 from ..runtime.manifest import Gear, Graph, Precision
@@ -100,7 +101,7 @@ class _Copier:
                 self.bundle.graph_file(original.name, "cpu").path, (image for image, _ in resized)
             )
             if not models:
-                log.warning("%s has no layer to quantise before its classifier.", original.name)
+                log.warning("%s has no float layer to quantise before its classifier.", original.name)
             elif passed := self._gate(original, "int8", models):
                 gear, models = passed
                 probes = gear_probes(gear.size, framing)
@@ -132,7 +133,12 @@ class _Copier:
         models = {form: finish(ir.from_proto(model)) for form, model in models.items()}
         path = self.bundle.graph_file(original.name, "cpu").path
         graphs = [model.SerializeToString() for model in models.values()]
-        drops = accuracy_drops(original, path, graphs, self.bundle.manifest.framing, self.for_gate)
+        try:
+            sessions = [open_session(graph) for graph in graphs]
+        except Exception as error:  # ONNX Runtime's errors share no base class
+            log.warning("Left out %s. Is the model quantised already? %s", name, first_line(error))
+            return None
+        drops = accuracy_drops(original, path, sessions, self.bundle.manifest.framing, self.for_gate)
         passed: dict[Form, float] = {}
         for form, drop in zip(models, drops, strict=True):
             what = f"{name} for the {form.upper()}"

@@ -47,6 +47,7 @@ def export(
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
     fit: str | None = None,
+    crop: float | None = None,
     bgr: bool = False,
     output: str | None = None,
 ) -> list[str]:
@@ -54,17 +55,17 @@ def export(
 
     `model` is what the command takes, a module from normalised RGB [N, 3, H, W] to scores, or several of
     these, in a list or by name. `images` ranks the gears. `weights`, `labels` (a file or a list), `mean`,
-    `std` (in 0-1 pixel units), `fit` and `bgr` replace the model's own. `classes`, a file or a mapping,
-    pools its classes into coarser ones. `output` names the scores among an ONNX file's outputs.
+    `std` (in 0-1 pixel units), `fit`, `crop` and `bgr` replace the model's own. `classes`, a file or a
+    mapping, pools its classes into coarser ones. `output` names the scores among an ONNX file's outputs.
     """
     with write_bundle(out) as writer:
         dataset = Dataset.scan(images) if images is not None else None
         entries = None if classes is None else read_classes(classes)
         variants = load_variants(model, resolutions, None if weights is None else Path(weights), output)
-        variants = [replace(each, card=preprocessed(each, mean, std, fit, bgr)) for each in variants]
+        variants = [replace(each, card=preprocessed(each, mean, std, fit, crop, bgr)) for each in variants]
         card = labelled(variants, labels)
         if variants[0].guessed:
-            report_guesses(card, mean, std, fit)
+            report_guesses(card, mean, std, fit, crop)
         if any(each.card.framing != card.framing for each in variants):
             log.info("The models crop differently. All gears follow the first.")
         pooling = None if entries is None else pool(entries, card.labels, card.class_ids)
@@ -72,8 +73,9 @@ def export(
 
         photos = sample_photos() + list(dataset.sample(PARITY_IMAGES).pictures() if dataset else ())
         traced = [_Traced(variant, photos, card.framing) for variant in track(variants, "Tracing gears")]
-        if traced[0].network.multi_label:
-            log.warning("The model scores each class on its own. Here the scores are scaled to sum to 1.")
+        log.info("The model gives %s", "probabilities" if traced[0].network.gives_probabilities else "logits")
+        if traced[0].network.rescaled:
+            log.warning("The model's probabilities do not sum to 1. Here they are scaled so that they do.")
         width = max(each.network.width for each in traced)
         forms = dict(_write_gears(writer, traced, width, pooling))
         gears = [Gear(each.variant.name, each.variant.size, "fp32", each.network.macs) for each in traced]

@@ -2,6 +2,8 @@
 
 import msgspec
 
+UNKNOWN = "unknown"  # the label of an unknown frame's events and snapshots
+
 
 class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     source: str

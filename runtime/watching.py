@@ -5,11 +5,14 @@ from contextlib import closing
 from dataclasses import replace
 from typing import NamedTuple
 
+from ..devices.errors import GearshiftError
 from ..devices.pixels import Box, Motion, boxes, cropped, turned
 from ..devices.progress import log
 from ..devices.sources import Frame, Status, Stream, read_streams
 from .driver import Driver
 from .result import Result
+
+BATCH_WAIT_S = 1.0  # a live batch goes unfilled after this long
 
 
 class Presence(NamedTuple):
@@ -23,7 +26,7 @@ class Scene(NamedTuple):
     camera: str
     frame: Frame
     regions: dict[str, Box]
-    skipped: int  # regions, or the frame, in which nothing moved
+    skipped: list[str | None]  # the regions, or None for the frame, in which nothing moved
 
 
 class Sighting(NamedTuple):
@@ -33,7 +36,7 @@ class Sighting(NamedTuple):
 
 
 def watch(driver: Driver, streams: Sequence[Stream]) -> Generator[Presence | Scene | Sighting, None, None]:
-    lookouts = {stream: Lookout(driver, stream) for stream in streams}
+    lookouts = {stream: Lookout(driver, stream, alone=len(streams) == 1) for stream in streams}
     try:
         with closing(read_streams(streams, lambda fps: driver.gearbox.interval_s(fps))) as arrivals:
             for stream, item in arrivals:
@@ -48,35 +51,50 @@ def watch(driver: Driver, streams: Sequence[Stream]) -> Generator[Presence | Sce
 class Lookout:
     """What is kept of a stream between frames. Each region has its own batch, motion and adapter state."""
 
-    def __init__(self, driver: Driver, stream: Stream) -> None:
-        self._driver, self._stream = driver, stream
+    def __init__(self, driver: Driver, stream: Stream, alone: bool) -> None:
+        self._driver, self._stream, self._alone = driver, stream, alone
         self._batches: dict[str | None, list[Frame]] = {name: [] for name in stream.aim.regions or [None]}
         self._motion: dict[str | None, Motion] = {}
         self._first_shape: tuple[int, ...] | None = None
-        self._offline = False
+        self._offline = self._misaimed = False
 
-    def see(self, frame: Frame) -> Iterator[Scene | Sighting]:
+    def see(self, frame: Frame) -> Iterator[Presence | Scene | Sighting]:
         name, aim = self._stream.name, self._stream.aim
         if aim.rotate:
             frame = replace(frame, picture=turned(frame.picture, aim))
-        if frame.still or not self._first_shape:  # a camera that comes back at another size keeps its regions
-            self._first_shape = frame.picture.shape
-        regions = boxes(aim, frame.source, self._first_shape, frame.picture.shape)
+        # A camera that comes back at another size keeps its regions.
+        drawn_on = frame.picture.shape if frame.still else self._first_shape or frame.picture.shape
+        try:
+            regions = boxes(aim, frame.source, drawn_on, frame.picture.shape)
+        except GearshiftError as error:
+            if self._alone or not self._stream.live:
+                raise
+            if not self._misaimed:
+                log.warning("%s The other cameras go on.", error)
+                yield Presence(name, "offline")
+            self._misaimed = True
+            return
+        self._first_shape, skipped = drawn_on, []
         parts = [
             replace(frame, picture=cropped(frame.picture, box), region=key) for key, box in regions.items()
         ]
-        moving = [part for part in parts or [frame] if not aim.motion or self._moved(part)]
-        for part in moving:
-            self._batches[part.region].append(part)
-            if len(self._batches[part.region]) == self._driver.mode.frames(part.still):
+        for part in parts or [frame]:
+            batch, moved = self._batches[part.region], not aim.motion or self._moved(part)
+            if moved:
+                batch.append(part)
+            else:
+                skipped.append(part.region)
+            overdue = self._stream.live and batch and part.clock - batch[0].clock >= BATCH_WAIT_S
+            if not moved or overdue or len(batch) == self._driver.mode.frames(part.still):
                 yield from self._answer(part.region)
-        yield Scene(name, frame, regions, len(self._batches) - len(moving))
+        yield Scene(name, frame, regions, skipped)
 
     def hear(self, status: Status) -> Iterator[Presence | Sighting]:
         name = self._stream.name
         for region in self._batches:
             yield from self._answer(region)
         self._motion.clear()
+        self._misaimed = False
         if status == "offline":
             log.warning(
                 "%s is offline. Check its address, login and cable; trying again until it answers.", name

@@ -85,6 +85,7 @@ def cli(capsys, monkeypatch):
         log.handlers, log.propagate = before[:2]
         log.setLevel(before[2])
         signal.signal(signal.SIGTERM, before[3])
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         out, err = capsys.readouterr()
         code = ended.value.code or 0
         return (

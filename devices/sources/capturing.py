@@ -21,11 +21,13 @@ def capture_for_ever(
 ) -> Generator[Frame | Status, None, None]:
     numbers, wait_s = count(), FIRST_WAIT_S
     while not stop.is_set():
+        frame = None
         with suppress(cv2.error), closing(_connection(camera, name, numbers)) as frames:
             for frame in frames:
                 wait_s = FIRST_WAIT_S  # only now: a camera may accept connections and send nothing
                 yield frame
-        yield "offline"
+        if not frame:  # some give one picture for each connection, and are well
+            yield "offline"
         stop.wait(wait_s)
         wait_s = min(2 * wait_s, LONGEST_WAIT_S)
 

@@ -24,12 +24,13 @@ def take_turns(
     streams: Sequence[Stream], interval_s: Callable[[float], float], report: Callable[[GearshiftError], None]
 ) -> Arrivals:
     """The stream that has waited longest goes next, its frames on average `interval_s(fps)` apart or more."""
-    changed, stop = threading.Condition(), threading.Event()
+    lock = threading.RLock()  # entered directly, as a signal could leave it held inside Condition's code
+    changed, stop = threading.Condition(lock), threading.Event()
     feeds = [_Feed(stream, changed, stop) for stream in streams]
     queue = deque(feeds)
     try:
         while queue:
-            with changed:
+            with lock:
                 while not (feed := next((feed for feed in queue if not feed.wait_s()), None)):
                     changed.wait(min(60, *(feed.wait_s() for feed in queue)))
                 item = feed.take(interval_s)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from ..errors import GearshiftError
@@ -40,7 +41,7 @@ def find_streams(sources: Sequence[Source], realtime: bool = False) -> list[Stre
         streams[name] = Stream(
             name, origin, aim, live=bool(camera) or (realtime and isinstance(origin, Path))
         )
-    return list(streams.values())
+    return [_named_for_all(stream) for stream in streams.values()]
 
 
 def read_streams(streams: Sequence[Stream], interval_s: Callable[[float], float] = lambda _: 0) -> Arrivals:
@@ -74,6 +75,16 @@ def _read_files(streams: Sequence[Stream], report: Callable[[GearshiftError], No
         except GearshiftError as error:
             report(error)
         yield stream, "ended"
+
+
+def _named_for_all(stream: Stream) -> Stream:
+    if (
+        isinstance(stream.origin, list)
+        and stream.origin[1:]
+        and stream.name == printable(str(stream.origin[0]))
+    ):
+        return replace(stream, name=f"{stream.name} and {len(stream.origin) - 1} more")
+    return stream
 
 
 def _files_at(path: Path) -> Path | list[Path]:

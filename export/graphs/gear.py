@@ -15,6 +15,21 @@ from .builder import BATCH, FLOAT, Op, constant, extend, finish, set_outputs
 from .measures import PRODUCTS, count_macs, shapes_for_one_image
 
 RESHAPES = ("Identity", "Flatten", "Reshape", "Squeeze", "Unsqueeze")
+SQUASHES = ("Softmax", "Sigmoid", "QLinearSoftmax", "QLinearSigmoid")
+# What models do to probabilities that leaves them probabilities: rounding, clamping, scaling and averaging.
+MILD = (
+    *RESHAPES,
+    "QuantizeLinear",
+    "DequantizeLinear",
+    "Cast",
+    "Clip",
+    "Add",
+    "Mul",
+    "Div",
+    "ReduceMean",
+    "Concat",
+)
+TINY = 1e-30
 
 
 class Head(NamedTuple):
@@ -35,10 +50,11 @@ class NetworkGraph:
         self._outputs = math.prod(shapes[scores])
         self._logits = _before(scores, "Softmax" if self._outputs > 1 else "Sigmoid")
         unsquashed = _before(self._logits, "Sigmoid")
-        self.multi_label = self._logits is scores and unsquashed is not scores
-        sum_to_one = self._outputs > 1 and samples.min() >= 0 and np.allclose(samples.sum(1), 1, atol=0.02)
-        self._needs_log = self._logits is scores and (self.multi_label or sum_to_one)
-        self._gives_probabilities = self._needs_log or self._logits is not scores
+        sum_to_one = self._outputs > 1 and np.allclose(samples.sum(1), 1, atol=0.02)
+        in_range = samples.min() >= 0 and (self._outputs > 1 or samples.max() <= 1)
+        self._needs_log = self._logits is scores and in_range and (sum_to_one or _squashed(scores))
+        self.gives_probabilities = self._needs_log or self._logits is not scores
+        self.rescaled = self._needs_log and self._outputs > 1 and not sum_to_one
         layer, biases = _last_linear(_before(unsquashed, "LogSoftmax"))
         self._features = (layer and layer.inputs[0]) or self._logits
         self.width = math.prod(shapes[self._features])
@@ -49,8 +65,9 @@ class NetworkGraph:
     def as_probabilities(self, scores: np.ndarray) -> np.ndarray:
         """What the gear should make of the original's scores. One output is the second of two classes."""
         if self._outputs == 1:
-            scores = np.hstack([1 - scores if self._gives_probabilities else 0 * scores, scores])
-        odds = scores if self._gives_probabilities else np.exp(scores - scores.max(1, keepdims=True))
+            scores = np.hstack([1 - scores if self.gives_probabilities else 0 * scores, scores])
+        odds = scores if self.gives_probabilities else np.exp(scores - scores.max(1, keepdims=True))
+        odds = odds.clip(min=TINY)
         return odds / odds.sum(1, keepdims=True)
 
     def into_gear(self, card: Card, width: int, pooling: Pooling | None) -> onnx.ModelProto:
@@ -58,10 +75,11 @@ class NetworkGraph:
         builder = feed_from_bytes(self._model.graph, "image", self._size, card)
         op = builder.op
         logits = op.Reshape(self._logits, [-1, self._outputs])
-        if self._needs_log:
-            logits = op.Log(op.Max(logits, 1e-30))
         if self._outputs == 1:  # softmax over (0, x) is the sigmoid
-            logits = op.Pad(logits, [0, 1, 0, 0])
+            other = op.Sub(1.0, logits) if self._needs_log else op.Sub(logits, logits)
+            logits = op.Concat(other, logits, axis=1)
+        if self._needs_log:
+            logits = op.Log(op.Max(logits, TINY))
         features = op.Reshape(self._features, [-1, self.width])
         if width > self.width:
             features = op.Pad(features, [0, 0, 0, width - self.width])
@@ -119,6 +137,16 @@ def _before(value: ir.Value, op_type: str) -> ir.Value:
     """What `value` was before this op, or `value` itself where another op made it."""
     node = _producer(value)
     return node.inputs[0] or value if node and node.op_type == op_type else value
+
+
+def _squashed(value: ir.Value, depth: int = 8) -> bool:
+    """Whether every way back from a value soon meets a softmax or a sigmoid."""
+    node = value.producer()
+    if not node or not depth or node.op_type not in MILD:
+        return bool(node and node.op_type in SQUASHES)
+    inputs = node.inputs[:1] if node.op_type in RESHAPES else node.inputs
+    computed = [each for each in inputs if each and ir.convenience.get_const_tensor(each) is None]
+    return bool(computed) and all(_squashed(each, depth - 1) for each in computed)
 
 
 def _last_linear(logits: ir.Value) -> tuple[ir.Node | None, list[ir.Value]]:

@@ -15,7 +15,7 @@ from ..labels import Labels, read_labels
 from .variant import Variant
 
 
-def preprocessed(variant: Variant, mean: Any, std: Any, fit: Any, bgr: bool) -> Card:
+def preprocessed(variant: Variant, mean: Any, std: Any, fit: Any, crop: float | None, bgr: bool) -> Card:
     card = replace(variant.card, bgr=bgr or variant.card.bgr)
     if mean is not None:
         card = replace(card, mean=_channels("mean", mean))
@@ -30,17 +30,22 @@ def preprocessed(variant: Variant, mean: Any, std: Any, fit: Any, bgr: bool) -> 
             raise GearshiftError(f"There is no fit '{fit}'. Choose {', '.join(get_args(Fit))}.")
         # Whoever asks for squash or pad wants the whole frame, so nothing is cropped.
         card = replace(card, framing=Framing(fit, 1.0, card.framing.interpolation, mean_colour(card.mean)))
+    if crop is not None:
+        if not 0.1 <= crop <= 1:
+            raise GearshiftError(f"--crop is a share from 0.1 to 1, such as 0.875, not {crop:g}.")
+        card = replace(card, framing=replace(card.framing, crop=crop))
     return card
 
 
-def report_guesses(card: Card, mean: Any, std: Any, fit: Any) -> None:
+def report_guesses(card: Card, mean: Any, std: Any, fit: Any, crop: float | None) -> None:
     flags = {
         f"--mean {_written(card.mean)}": mean,
         f"--std {_written(card.std)}": std,
         f"--fit {card.framing.fit}": fit,
+        f"--crop {card.framing.crop:g}": fit if crop is None and card.framing.crop == 1 else crop,
     }
     if guesses := [flag for flag, given in flags.items() if given is None]:
-        (log.warning if None in (mean, std) else log.info)(
+        (log.warning if mean is None or std is None else log.info)(
             "%s does not say how its images were prepared, so this is a guess: %s%s. Check it with `eval`.",
             card.name,
             " ".join(guesses),
@@ -61,6 +66,8 @@ def labelled(variants: Sequence[Variant], labels: Labels | None) -> Card:
             )
     if labels is not None:
         names, class_ids = read_labels(labels, classes)
+        first = ", ".join(f"{index} is '{name}'" for index, name in enumerate(names[:4]))
+        log.info("Labels: %s%s", first, ", ..." * (classes > 4))
         return replace(card, labels=names, class_ids=class_ids)
     if len(card.labels) == classes:
         return card

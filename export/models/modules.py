@@ -33,6 +33,10 @@ def module_variants(model: object, sizes: list[Size] | None, weights: Path | Non
 
 
 def _load(model: object, weights: Path | None) -> Pretrained:
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        model = model.module
+    if isinstance(model, torch.jit.ScriptModule):
+        raise GearshiftError("TorchScript cannot be traced. Save it with torch.onnx.export, and export that.")
     if isinstance(model, nn.Module):
         return Pretrained(copy.deepcopy(model).cpu().float().eval(), card_of(model, type(model).__name__))
     if not isinstance(model, str):

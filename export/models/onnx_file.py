@@ -30,7 +30,7 @@ from .variant import Variant, at_sizes, is_one_row, size_name
 MAX_BYTES = 2 << 30  # what ONNX can hold in one piece
 LAYOUTS = {4: ("NCHW", "NHWC"), 3: ("NHW", "CHW", "HWC")}  # by the input's rank, the likeliest first
 LUMA = np.array([0.299, 0.587, 0.114], np.float32).reshape(1, 3, 1, 1)
-NOT_A_CLASSIFIER = "gearshift runs image classifiers: one image in, one score for each class out."
+NOT_A_CLASSIFIER = "gearshift runs image classifiers: one image in, one float score for each class out."
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ def _card(path: Path, proto: onnx.ModelProto, reading: _Input, size: Size) -> Ca
     if reading.is_bytes or _scales_its_own_pixels(proto.graph):
         return replace(card, mean=(0, 0, 0), std=(1 / 255,) * 3)
     if proto.producer_name == "pytorch" and reading.channels == 3 and not card.labels:
-        return card
+        return Card(path.name) if size == (224, 224) else card
     return replace(card, mean=(0, 0, 0), std=(1, 1, 1))
 
 
@@ -180,6 +180,8 @@ def _variant(
         raise GearshiftError(f"{cannot}: {first_line(error)}. Choose other --resolutions.") from error
     outputs = {each.name: result for each, result in zip(session.get_outputs(), results, strict=True)}
     name = _scores_among(outputs, output, card.name)
+    if any(node.op_type == "TopK" and name in node.output for node in proto.graph.node):
+        raise GearshiftError(f"{card.name} gives only its best few scores. Export it again without the TopK.")
 
     def scores(images: np.ndarray) -> np.ndarray:
         return np.stack([run(image[None], [name])[0].ravel() for image in images])
@@ -195,9 +197,9 @@ def _scores_among(outputs: dict[str, np.ndarray], asked: str | None, model: str)
     rows = [name for name, value in outputs.items() if value.dtype == np.float32 and is_one_row(value.shape)]
     rows = [name for name in rows if outputs[name].size]
     named = [name for name in rows if re.search("logit|prob", name, re.I)]
-    listed = ", ".join(f"'{name}' {list(value.shape)}" for name, value in outputs.items())
+    listed = ", ".join(f"'{name}' {value.dtype} {list(value.shape)}" for name, value in outputs.items())
     if asked and asked not in rows:
-        raise GearshiftError(f"'{asked}' is no list of scores. {model} gives {listed}.")
+        raise GearshiftError(f"'{asked}' is no list of float scores. {model} gives {listed}.")
     has_maps = any(
         not is_one_row(value.shape) or re.search("box", name, re.I) for name, value in outputs.items()
     )
@@ -206,6 +208,8 @@ def _scores_among(outputs: dict[str, np.ndarray], asked: str | None, model: str)
             f"{model} gives {listed}, like a detector, a segmenter or a bare backbone. {NOT_A_CLASSIFIER}"
             + " If one output is that, name it with --output." * bool(rows)
         )
+    if not asked and len({outputs[name].size for name in named or rows}) > 1:
+        raise GearshiftError(f"{model} gives {listed}. Name the class scores with --output.")
     return asked or (named or rows)[0]
 
 

@@ -1,6 +1,7 @@
 """Checkpoints as training scripts save them: wrapped, prefixed, or with a replaced head."""
 
 import argparse
+import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -18,6 +19,7 @@ State = dict[str, torch.Tensor]
 
 # Plain data that scripts save beside the weights, such as their flags and best accuracy.
 HARMLESS: list[Any] = [argparse.Namespace, np.dtype, np.float64().__reduce__()[0]]
+HARMLESS += [np.ndarray, np.zeros(0).__reduce__()[0], type(Path())]
 HARMLESS += [type(np.dtype(kind)) for kind in (np.float32, np.float64, np.int64)]
 NOT_NEEDED = ("num_batches_tracked", "AuxLogits.", "aux1.", "aux2.")
 DEEPEST, MOST_ENTRIES = 3, 50
@@ -38,7 +40,8 @@ def read_checkpoint(path: Path) -> object:
                 f"{path} holds a whole pickled model or other objects, and loading those can run any code. "
                 "If you trust it, export its module from Python:\n"
                 "    import torch; from gearshift.export import export\n"
-                f'    export(torch.load({str(path)!r}, "cpu", weights_only=False), "my.bundle")'
+                f'    export(torch.load({str(path)!r}, "cpu", weights_only=False), "my.bundle")\n'
+                "If that load gives a dict, torch.save its state_dict alone, and give that to --weights."
             ) from error
         raise GearshiftError(
             f"{path} is neither a model nor a checkpoint, or it is cut off. Copy or save it again."
@@ -63,13 +66,17 @@ def with_weights(create: Callable[..., nn.Module], path: Path, model: str) -> nn
             key.removesuffix("weight") for key in unused if key.endswith("weight") and saved[key].ndim > 1
         ]
         if len(layers) == 1:
-            state[f"{head}.weight"] = weight = saved[f"{layers[0]}weight"]
-            state[f"{head}.bias"] = saved.get(f"{layers[0]}bias", torch.zeros(len(weight)))
-            unused = [key for key in unused if key not in (f"{layers[0]}weight", f"{layers[0]}bias")]
+            moved = {f"{layers[0]}{part}": f"{head}.{part}" for part in ("weight", "bias")}
+            state |= {new: saved[old] for old, new in moved.items() if old in saved}
+            unused = [key for key in unused if key not in moved]
+    if f"{head}.bias" in wanted and f"{head}.weight" in state:
+        state.setdefault(f"{head}.bias", torch.zeros(len(state[f"{head}.weight"])))
     if missing := [key for key in wanted if key not in state]:
         raise GearshiftError(f"{mismatch}: it lacks {len(missing)} tensors, such as {missing[0]}. {remedy}")
     # A second copy of the network, a loss's class weights and a metric's counts do no harm.
-    extra = [key for key in unused if saved[key].ndim > 1 and key.endswith("weight")]
+    extra = [
+        key for key in unused if key.endswith(("weight",) * (saved[key].ndim > 1) + ("bias", "running_mean"))
+    ]
     if extra := [key for key in extra if key.startswith(prefix) or not key.endswith(tuple(wanted))]:
         raise GearshiftError(f"{mismatch}: it has more layers, such as {extra[0]}. {remedy}")
 
@@ -97,7 +104,9 @@ def _best_match(checkpoint: object, wanted: list[str]) -> tuple[str, State, str]
 
     def merit(match: tuple[str, State, str]) -> tuple[int, bool]:
         where, state, prefix = match
-        return sum(prefix + key in state for key in wanted), "ema" not in (where + prefix).lower()
+        return sum(prefix + key in state for key in wanted), not re.search(
+            "ema|avg|swa|teacher", where + prefix, re.I
+        )
 
     return max(found, key=merit, default=("", {}, ""))
 

@@ -7,6 +7,8 @@ from numbers import Real
 from ...devices.errors import GearshiftError
 from ..manifest import Detector, Gear
 
+SUFFIXES = {"k": "e3", "m": "e6", "g": "e9"}
+
 
 @dataclass(frozen=True)
 class Budget:
@@ -17,6 +19,8 @@ class Budget:
     max_watts: float | None = None
 
     def __post_init__(self) -> None:
+        if isinstance(self.macs, str):
+            object.__setattr__(self, "macs", _count(self.macs))
         for field in fields(self):
             value = getattr(self, field.name)
             if value is not None and not (isinstance(value, Real) and 0 < float(value) < math.inf):
@@ -47,3 +51,10 @@ class Budget:
                 f"needs {cost(smallest):,}. Raise --macs, or export a lower resolution."
             )
         return fitting
+
+
+def _count(text: str) -> float:
+    try:
+        return float(text[:-1] + SUFFIXES.get(text[-1:].lower(), text[-1:]))
+    except ValueError as error:
+        raise GearshiftError(f"--macs takes a number such as 600M, 1.8G or 6e8, not '{text}'.") from error

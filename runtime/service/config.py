@@ -4,7 +4,7 @@ import difflib
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 from urllib.parse import quote
 
 import msgspec
@@ -17,6 +17,7 @@ FORMAT = 1
 MAX_BYTES = 1 << 20
 PATHS = ("bundle", "cache", "root", "jsonl", "snapshots", "mqtt_ca")
 
+T = TypeVar("T", bound=Struct)
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
 Regions = dict[Name, tuple[float, float, float, float]]
 
@@ -43,7 +44,7 @@ class Config(Struct, kw_only=True, forbid_unknown_fields=True):
 
     deadline_ms: float | None = None
     fps: float | None = None
-    macs: float | None = None
+    macs: float | str | None = None
     max_temp: float | None = None
     max_watts: float | None = None
     gear: str | None = None
@@ -57,7 +58,7 @@ class Config(Struct, kw_only=True, forbid_unknown_fields=True):
 
     events: bool = False
     min_score: float = 0.5
-    debounce: float = 0.5
+    debounce: float | None = None
     ignore: list[str] = []
 
     jsonl: str | None = None
@@ -74,11 +75,12 @@ def read_config(path: Path) -> Config:
         table = msgspec.toml.decode(read_text(path, MAX_BYTES))
         if isinstance(version := table.get("format"), int) and version > FORMAT:
             raise GearshiftError(f"{path} has the newer config format {version}. Upgrade gearshift.")
-        config = msgspec.convert(_expanded(table, path), Config, strict=False)
-    except msgspec.ValidationError as error:
-        raise GearshiftError(f"{path}: {str(error).replace('$.', '')}.{_hint(str(error))}") from None
+        table = _expanded(table, path)
     except (msgspec.DecodeError, RecursionError) as error:
         raise GearshiftError(f"{path} is not valid TOML: {error}. Put text in straight quotes.") from None
+    for name, camera in table["cameras"].items() if isinstance(table.get("cameras"), dict) else ():
+        _checked(camera, CameraConfig, f"{path}, [cameras.{name}]")
+    config = _checked(table, Config, str(path))
     for key in PATHS:
         if (value := getattr(config, key)) not in (None, "-"):
             setattr(config, key, str(path.parent / os.path.expanduser(value)))  # noqa: PTH111  # never raises
@@ -101,18 +103,25 @@ def _expanded(value: Any, path: Path) -> Any:
     def lookup(found: re.Match[str]) -> str:
         if found[1] not in os.environ:
             raise GearshiftError(f"{path} needs the environment variable {found[1]}. Set it.")
-        in_login = "://" in value[: found.start()] and "@" in value[found.end() :]
-        return quote(os.environ[found[1]], safe="") if in_login else os.environ[found[1]]
+        before, after = value[: found.start()], value[found.end() :]
+        in_login_or_query = "://" in before and ("@" in after or "?" in before)
+        return quote(os.environ[found[1]], safe="") if in_login_or_query else os.environ[found[1]]
 
     return re.sub(r"\$\{(\w+)\}", lookup, value)
 
 
-def _hint(problem: str) -> str:
+def _checked(table: Any, kind: type[T], where: str) -> T:
+    try:
+        return msgspec.convert(table, kind, strict=False)
+    except msgspec.ValidationError as error:
+        problem = str(error).replace("$.", "")
+        raise GearshiftError(f"{where}: {problem}.{_hint(problem, kind.__struct_fields__)}") from None
+
+
+def _hint(problem: str, keys: tuple[str, ...]) -> str:
     if not (unknown := re.search(r"unknown field `(.*?)`", problem)):
         return ""
-    in_camera = " - at " in problem
-    keys = (CameraConfig if in_camera else Config).__struct_fields__
-    if in_camera and unknown[1] in Config.__struct_fields__:
+    if unknown[1] in Config.__struct_fields__:
         return " Move it above the first [cameras.NAME]."
     close = difflib.get_close_matches(unknown[1], keys, 1)
     return f" Did you mean `{close[0]}`?" if close else f" The keys are {', '.join(keys)}."

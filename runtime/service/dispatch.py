@@ -18,7 +18,10 @@ class Dispatcher:
             if (region := news.result.region) not in trackers:
                 trackers[region] = Tracker(self._rules, news.camera, region)
             self._send([news.result, *trackers[region].see(news)])
-        elif isinstance(news, Presence):
+        elif isinstance(news, Scene):
+            still = (trackers[region] for region in news.skipped if region in trackers)
+            self._send(event for tracker in still for event in tracker.see_again(news.frame))
+        else:
             self._send(event for tracker in trackers.values() for event in tracker.stop())
         self._send([news])
 

@@ -2,16 +2,18 @@
 
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import msgspec
 
 from ...devices.errors import GearshiftError
 from ...devices.pixels import Picture
+from ...devices.sources import Frame
+from ..result import UNKNOWN
 from ..watching import Sighting
 
-UNKNOWN = "unknown"
+DEBOUNCE_S = 0.5
 MAJORITY = 0.7
 LINGER = 4  # a label must be gone this many times as long as it took to start
 
@@ -35,19 +37,25 @@ class Snapshot(NamedTuple):
 @dataclass(frozen=True)
 class Rules:
     min_score: float
-    debounce_s: float
+    debounce_s: float | None
     ignored: frozenset[str]
 
     @classmethod
-    def of(cls, min_score: float, debounce_s: float, ignore: Sequence[str], labels: Sequence[str]) -> "Rules":
+    def of(
+        cls, min_score: float, debounce_s: float | None, ignore: Sequence[str], labels: Sequence[str]
+    ) -> "Rules":
         if not 0 <= min_score <= 1:
             raise GearshiftError(f"--min-score is from 0 to 1, not {min_score:g}.")
-        if not 0 <= debounce_s <= 3600:
+        if debounce_s is not None and not 0 <= debounce_s <= 3600:
             raise GearshiftError(f"--debounce is from 0 to 3600 seconds, not {debounce_s:g}.")
         ignored = frozenset([ignore] if isinstance(ignore, str) else ignore)
         if strange := ignored - {*labels, UNKNOWN}:
             raise GearshiftError(f"Cannot ignore '{min(strange)}': `inspect --json` lists no such label.")
         return cls(min_score, debounce_s, ignored)
+
+    def debounce_for(self, frame: Frame) -> float:
+        """Unless told otherwise, a single photo is enough for an event."""
+        return self.debounce_s if self.debounce_s is not None else 0 if frame.still else DEBOUNCE_S
 
     def mark(self, sighting: Sighting) -> "_Mark":
         result = sighting.result
@@ -73,14 +81,16 @@ class Tracker:
         self._counts = Counter[str | None]()
         self._span: tuple[_Mark, _Mark] | None = None  # the first and last frames of the label that holds
         self._best: tuple[float, Picture] | None = None
+        self._last: Sighting | None = None
         self._misses = 0
 
     def see(self, sighting: Sighting) -> Iterator[Event | Snapshot]:
-        mark, debounce_s = self._rules.mark(sighting), self._rules.debounce_s
-        self._remember(mark)
+        self._last = sighting
+        mark, debounce_s = self._rules.mark(sighting), self._rules.debounce_for(sighting.frame)
+        self._remember(mark, debounce_s)
         if not self._span or mark.label != self._span[0].label:
             self._misses += 1
-            if self._takes_over(mark):
+            if self._takes_over(mark, debounce_s):
                 yield from self._end()
                 first = next(each for each in self._recent if each.label == mark.label)
                 self._span = first, mark
@@ -93,20 +103,26 @@ class Tracker:
             if not self._best or mark.score > self._best[0]:
                 self._best = mark.score, sighting.frame.picture
 
+    def see_again(self, frame: Frame) -> Iterator[Event | Snapshot]:
+        """Nothing moved in this frame, so the last answer holds."""
+        if last := self._last:
+            result = msgspec.structs.replace(last.result, frame=frame.number, time=frame.time)
+            yield from self.see(Sighting(last.camera, replace(last.frame, clock=frame.clock), result))
+
     def stop(self) -> Iterator[Event | Snapshot]:
         """The camera has gone."""
         self._recent.clear()
         self._counts.clear()
         return self._end()
 
-    def _remember(self, mark: _Mark) -> None:
+    def _remember(self, mark: _Mark, debounce_s: float) -> None:
         self._recent.append(mark)
         self._counts[mark.label] += 1
-        while len(self._recent) > 1 and mark.clock - self._recent[1].clock >= self._rules.debounce_s:
+        while len(self._recent) > 1 and mark.clock - self._recent[1].clock >= debounce_s:
             self._counts[self._recent.popleft().label] -= 1
 
-    def _takes_over(self, mark: _Mark) -> bool:
-        long_enough = mark.clock - self._recent[0].clock >= self._rules.debounce_s
+    def _takes_over(self, mark: _Mark, debounce_s: float) -> bool:
+        long_enough = mark.clock - self._recent[0].clock >= debounce_s
         return (
             mark.label is not None
             and long_enough

@@ -21,7 +21,7 @@ from .outputs.contract import Output, Queued
 if TYPE_CHECKING:
     from ...devices.sources import Stream
 
-QUEUED_LINES, QUEUED_MESSAGES, QUEUED_PICTURES = 1000, 1000, 16
+QUEUED_LINES, QUEUED_PICTURES = 1000, 16
 T = TypeVar("T", Aim, Budget)
 
 
@@ -90,7 +90,9 @@ def _outputs(settings: Config, streams: "Sequence[Stream]") -> Iterator[Output]:
     if settings.mqtt is not None:
         with needs_extra("serve"):
             from .outputs.mqtt import Mqtt
-        yield queued("mqtt", Mqtt(settings.mqtt, settings.mqtt_ca, streams), QUEUED_MESSAGES)
+        mqtt = Mqtt(settings.mqtt, settings.mqtt_ca, streams)
+        queues.append(mqtt.queue)
+        yield mqtt
     if settings.http is not None:
         with needs_extra("serve"):
             from .outputs.web import Web

@@ -44,7 +44,8 @@ def test_folders_that_do_not_match_are_named(tmp_path, caplog, folders, message)
         (["train/a", "val/a", "test/a"], "train", "val"),
         (["Train/a", "Test/a", "notes"], "Train", "Test"),
         (["train/a"], "train", "train"),
-        (["train", "bus"], ".", "."),
+        (["train/a", "test"], "train", "train"),
+        (["train", "test", "bus"], ".", "."),
     ],
 )
 def test_splits_are_not_classes(tmp_path, folders, for_training, for_checking):

@@ -17,7 +17,7 @@ import cv2
 import numpy as np
 import pytest
 from helpers import film, picture
-from servers import Service, debian_python, free_port, mjpeg_camera, rtsp_camera, wait_for
+from servers import Server, Service, debian_python, free_port, mjpeg_camera, rtsp_camera, wait_for
 
 from gearshift.devices.sources import capturing
 from gearshift.runtime import Classifier, GearshiftError
@@ -63,6 +63,10 @@ def test_a_password_as_people_type_it_connects_and_is_never_shown(bundle, view, 
         ("{bundle} rtps://admin:s3c@127.0.0.1/live", "Cannot open that rtps://"),
         ("{bundle} rtsp:/admin:s3c@127.0.0.1/live", "does not exist"),
         ("rtsp://admin:s3c@127.0.0.1/live {bundle}", "is not a bundle"),
+        ("{bundle} admin:s3c@127.0.0.1/live", "does not exist"),
+        ("{bundle} rtsp//admin:s3c@127.0.0.1/live", "does not exist"),
+        ("{bundle} http://127.0.0.1:81?pwd=a@s3c:99999", "%40"),
+        ("http://127.0.0.1/live?user=admin&pwd=s3c {bundle}", "is not a bundle"),
         ("{bundle} csi://0", "built without it"),
     ],
 )
@@ -81,6 +85,7 @@ def test_a_camera_that_comes_back_at_another_size_keeps_its_regions(bundle, view
         before = first(results, "green")
         camera.kill()
         film(view, halves("blue", (120, 160)))
+        time.sleep(0.7)  # past the first retry
         camera.start()
         after = first(results, "blue")
     assert after.frame > before.frame and after.region == "right" and "is offline" in caplog.text
@@ -112,6 +117,34 @@ def test_retries_back_off_until_a_good_frame(classifier, monkeypatch):
         first(results, "green")
     assert waits == [0.5, 1, 2, 4, 8, 10, 10, 0.5, 1, 2]
     assert (waits[0], max(waits)) == (capturing.FIRST_WAIT_S, capturing.LONGEST_WAIT_S)
+
+
+def test_a_url_of_one_picture_is_polled_without_going_offline(classifier, view, caplog):
+    port = free_port()
+    with (
+        Server(port, sys.executable, "-m", "http.server", port, "-b", "127.0.0.1", "-d", view.parent),
+        closing(classifier.stream(f"http://127.0.0.1:{port}/view.jpg")) as results,
+    ):
+        assert [result.label for result in islice(results, 3)] == ["red"] * 3
+    assert "offline" not in caplog.text
+
+
+def test_a_live_batch_does_not_wait_to_fill(bundle, view):
+    classifier = Classifier(bundle, gear="r16-fp32", adapt="lame", batch=256, motion=True)
+    with mjpeg_camera(view) as camera, closing(classifier.stream(camera.url)) as results:
+        assert next(results).age_ms < 20_000  # filling it would take minutes
+
+
+def test_a_region_outside_one_camera_spares_the_others(bundle, view, tmp_path, caplog):
+    small = film(tmp_path / "small.jpg", picture("blue", size=(30, 40)))
+    with (
+        mjpeg_camera(view) as fits,
+        mjpeg_camera(small) as too_small,
+        closing(Classifier(bundle, regions={"a": (0, 0, 80, 60)}).stream(too_small.url, fits.url)) as results,
+    ):
+        wait_for(lambda: next(results) and "reaches outside" in caplog.text)
+        assert {result.label for result in islice(results, 5)} == {"red"}
+    assert caplog.text.count("reaches outside") == 1
 
 
 def test_cameras_share_evenly_beside_a_dead_and_a_silent_one(classifier, view):

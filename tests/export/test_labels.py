@@ -29,7 +29,11 @@ FORMS = [
     ",label\n0,A\n1,B\n2,C\n",
     ",0\n0,A\n1,B\n2,C\n",
     "label,name\n2,C\n0,A\n1,B\n",
-    "name,count\nA,70\nB,50\nC,60\n",
+    "name,count\nA,3\nB,1\nC,2\n",
+    "B 1\nA 0\nC: 2\n",
+    "0,1,2\nA,B,C\n",
+    "names: ['A', 'B', 'C']",
+    "names: [A, B,\n  C]",
     "index\twnid\tname\n0\tn00000001\tA\n1\tn00000002\tB\n2\tn00000003\tC\n",
     "n00000001 A\nn00000002 B\nn00000003 C\n",
     '["A", "B", "C"]',
@@ -62,6 +66,8 @@ def test_every_form_gives_the_clean_labels(read, form):
         ["1", "10", "2"],
         ["30 mph", "50 mph", "70 mph"],
         ["1 star", "2 stars", "3 stars"],
+        ["2 people", "1 person", "3 dogs"],
+        ["zone 0", "zone 1", "zone 2"],
         ["7 up", "cola", "water"],
         ["tench, Tinca tinca", "goldfish, Carassius auratus", "cock"],
         ["a, b", "c, d", "e, f"],
@@ -70,8 +76,13 @@ def test_every_form_gives_the_clean_labels(read, form):
 )
 def test_labels_that_look_like_structure_stay_whole(read, labels):
     assert read("\n".join(labels))[0] == labels
+    assert read("\n".join(f"{index} {label}" for index, label in enumerate(labels)))[0] == labels
     assert read("\n".join(f"{index}\t{label}" for index, label in enumerate(labels)))[0] == labels
     assert read("\n".join(f'{index},"{label}"' for index, label in enumerate(labels)))[0] == labels
+
+
+def test_one_line_that_looks_like_a_heading(read):
+    assert read("no,yes", 2)[0] == ["no", "yes"]
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,9 @@ class Queued:
     def __init__(self, name: str, output: Output, limit: int) -> None:
         self.name, self.wants, self.dropped = name, output.wants, 0
         self._output, self._queue = output, deque[Any](maxlen=limit)
-        self._changed = threading.Condition()
+        # Entered directly: a signal's exception inside Condition's own Python code would leave it held.
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._closing = self._failing = False
         self._fatal: Exception | None = None
         self._thread = threading.Thread(target=self._deliver, name=f"gearshift {name}", daemon=True)
@@ -33,18 +35,18 @@ class Queued:
     def send(self, news: Any) -> None:
         if self._fatal:
             raise self._fatal
-        with self._changed:
+        with self._lock:
             if len(self._queue) == self._queue.maxlen:
                 self._drop("it has fallen behind")
             self._queue.append(news)
             self._changed.notify()
 
     def close(self) -> None:
-        with self._changed:
+        with self._lock:
             self._closing = True
             self._changed.notify()
         self._thread.join(DRAIN_S)
-        with self._changed:
+        with self._lock:
             self.dropped += len(self._queue) + self._thread.is_alive()
             self._queue.clear()
         self._output.close()
@@ -53,7 +55,7 @@ class Queued:
 
     def _deliver(self) -> None:
         while True:
-            with self._changed:
+            with self._lock:
                 self._changed.wait_for(lambda: self._queue or self._closing)
                 if not self._queue:
                     return
@@ -65,7 +67,7 @@ class Queued:
                 if isinstance(error, BrokenPipeError) or not isinstance(error, OSError):
                     self._fatal = error
                     return
-                with self._changed:  # such as a full disk, which may pass
+                with self._lock:  # such as a full disk, which may pass
                     self._drop(error.strerror or first_line(error))
 
     def _drop(self, reason: str) -> None:

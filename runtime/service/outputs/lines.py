@@ -17,7 +17,8 @@ class Lines:
         """A live run appends to its file, so that restarting a service loses nothing."""
         self._kind = Event if events else Result
         self._as_json = jsonl is not None
-        self._file, self._outdated = None, False
+        self._file = None
+        self._outdated = self._torn = False
         if jsonl not in (None, "-"):
             _check_destination(Path(jsonl))
             self._file = Path(jsonl).open("ab", buffering=0)  # noqa: SIM115
@@ -35,9 +36,10 @@ class Lines:
         line = (msgspec.json.encode(news).decode() if self._as_json else _readable(news)) + "\n"
         # Unbuffered where it can be: a write that is stuck then holds no lock that exiting needs.
         if raw := self._file or getattr(getattr(sys.stdout, "buffer", None), "raw", None):
-            data = line.encode()
+            data = b"\n" * self._torn + line.encode()
             while data:
                 data = data[raw.write(data) :]
+                self._torn = bool(data)  # if the disk fills now, the next line must not join this one
         else:
             print(line, end="", flush=True)
 

@@ -39,7 +39,7 @@ class Metrics:
             self._online.labels(news.camera).set(news.status == "online")
         elif isinstance(news, Scene):
             self._raise_to(self._dropped.labels(news.camera), news.frame.dropped)
-            self._skipped.labels(news.camera).inc(news.skipped)
+            self._skipped.labels(news.camera).inc(len(news.skipped))
         elif isinstance(news, Sighting):
             self._answers.labels(news.camera, news.result.gear).inc()
             self._late.labels(news.camera).inc(bool(news.result.late))

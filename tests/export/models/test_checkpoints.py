@@ -2,6 +2,7 @@
 
 import argparse
 import socket
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -54,6 +55,7 @@ def zeroed(state):
         lambda state: state,
         lambda state: {"state_dict": prefixed("module.", state), "args": argparse.Namespace(lr=1)},
         lambda state: {"model_ema": zeroed(state), "model": state, "best": np.float64(0.9)},
+        lambda state: {"avg_model": zeroed(state), "model": state, "root": Path("a"), "losses": np.ones(2)},
         lambda state: {"state_dict": prefixed("net._orig_mod.", state) | {"loss.weight": torch.ones(4)}},
         lambda state: prefixed("ema.", zeroed(state)) | prefixed("model.", state),
         lambda state: renamed(state, "fc.", "fc.1."),
@@ -76,6 +78,12 @@ def test_checkpoints_as_scripts_save_them(trained, tmp_path, saved):
         (lambda model: model.state_dict() | {"layer4.1.conv1.weight": torch.ones(2, 2)}, "more layers"),
         (
             lambda model: prefixed("net.", model.state_dict()) | {"head.weight": torch.ones(2, 4)},
+            "more layers",
+        ),
+        (
+            lambda model: (
+                renamed(model.state_dict(), "fc.", "fc.1.") | prefixed("fc.0.", nn.LayerNorm(32).state_dict())
+            ),
             "more layers",
         ),
         (lambda model: model.state_dict() | {"bn1.bias": torch.ones(2)}, "size mismatch for bn1.bias"),

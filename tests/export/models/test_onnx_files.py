@@ -129,6 +129,17 @@ CASES = {
         NCHW,
         None,
     ),
+    "a rounded sigmoid": (
+        {
+            "takes": "float[N, 3, 16, 24]",
+            "body": f"{PLAIN} z = {HEAD} p = Sigmoid(z) step = Constant <value = float {{0.004}}> () "
+            "q = QuantizeLinear(p, step) probs = DequantizeLinear(q, step)",
+            "gives": "float[N, 1] probs",
+            "classes": 1,
+        },
+        NCHW,
+        lambda score: np.append(1 - score, score),
+    ),
     "a sigmoid each": (
         {"takes": "float[N, 3, 16, 24]", "body": f"{PLAIN} z = {HEAD} probs = Sigmoid(z)"},
         NCHW,
@@ -170,8 +181,11 @@ def test_scores_are_the_files_own_alone_and_in_batches(photos, tmp_path, case):
     gear = onnx.load(next(bundle.glob("r16x24*.onnx"))).graph
     batch, width = gear.output[1].type.tensor_type.shape.dim
     assert (batch.dim_value == 1) == (case in ("mixes a batch", "no batch axis"))
-    assert width.dim_value == (3 if case == "averaged softmax" else 16)
-    suits_tensorrt(bundle)
+    assert width.dim_value == {"averaged softmax": 3, "a rounded sigmoid": 1}.get(case, 16)
+    if case == "a rounded sigmoid":
+        assert calibrate(bundle, photos, precision="fp16") == []
+    else:
+        suits_tensorrt(bundle)
 
 
 @pytest.mark.parametrize("case", ["channels last", "mixes a batch"])
@@ -193,7 +207,7 @@ def test_weights_in_a_side_file_and_a_free_size(cli, tmp_path):
     model = write(tmp_path, "float[N, 3, H, W]", f"{PLAIN} probs = {HEAD}")
     onnx.save(onnx.load(model), model, save_as_external_data=True, location="side.data", size_threshold=0)
     done = cli("export", model, "--out", tmp_path / "b", "--resolutions", "128x416,32", "--mean", 0.5)
-    assert "this is a guess: --std 1 --fit crop" in done.err and "numbered" in done.err
+    assert "this is a guess: --std 1 --fit crop --crop 1" in done.err and "numbered" in done.err
     assert [gear["name"] for gear in inspect(tmp_path / "b")["gears"]] == ["r128x416-fp32", "r32-fp32"]
     (tmp_path / "side.data").unlink()
     assert "side.data, which is missing" in cli("export", model, "--out", tmp_path / "b").err
@@ -223,6 +237,15 @@ def test_pixel_scales(tmp_path, takes, first, feed, options):
     assert Classifier(tmp_path / "b")(FRAME).score == pytest.approx(own.max(), abs=1e-5)
 
 
+def test_pytorchs_files_get_imagenets_crop_unless_told(tmp_path):
+    model = onnx.load(path := write(tmp_path, "float[1, 3, 224, 224]", f"{PLAIN} probs = {HEAD}"))
+    model.producer_name = "pytorch"
+    onnx.save(model, path)
+    for crop, expected in ((None, 0.875), (1, 1)):
+        export(path, tmp_path / "b", crop=crop)
+        assert json.loads((tmp_path / "b/manifest.json").read_text())["framing"]["crop"] == expected
+
+
 def test_labels_in_the_metadata(tmp_path):
     model = onnx.load(path := write(tmp_path, **CASES["grey"][0]))
     onnx.helper.set_model_props(model, {"names": "{0: 'a', 1: 'b', 2: 'c'}"})
@@ -236,7 +259,7 @@ def test_labels_in_the_metadata(tmp_path):
     [
         ("float[1, 3, 16, 24]", "float[1, 16, 14, 22] r", {}, "like a detector"),
         ("float[1, 3, 16, 24]", "float[1, 16, 14, 22] r, float[1, 16] features", {}, "name it with --output"),
-        ("float[1, 3, 16, 24]", "float[1, 3] probs", {"output": "r"}, "'r' is no list of scores"),
+        ("float[1, 3, 16, 24]", "float[1, 3] probs", {"output": "r"}, "'r' is no list of float scores"),
         (
             "float[1, 3, 16, 24]",
             "float[1, 3] probs",
@@ -244,12 +267,17 @@ def test_labels_in_the_metadata(tmp_path):
             "resolution 32: its input is fixed at 16x24",
         ),
         ("float[1, 3, H, W]", "float[1, 3] probs", {"resolutions": [2]}, "cannot run at resolution 2"),
+        ("float[1, 3, 16, 24]", "float[1, 16] features, float[1, 3] z", {}, "Name the class scores"),
         ("float[1] other, float[1, 3, 16, 24]", "float[1, 3] probs", {}, "not one grey or colour image"),
     ],
 )
 def test_what_is_no_classifier_is_refused_as_such(tmp_path, takes, gives, options, message):
     with pytest.raises(GearshiftError, match=message):
-        export(write(tmp_path, takes, f"{PLAIN} probs = {HEAD}", gives), tmp_path / "b", **options)
+        export(
+            write(tmp_path, takes, f"{PLAIN} z = {HEAD} probs = Identity(z)", gives),
+            tmp_path / "b",
+            **options,
+        )
 
 
 @pytest.mark.parametrize(("name", "side"), [("cifar10_tf2onnx_nhwc", 32), ("vww_person_softmax", 96)])

@@ -39,7 +39,7 @@ def answers(done):
 
 
 @pytest.mark.parametrize(
-    "text", [CLEAN, "\ufeff" + CLEAN.replace("\n", "\r\n"), CLEAN.replace("180", '"180"')]
+    "text", [CLEAN, "\ufeff" + CLEAN.replace("\n", "\r\n"), "macs = '1G'\n" + CLEAN.replace("180", '"180"')]
 )
 def test_cameras_follow_the_top_level_unless_they_differ(run_with, text):
     assert answers(run_with(text)) == [("red", "r16-fp32"), ("blue", "r16-fp32")]
@@ -53,7 +53,10 @@ def test_flags_override_the_file(run_with):
     ("text", "message"),
     [
         ("deadline-ms = 3\n" + CLEAN, "`deadline-ms`. Did you mean `deadline_ms`?"),
-        (CLEAN + "rotat = 90", "Did you mean `rotate`?"),
+        (
+            CLEAN + "rotat = 90",
+            "[cameras.gate 2]: Object contains unknown field `rotat`. Did you mean `rotate`?",
+        ),
         (CLEAN + "fps = 5", "Move it above"),
         (CLEAN.replace("format = 1", "format = 2\nnew = 1"), "newer config format 2"),
         (CLEAN.replace("BUNDLE", "UNSET_NAME"), "environment variable UNSET_NAME"),

@@ -3,11 +3,12 @@
 import errno
 import json
 import os
+import re
 from itertools import groupby
 
 import cv2
 import pytest
-from helpers import edit_manifest, picture, strange, write_video
+from helpers import edit_manifest, picture, strange, write_image, write_video
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -46,6 +47,19 @@ def test_a_label_starts_and_ends_once_through_flicker(events, tmp_path):
 def test_a_short_visit_survives_the_adapter(events, tmp_path):
     video = clip(tmp_path, ("red", 60), ("green", 8), ("red", 30))
     assert brief(events(video, "--ignore", "red")) == [("start", "green"), ("end", "green")]
+
+
+def test_motion_changes_no_event(events, tmp_path):
+    video, flags = (
+        clip(tmp_path, ("red", 30), ("green", 40), ("red", 80)),
+        ("--adapt", "off", "--debounce", 2),
+    )
+    assert events(video, *flags, "--motion") == events(video, *flags) != []
+
+
+def test_one_photo_is_an_event(cli, bundle, photos):
+    done = cli("run", bundle, photos / "red/00.png", photos / "blue/00.png", "--events")
+    assert re.findall(r"and 1 more #(\d)  (\w+) started", done.out) == [("0", "red"), ("1", "blue")]
 
 
 def test_doubtful_answers_make_no_event(events, tmp_path):
@@ -88,6 +102,7 @@ def test_snapshots_are_crops_in_a_folder_that_eval_reads(cli, own_bundle, tmp_pa
     files = list(folder.parent.rglob("*.jpg"))
     assert len(files) == 3 and all(file.parent.parent == folder for file in files)
     assert cv2.imread(str(files[0])).shape == (30, 40, 3)
+    write_image(folder / "unknown" / "a.jpg", strange())
     summary = json.loads(cli("eval", own_bundle, folder, "--gear", "r64-fp32", "--json").out)
     assert summary["gears"][0]["accuracy"] == 1
 

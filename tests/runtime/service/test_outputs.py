@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import threading
+from contextlib import closing
 
 import cv2
 import numpy as np
@@ -24,7 +25,11 @@ from servers import (
     wait_for,
 )
 
+from gearshift.devices.aim import Aim
+from gearshift.devices.sources import Stream
+from gearshift.runtime.service.outputs import mqtt
 from gearshift.runtime.service.outputs.contract import Queued
+from gearshift.runtime.watching import Presence
 
 HOSTILE = '../a/#+"<script>alert(1)</script>'
 
@@ -127,6 +132,16 @@ def test_a_blocked_broker_holds_up_neither_answers_nor_the_end(bundle, camera, v
             wait_for(lambda colour=colour: service.lines()[-1]["label"] == colour)
         assert service.stop() == 0
         assert re.search(r"Dropped \d+ items meant for mqtt", service.log())
+
+
+def test_the_state_is_right_after_an_outage_that_overfills_the_queue(tmp_path, monkeypatch):
+    monkeypatch.setattr(mqtt, "QUEUED_MESSAGES", 4)
+    mosquitto, streams = broker(tmp_path), [Stream(name, [], Aim(), True) for name in ("busy", "steady")]
+    with closing(mqtt.Mqtt(f"127.0.0.1:{mosquitto.port}/t", None, streams)) as output:
+        for camera in ("busy", "steady", *["busy"] * 10):
+            output.send(Presence(camera, "online"))
+        with mosquitto, Subscriber(mosquitto.port) as heard:
+            assert wait_for(lambda: heard.on("t/steady/availability")) == ["online"]
 
 
 def test_a_queue_keeps_the_newest_and_counts_the_rest():
