@@ -97,6 +97,7 @@ def stages() -> None:
         "frame": lambda: classifier(FRAME, "camera"),
         "network": network("r224-int8"),
         "FP32 network": network("r224-fp32"),
+        "frame without LAME": lambda: classifier(FRAME),
         "resize": lambda: resize(FRAME, (224, 224), bundle.manifest.framing),
     }
     ms = in_turns(calls, turns=40)

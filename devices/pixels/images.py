@@ -67,7 +67,8 @@ def as_jpeg(picture: Picture, longest_side: int, quality: int = 90) -> bytes:
 
 def is_blank(picture: Picture) -> bool:
     """One flat colour, as from a camera that is starting or has failed. A sparse look settles most frames."""
-    return all((part == picture[0, 0]).all() for part in (picture[::61, ::61], picture))
+    first = picture[0, 0].tobytes()
+    return all(part.tobytes() == first * (part.size // 3) for part in (picture[::97, ::97], picture))
 
 
 def find_images(folder: Path) -> list[Path]:

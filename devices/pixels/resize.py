@@ -1,7 +1,9 @@
 """The one resize, shared by export, calibration, training statistics, evaluation and the runtime."""
 
+import functools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -75,34 +77,48 @@ def _shrink(picture: Picture, box: Box, size: Size, framing: Framing) -> Picture
 
     Close to Pillow's antialiased resize, in a fraction of its time.
     """
+    plan = _plan(box, size, framing.interpolation)
+    picture = picture[plan.rows, plan.columns]
+    for _ in range(plan.halvings):
+        even = picture[: picture.shape[0] & ~1, : picture.shape[1] & ~1]
+        picture = cv2.resize(even, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    blurred = cv2.sepFilter2D(cv2.pyrDown(picture) if plan.pyramid else picture, -1, *plan.blur)
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    sampled = cv2.warpAffine(
+        blurred, plan.to_source, size[::-1], flags=flags, borderMode=cv2.BORDER_REPLICATE
+    )
+    return cv2.sepFilter2D(sampled, -1, *plan.sharpen)
+
+
+class _Plan(NamedTuple):
+    rows: slice
+    columns: slice
+    halvings: int
+    pyramid: bool
+    blur: tuple[np.ndarray, np.ndarray]
+    to_source: np.ndarray
+    sharpen: tuple[np.ndarray, np.ndarray]
+
+
+@functools.lru_cache(256)  # a camera's frames all have the same
+def _plan(box: Box, size: Size, interpolation: str) -> _Plan:
     start = np.array(box[:2])  # these hold x, then y
     scale = (np.array(box[2:]) - start) / size[::-1]
     corner = np.maximum(start - 2 * scale, 0).astype(int)  # with a margin for the blur to read
-    end = np.ceil(np.array(box[2:]) + 2 * scale).astype(int)
-    picture = picture[corner[1] : end[1], corner[0] : end[0]]
-    start = start - corner
-    variance = 0.0
+    columns, rows = map(slice, corner, np.ceil(np.array(box[2:]) + 2 * scale).astype(int))
+    start, variance, halvings = start - corner, 0.0, 0
     while scale.min() >= AVERAGE_FROM:
-        even = picture[: picture.shape[0] & ~1, : picture.shape[1] & ~1]
-        picture = cv2.resize(even, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-        start, scale, variance = start / 2, scale / 2, (variance + 0.25) / 4
-    if scale.min() >= PYRAMID_FROM:
-        picture = cv2.pyrDown(picture)
+        start, scale, variance, halvings = start / 2, scale / 2, (variance + 0.25) / 4, halvings + 1
+    if pyramid := bool(scale.min() >= PYRAMID_FROM):
         start, scale, variance = (start + 0.5) / 2, scale / 2, (variance + 1) / 4
 
     blur = np.maximum((BLUR * scale) ** 2 - variance - LINEAR_VARIANCE, 0.01)
-    picture = cv2.sepFilter2D(picture, -1, _kernel(blur[0]), _kernel(blur[1]))
     first = start + scale / 2 - 0.5
-    sampled = cv2.warpAffine(
-        picture,
-        np.array([[scale[0], 0, first[0]], [0, scale[1], first[1]]]),
-        size[::-1],
-        flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
-        borderMode=cv2.BORDER_REPLICATE,
-    )
-    wanted = LINEAR_VARIANCE if framing.interpolation == "bilinear" else 0
+    to_source = np.array([[scale[0], 0, first[0]], [0, scale[1], first[1]]])
+    wanted = LINEAR_VARIANCE if interpolation == "bilinear" else 0
     sharpen = wanted - (variance + blur + LINEAR_VARIANCE) / scale**2
-    return cv2.sepFilter2D(sampled, -1, _kernel(sharpen[0]), _kernel(sharpen[1]))
+    blurs, sharpens = ((_kernel(across), _kernel(down)) for across, down in (blur, sharpen))
+    return _Plan(rows, columns, halvings, pyramid, blurs, to_source, sharpens)
 
 
 def _kernel(variance: float) -> np.ndarray:
