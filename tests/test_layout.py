@@ -85,7 +85,7 @@ def test_a_bare_install_can_inspect(bundle):
         (WORKSTATION, "demo", "export"),
         (WORKSTATION, "train . --out x", "export"),
         (WORKSTATION, "eval {} . --report x.html", "export"),
-        (["onnxruntime"], "run {} a.png", "cpu"),
+        (["onnxruntime"], "build {}", "cpu"),
         (["cv2"], "run {} a.png", "cpu"),
     ],
 )
