@@ -18,6 +18,7 @@ EXACT_BELOW = 1.2  # shrinking less than this, or enlarging, the model's own fil
 AVERAGE_FROM = 4  # halving by 2x2 means is fastest, but nearer the output size it would alias
 PYRAMID_FROM = 2.5
 BLUR = 0.48  # the antialiasing blur's standard deviation, in output pixels
+SLIGHT = 0.15  # a blur of less variance adds little to the pyramid's, and costs a pass
 LINEAR_VARIANCE = 1 / 6  # the blur that linear interpolation adds, in its own pixels squared
 
 
@@ -82,7 +83,8 @@ def _shrink(picture: Picture, box: Box, size: Size, framing: Framing) -> Picture
     for _ in range(plan.halvings):
         even = picture[: picture.shape[0] & ~1, : picture.shape[1] & ~1]
         picture = cv2.resize(even, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-    blurred = cv2.sepFilter2D(cv2.pyrDown(picture) if plan.pyramid else picture, -1, *plan.blur)
+    picture = cv2.pyrDown(picture) if plan.pyramid else picture
+    blurred = cv2.sepFilter2D(picture, -1, *plan.blur) if plan.blur else picture
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     sampled = cv2.warpAffine(
         blurred, plan.to_source, size[::-1], flags=flags, borderMode=cv2.BORDER_REPLICATE
@@ -95,7 +97,7 @@ class _Plan(NamedTuple):
     columns: slice
     halvings: int
     pyramid: bool
-    blur: tuple[np.ndarray, np.ndarray]
+    blur: tuple[np.ndarray, np.ndarray] | None
     to_source: np.ndarray
     sharpen: tuple[np.ndarray, np.ndarray]
 
@@ -112,13 +114,14 @@ def _plan(box: Box, size: Size, interpolation: str) -> _Plan:
     if pyramid := bool(scale.min() >= PYRAMID_FROM):
         start, scale, variance = (start + 0.5) / 2, scale / 2, (variance + 1) / 4
 
-    blur = np.maximum((BLUR * scale) ** 2 - variance - LINEAR_VARIANCE, 0.01)
+    blur = np.maximum((BLUR * scale) ** 2 - variance - LINEAR_VARIANCE, 0)
+    blur *= not (pyramid and blur.max() < SLIGHT)
     first = start + scale / 2 - 0.5
     to_source = np.array([[scale[0], 0, first[0]], [0, scale[1], first[1]]])
     wanted = LINEAR_VARIANCE if interpolation == "bilinear" else 0
     sharpen = wanted - (variance + blur + LINEAR_VARIANCE) / scale**2
     blurs, sharpens = ((_kernel(across), _kernel(down)) for across, down in (blur, sharpen))
-    return _Plan(rows, columns, halvings, pyramid, blurs, to_source, sharpens)
+    return _Plan(rows, columns, halvings, pyramid, blurs if blur.any() else None, to_source, sharpens)
 
 
 def _kernel(variance: float) -> np.ndarray:

@@ -25,7 +25,9 @@ GEARSHIFT = Path(sys.executable).with_name("gearshift")
 
 def require(present, what):
     if not present:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed; .ci/run lists it")
+        (pytest.fail if os.environ.get("GEARSHIFT_CI") else pytest.skip)(
+            f"{what} is not installed; .ci/run lists it"
+        )
     return present
 
 

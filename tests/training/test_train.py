@@ -144,7 +144,10 @@ def test_a_frozen_head_from_the_command_line(cli, photos, tmp_path):
 def test_a_newer_or_foreign_network_file_is_refused(tmp_path):
     safetensors.torch.save_file({}, tmp_path / "newer", {"gearshift": json.dumps({"format": 2})})
     (tmp_path / "foreign").write_bytes(b"weights")
-    for name, message in (("newer", "newer network format 2"), ("foreign", "neither a model nor a checkpoint")):
+    for name, message in (
+        ("newer", "newer network format 2"),
+        ("foreign", "neither a model nor a checkpoint"),
+    ):
         with pytest.raises(GearshiftError, match=message):
             export(tmp_path / name, tmp_path / "bundle")
 
