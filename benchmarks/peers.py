@@ -4,13 +4,16 @@ Ultralytics and OpenVINO report their use over the network. That is off here; `u
 """
 
 import os
+import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import cv2
 import numpy as np
-from common import WORK
+from common import WORK, data
 
 from gearshift.devices.cores import usable_cores
 from gearshift.devices.pixels import resize
@@ -62,21 +65,36 @@ def ultralytics(model: str, _: Bundle) -> Classify:
 
 def openvino(_: str, bundle: Bundle) -> Classify:
     """Our INT8 graph and our resize, so that only the engine differs."""
+    import openvino  # noqa: F401  # before the slow part
+
+    request, framing = openvino_request(plain_stem(bundle)), bundle.manifest.framing
+
+    def classify(frame: np.ndarray) -> int:
+        return int(request.infer(resize(frame, (224, 224), framing)[None], share_inputs=True)[0].argmax())
+
+    return classify
+
+
+def plain_stem(bundle: Bundle) -> Path:
+    """The same integers, without the rewriting of the first convolution, which slows OpenVINO down."""
+    if not (copy := WORK / f"plain-{bundle.folder.name}").exists():
+        from gearshift.export import calibrate
+
+        partial = shutil.copytree(bundle.folder, copy.with_suffix(".partial"), dirs_exist_ok=True)
+        with mock.patch("gearshift.calibration.int8.with_fast_stem", lambda model: model):
+            calibrate(partial, data("imagenet_val_wide"), max_drop=100)
+        partial.rename(copy)
+    return Bundle(copy).graph_file("r224-int8", "cpu").path
+
+
+def openvino_request(graph: Path) -> Any:
     import openvino as ov
 
-    graph = bundle.graph_file("r224-int8", "cpu").path
-    hints = {
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": usable_cores(),
-        "ENABLE_HYPER_THREADING": True,
-    }
-    core = ov.Core()
+    core, threads = ov.Core(), {"INFERENCE_NUM_THREADS": usable_cores(), "ENABLE_HYPER_THREADING": True}
     (network := core.read_model(graph)).reshape([1, 224, 224, 3])
-    request = core.compile_model(network, "CPU", hints).create_infer_request()
-    framing = bundle.manifest.framing
-    return lambda frame: int(
-        request.infer(resize(frame, (224, 224), framing)[None], share_inputs=True)[0].argmax()
-    )
+    return core.compile_model(
+        network, "CPU", {"PERFORMANCE_HINT": "LATENCY"} | threads
+    ).create_infer_request()
 
 
 def _by_area(frame: np.ndarray, bundle: Bundle) -> np.ndarray:

@@ -1,20 +1,21 @@
 """A frame to its label, against the peers, on whichever backend the machine has: TensorRT on a board.
 
-Name parts to run only those: resnet18, resnet50, accuracy, stages, overlap. Peers are timed where they are
-installed (pip install ultralytics openvino).
+Name parts to run only those: resnet18, resnet50, accuracy, stages, stem, overlap. Peers are timed where
+they are installed (pip install ultralytics openvino).
 """
 
 import shutil
 import statistics
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from unittest import mock
 
 import cv2
 from common import MODEL, WORK, bundle_of, data, in_turns, report, resnet18_bundle, run_parts
-from peers import PEERS, Classify
+from peers import PEERS, Classify, openvino_request, plain_stem
 
 from gearshift.devices.backends import Step, ort
 from gearshift.devices.pixels import find_images, read_image, resize
@@ -106,6 +107,21 @@ def stages() -> None:
     report("The network alone, INT8 against FP32", f"{ms['FP32 network'] / ms['network']:.2f}x", "1.8x")
 
 
+def stem() -> None:
+    """The INT8 network alone, with its first convolution as it was and as we rewrite it."""
+    bundle, calls = Bundle(resnet18_bundle()), {}
+    image = resize(FRAME, (224, 224), bundle.manifest.framing)
+    for name, path in {
+        "plain": plain_stem(bundle),
+        "rewritten": bundle.graph_file("r224-int8", "cpu").path,
+    }.items():
+        calls[f"ONNX Runtime, {name}"] = partial(ort.open_session(path).run, None, {"image": image[None]})
+        with suppress(ImportError):
+            calls[f"OpenVINO, {name}"] = partial(openvino_request(path).infer, image[None], share_inputs=True)
+    for name, ms in in_turns(calls).items():
+        report(f"The INT8 network in {name}", f"{ms:.2f} ms")
+
+
 def overlap() -> None:
     """The network gets one thread, so that on two cores one is free for decoding."""
     shutil.rmtree(folder := WORK / "frames", ignore_errors=True)
@@ -131,4 +147,4 @@ def overlap() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(resnet18, resnet50, accuracy, stages, overlap)
+    run_parts(resnet18, resnet50, accuracy, stages, stem, overlap)
