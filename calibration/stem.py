@@ -30,12 +30,8 @@ def with_fast_stem(proto: onnx.ModelProto) -> onnx.ModelProto:
     filters, channels, tall, wide = kernel.shape
     is_plain = attributes.get_string("auto_pad", "NOTSET") == "NOTSET" and channels == 3
     is_plain = is_plain and {*attributes.get_ints("dilations", [1])} == {1}
-    if (
-        not is_plain
-        or width % RUN
-        or across not in (2, 4)
-        or (width + left + right - wide) // across + 1 != width // across
-    ):
+    divides_evenly = not width % RUN and (width + left + right - wide) // across + 1 == width // across
+    if not (is_plain and divides_evenly and across in (2, 4)):
         return proto
 
     builder = GraphBuilder(model.graph)

@@ -50,9 +50,8 @@ def in_order(indices: list[int], names: list[str]) -> list[str]:
 
 
 def _name(value: Any) -> str:
-    if (
-        isinstance(value, list) and len(value) == 2 and WORDNET_ID.fullmatch(str(value[0]))
-    ):  # as Keras has them
+    # Keras pairs each label with its WordNet id.
+    if isinstance(value, list) and len(value) == 2 and WORDNET_ID.fullmatch(str(value[0])):
         return f"{value[0]} {value[1]}"
     if value is None or isinstance(value, Mapping | list | tuple):
         raise Unclear(f"{str(value)[:60]} is not a label.")

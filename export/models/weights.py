@@ -59,24 +59,17 @@ def with_weights(create: Callable[..., nn.Module], path: Path, model: str) -> nn
     where, saved, prefix = _best_match(checkpoint, wanted)
     state = {key: saved[prefix + key] for key in wanted if prefix + key in saved}
     unused = [key for key in saved if _needed(key) and key.removeprefix(prefix) not in state]
-    if (
-        f"{head}.weight" not in state
-    ):  # replaced by a layer of another name, as in Sequential(Dropout, Linear)
-        layers = [
-            key.removesuffix("weight") for key in unused if key.endswith("weight") and saved[key].ndim > 1
-        ]
-        if len(layers) == 1:
-            moved = {f"{layers[0]}{part}": f"{head}.{part}" for part in ("weight", "bias")}
-            state |= {new: saved[old] for old, new in moved.items() if old in saved}
-            unused = [key for key in unused if key not in moved]
+    layers = [key.removesuffix("weight") for key in unused if _is_layer(key, saved[key])]
+    if f"{head}.weight" not in state and len(layers) == 1:  # renamed, as in Sequential(Dropout, Linear)
+        moved = {f"{layers[0]}{part}": f"{head}.{part}" for part in ("weight", "bias")}
+        state |= {new: saved[old] for old, new in moved.items() if old in saved}
+        unused = [key for key in unused if key not in moved]
     if f"{head}.bias" in wanted and f"{head}.weight" in state:
         state.setdefault(f"{head}.bias", torch.zeros(len(state[f"{head}.weight"])))
     if missing := [key for key in wanted if key not in state]:
         raise GearshiftError(f"{mismatch}: it lacks {len(missing)} tensors, such as {missing[0]}. {remedy}")
     # A second copy of the network, a loss's class weights and a metric's counts do no harm.
-    extra = [
-        key for key in unused if key.endswith(("weight",) * (saved[key].ndim > 1) + ("bias", "running_mean"))
-    ]
+    extra = [key for key in unused if _is_layer(key, saved[key]) or key.endswith(("bias", "running_mean"))]
     if extra := [key for key in extra if key.startswith(prefix) or not key.endswith(tuple(wanted))]:
         raise GearshiftError(f"{mismatch}: it has more layers, such as {extra[0]}. {remedy}")
 
@@ -88,9 +81,7 @@ def with_weights(create: Callable[..., nn.Module], path: Path, model: str) -> nn
     except RuntimeError as error:
         reason = first_line(RuntimeError(str(error).partition("\n")[2]))
         raise GearshiftError(f"{mismatch}: {reason}. {remedy}") from error
-    log.info(
-        "Loaded %s%s, with %d outputs", path, f" from '{where}{prefix}'" * bool(where or prefix), classes
-    )
+    log.info("Loaded '%s%s*' from %s, with %d outputs", where, prefix, path, classes)
     return module.eval()
 
 
@@ -104,9 +95,8 @@ def _best_match(checkpoint: object, wanted: list[str]) -> tuple[str, State, str]
 
     def merit(match: tuple[str, State, str]) -> tuple[int, bool]:
         where, state, prefix = match
-        return sum(prefix + key in state for key in wanted), not re.search(
-            "ema|avg|swa|teacher", where + prefix, re.I
-        )
+        is_average = re.search("ema|avg|swa|teacher", where + prefix, re.I)
+        return sum(prefix + key in state for key in wanted), not is_average
 
     return max(found, key=merit, default=("", {}, ""))
 
@@ -116,6 +106,10 @@ def _tables(value: object, where: str, depth: int) -> Iterator[tuple[str, State]
         yield where, {str(key): each for key, each in value.items() if isinstance(each, torch.Tensor)}
         for key in [key for key, each in value.items() if isinstance(each, Mapping)][:MOST_ENTRIES]:
             yield from _tables(value[key], f"{where}{key}/", depth - 1)
+
+
+def _is_layer(key: str, tensor: torch.Tensor) -> bool:
+    return key.endswith("weight") and tensor.ndim > 1
 
 
 def _needed(key: str) -> bool:

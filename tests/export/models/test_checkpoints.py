@@ -16,6 +16,7 @@ import transformers
 from helpers import write_image
 from PIL import Image
 from skimage import data as samples
+from tensorrt_rules import suits_tensorrt
 from torch import nn
 
 from gearshift.export import export
@@ -184,6 +185,7 @@ def test_a_hugging_face_folder(photo, tmp_path, caplog, config, processor, optio
         model(pixels).logits.softmax(1)[0].tolist(), abs=1e-3
     )
     assert "not fully understood" not in caplog.text
+    suits_tensorrt(tmp_path / "b")
 
 
 def test_hugging_face_models_that_are_no_classifiers(tmp_path):
