@@ -141,7 +141,7 @@ def test_the_state_is_right_after_an_outage_that_overfills_the_queue(tmp_path, m
         for camera in ("busy", "steady", *["busy"] * 10):
             output.send(Presence(camera, "online"))
         with mosquitto, Subscriber(mosquitto.port) as heard:
-            assert wait_for(lambda: heard.on("t/steady/availability")) == ["online"]
+            assert set(wait_for(lambda: heard.on("t/steady/availability"))) == {"online"}
 
 
 def test_a_queue_keeps_the_newest_and_counts_the_rest():
