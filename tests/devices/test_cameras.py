@@ -89,7 +89,7 @@ def test_a_camera_that_comes_back_at_another_size_keeps_its_regions(bundle, view
         camera.start()
         after = first(results, "blue")
     assert after.frame > before.frame and after.region == "right" and "is offline" in caplog.text
-    assert set(threading.enumerate()) <= threads
+    wait_for(lambda: set(threading.enumerate()) <= threads, 10)
 
 
 def test_retries_back_off_until_a_good_frame(classifier, monkeypatch):

@@ -6,6 +6,7 @@ import time
 import pytest
 from boardfs import CPU_CAP, RAILS, ZONE, write_board
 from helpers import picture, write_video
+from servers import wait_for
 
 from gearshift.devices.backends.ort import OrtBackend
 from gearshift.devices.telemetry import sensors
@@ -119,9 +120,7 @@ def test_no_thread_outlives_an_abandoned_stream(bundle, second, tmp_path):
     with Classifier(bundle, fps=50, realtime=True, root=write_board(tmp_path)) as classifier:
         for _ in classifier.stream(second):
             break
-    for thread in set(threading.enumerate()) - before:
-        thread.join(5)
-        assert not thread.is_alive()
+    wait_for(lambda: set(threading.enumerate()) <= before, 5)
 
 
 def test_a_new_budget_does_not_forget_the_heat(bundle, tmp_path):
