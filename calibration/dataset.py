@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from ..devices.errors import GearshiftError
 from ..devices.framing import Framing, Size
 from ..devices.pixels import Picture, find_images, read_image, resize
-from ..devices.pixels.images import is_hidden
+from ..devices.pixels.images import sub_folders
 from ..devices.progress import log, track
 from ..runtime.bundle import StrPath
 from ..runtime.result import UNKNOWN
@@ -150,14 +150,13 @@ def in_runs(labels: Sequence[int], run_length: int, seed: int = 0) -> list[int]:
 
 def _split_of(root: Path, preferred: Sequence[str]) -> Path:
     """`train/`, `val/` and `test/` are splits, but `train/` beside `bus/` is a class."""
-    folders = {
-        path.name.lower(): path for path in root.iterdir() if path.is_dir() and not is_hidden(path.name)
-    }
+    folders = {path.name.lower(): path for path in sub_folders(root)}
     splits = [folders[name] for name in preferred if name in folders]
-    in_classes = [split for split in splits if any(path.parent != split for path in find_images(split))]
-    if not splits or (len(splits) < len(folders) and not (in_classes and splits[1:])):
+    in_classes = (split for split in splits if any(path.parent != split for path in find_images(split)))
+    labelled = next(in_classes, None)
+    if not splits or (len(splits) < len(folders) and not (labelled and splits[1:])):
         return root
-    chosen = (in_classes or splits)[0]
+    chosen = labelled or splits[0]
     log.info("%s holds splits, so %s is used. Name another to use that.", root, chosen)
     return chosen
 

@@ -1,5 +1,6 @@
 """The loop between sources and answers: aim each frame, skip what stood still, and classify the rest."""
 
+from collections import defaultdict
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -54,7 +55,7 @@ class Lookout:
     def __init__(self, driver: Driver, stream: Stream, alone: bool) -> None:
         self._driver, self._stream, self._alone = driver, stream, alone
         self._batches: dict[str | None, list[Frame]] = {name: [] for name in stream.aim.regions or [None]}
-        self._motion: dict[str | None, Motion] = {}
+        self._motion = defaultdict[str | None, Motion](Motion)
         self._first_shape: tuple[int, ...] | None = None
         self._offline = self._misaimed = False
 
@@ -111,7 +112,7 @@ class Lookout:
             self._driver.forget((self, region))
 
     def _moved(self, part: Frame) -> bool:
-        return self._motion.setdefault(part.region, Motion()).worth_a_look(part.picture, part.clock)
+        return self._motion[part.region].worth_a_look(part.picture, part.clock)
 
     def _answer(self, region: str | None) -> Iterator[Sighting]:
         frames, self._batches[region] = self._batches[region], []

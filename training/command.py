@@ -15,7 +15,7 @@ from torch import nn
 
 from ..calibration.dataset import Dataset
 from ..devices.errors import GearshiftError
-from ..devices.pixels.images import is_hidden
+from ..devices.pixels.images import sub_folders
 from ..devices.progress import log
 from ..devices.text import printable
 from ..runtime.bundle import StrPath, digest_of
@@ -143,9 +143,7 @@ def _check_destination(out: Path) -> None:
 
 
 def _classes(images: Dataset) -> tuple[list[str], Dataset]:
-    folders = sorted(
-        path.name for path in images.root.iterdir() if path.is_dir() and not is_hidden(path.name)
-    )
+    folders = [path.name for path in sub_folders(images.root)]
     if empty := sorted(set(folders) - set(images.folders())):
         raise GearshiftError(
             f"The class '{empty[0]}' in {images.root} has no usable images. Fill it or remove it."

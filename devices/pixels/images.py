@@ -85,13 +85,17 @@ def find_images(folder: Path) -> list[Path]:
             folders.clear()
             continue
         visited.add(real)
-        folders[:] = sorted(name for name in folders if not is_hidden(name))
-        paths = (Path(parent, name) for name in names if not is_hidden(name))
+        folders[:] = sorted(name for name in folders if not _is_hidden(name))
+        paths = (Path(parent, name) for name in names if not _is_hidden(name))
         found += (path for path in paths if path.suffix.lower() in IMAGE_SUFFIXES)
     return sorted(found)
 
 
-def is_hidden(name: str) -> bool:
+def sub_folders(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if path.is_dir() and not _is_hidden(path.name))
+
+
+def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "@eaDir", "lost+found")
 
 

@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 from ..errors import GearshiftError
@@ -23,25 +25,12 @@ def find_streams(sources: Sequence[Source], realtime: bool = False) -> list[Stre
     if not sources:
         raise GearshiftError(f"There is nothing to classify. {WHAT_TO_NAME}")
     streams: dict[str, Stream] = {}
-    loose: list[Path] = []
-    for address, aim, name in sources:
-        camera = None if isinstance(address, os.PathLike) else find_camera(str(address), aim.capture)
-        path = Path(str(address))
-        origin = camera or _files_at(path)
-        if isinstance(origin, list) and origin == [path] and not name:
-            if loose:
-                loose += origin
-                continue
-            loose = origin
-        else:
-            loose = []
-        name = name or (camera.name if camera else printable(str(path)))
-        if name in streams:
-            name = f"{name} ({len(streams) + 1})"
-        streams[name] = Stream(
-            name, origin, aim, live=bool(camera) or (realtime and isinstance(origin, Path))
-        )
-    return [_named_for_all(stream) for stream in streams.values()]
+    for are_loose, group in groupby((_stream_of(source, realtime) for source in sources), itemgetter(1)):
+        found = [stream for stream, _ in group]
+        for stream in [_joined(found)] if are_loose else found:
+            name = f"{stream.name} ({len(streams) + 1})" if stream.name in streams else stream.name
+            streams[name] = replace(stream, name=name)
+    return list(streams.values())
 
 
 def read_streams(streams: Sequence[Stream], interval_s: Callable[[float], float] = lambda _: 0) -> Arrivals:
@@ -77,14 +66,20 @@ def _read_files(streams: Sequence[Stream], report: Callable[[GearshiftError], No
         yield stream, "ended"
 
 
-def _named_for_all(stream: Stream) -> Stream:
-    if (
-        isinstance(stream.origin, list)
-        and stream.origin[1:]
-        and stream.name == printable(str(stream.origin[0]))
-    ):
-        return replace(stream, name=f"{stream.name} and {len(stream.origin) - 1} more")
-    return stream
+def _stream_of(source: Source, realtime: bool) -> tuple[Stream, bool]:
+    """With whether it is a loose image: one file, without a name of its own."""
+    address, aim, name = source
+    if not isinstance(address, os.PathLike) and (camera := find_camera(str(address), aim.capture)):
+        return Stream(name or camera.name, camera, aim, live=True), False
+    origin = _files_at(path := Path(str(address)))
+    live = realtime and isinstance(origin, Path)
+    return Stream(name or printable(str(path)), origin, aim, live), origin == [path] and not name
+
+
+def _joined(images: list[Stream]) -> Stream:
+    first, *others = images
+    paths = [path for stream in images if isinstance(stream.origin, list) for path in stream.origin]
+    return replace(first, name=f"{first.name} and {len(others)} more", origin=paths) if others else first
 
 
 def _files_at(path: Path) -> Path | list[Path]:
