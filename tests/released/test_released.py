@@ -1,0 +1,34 @@
+"""Programs written against a release keep working, and what users stored with it still opens."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from released.observing import OBSERVATIONS
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/seen.json"))
+TOLERANCE = 0.02
+
+
+def assert_holds(then, now, where=()):
+    """All that was there is still there. More may have come."""
+    if isinstance(then, dict):
+        for key, value in then.items():
+            assert key in now, (*where, key)
+            assert_holds(value, now[key], (*where, key))
+    elif isinstance(then, list):
+        assert len(now) == len(then), where
+        for at, pair in enumerate(zip(then, now, strict=True)):
+            assert_holds(*pair, (*where, at))
+    else:
+        assert now == (pytest.approx(then, abs=TOLERANCE) if where[-1] == "score" else then), where
+
+
+@pytest.mark.parametrize("observe", OBSERVATIONS, ids=lambda observe: observe.__name__)
+@pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
+def test_a_release_still_holds(release, observe, tmp_path, caplog):
+    caplog.set_level("INFO", "gearshift")
+    then = json.loads((release / "seen.json").read_text())[observe.__name__]
+    assert_holds(then, json.loads(json.dumps(observe(release, tmp_path))))
+    assert ("Resuming from" in caplog.text) == (observe.__name__ == "checkpoint")
