@@ -14,8 +14,8 @@ import cv2
 import numpy as np
 from common import MODEL, WORK, data, report, resnet18_bundle, run_parts
 
+from gearshift.bundle.reading import Bundle
 from gearshift.runtime import Classifier, build
-from gearshift.runtime.bundle import Bundle
 
 TIMM_SCRIPT = f"""
 import os, sys

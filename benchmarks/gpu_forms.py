@@ -5,10 +5,10 @@ import onnxruntime as ort
 import tensorrt_rtx
 from common import MODEL, WORK, data, report
 
+from gearshift.bundle.reading import Bundle
 from gearshift.calibration.dataset import Dataset
 from gearshift.devices.backends.trt_builder import build_plan
 from gearshift.export import calibrate, calibrating, export
-from gearshift.runtime.bundle import Bundle
 
 
 def main() -> None:

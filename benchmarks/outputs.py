@@ -8,11 +8,11 @@ import cv2
 import numpy as np
 from common import WORK, data, resnet18_bundle
 
+from gearshift.bundle.reading import Bundle
 from gearshift.calibration.dataset import Dataset
 from gearshift.devices.backends.ort import open_session
 from gearshift.devices.pixels import read_image, resize
 from gearshift.devices.sources.files import read_video
-from gearshift.runtime.bundle import Bundle
 
 SETS = ("office31/webcam", "caltech101_imagenet", "imagenette_val")
 VIDEOS = {"cockatoo.mp4": 89, "bottle-detection.mp4": 898}

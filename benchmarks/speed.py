@@ -17,11 +17,11 @@ import cv2
 from common import MODEL, WORK, bundle_of, data, in_turns, report, resnet18_bundle, run_parts
 from peers import PEERS, Classify, openvino_request, plain_stem
 
+from gearshift.bundle.reading import Bundle
 from gearshift.devices.backends import Step, ort
 from gearshift.devices.pixels import find_images, read_image, resize
 from gearshift.devices.sources import Source, find_streams, read_streams
 from gearshift.runtime import Classifier
-from gearshift.runtime.bundle import Bundle
 
 RESNET50 = "resnet50.a1_in1k"
 VIDEO = data("videos/cockatoo.mp4")

@@ -9,9 +9,9 @@ from common import report
 from onnx import numpy_helper
 from outputs import bundle_for, dataset
 
+from gearshift.bundle.reading import Bundle
 from gearshift.devices.backends.ort import open_session
 from gearshift.devices.pixels import add_views
-from gearshift.runtime.bundle import Bundle
 
 VIEWS = (1, 2, 4, 8)
 IMAGES = 400

@@ -15,6 +15,7 @@ import torch
 from common import WORK, data, in_turns, report, resnet18_bundle, run_parts
 from PIL import Image
 
+from gearshift.bundle.reading import Bundle
 from gearshift.calibration.dataset import Dataset
 from gearshift.calibration.detection import auroc, hold_back, stand_ins, threshold
 from gearshift.calibration.scoring import run_on
@@ -29,7 +30,6 @@ from gearshift.export.detecting.candidates import (
     winner,
 )
 from gearshift.runtime import Classifier
-from gearshift.runtime.bundle import Bundle
 from gearshift.training import sed
 from gearshift.training.birdm.fitting import fit_birdm
 from gearshift.training.head import fit_head

@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec import Struct
 
-from ..devices.framing import Framing, Size
+from ..bundle.framing import Framing, Size
 
 Channels = tuple[float, float, float]  # RGB, in 0-1 pixel units
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import unquote
 
-from ..devices.errors import GearshiftError
-from ..devices.framing import Framing, Size
+from ..bundle.framing import Framing, Size
+from ..core.errors import GearshiftError
+from ..core.files import StrPath
+from ..core.progress import log, track
 from ..devices.pixels import Picture, find_images, read_image, resize
 from ..devices.pixels.images import sub_folders
-from ..devices.progress import log, track
-from ..runtime.bundle import StrPath
 from ..runtime.result import UNKNOWN
 
 NO_LABEL = -1

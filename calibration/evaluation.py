@@ -11,16 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from ..devices.backends import Form, open_backend
-from ..devices.cache import Cache, write_atomically
-from ..devices.errors import GearshiftError, needs_extra
-from ..devices.progress import track
+from ..bundle.manifest import Form, Gear
+from ..bundle.reading import Bundle
+from ..core.cache import Cache
+from ..core.errors import GearshiftError, needs_extra
+from ..core.files import StrPath, write_atomically
+from ..core.progress import track
+from ..devices.backends import open_backend
 from ..runtime import Classifier
-from ..runtime.bundle import Bundle, StrPath
 from ..runtime.chaining.mode import Mode
 from ..runtime.governing.budget import Budget
 from ..runtime.governing.selection import offered_gears
-from ..runtime.manifest import Gear
 from .dataset import NO_LABEL, Dataset, in_runs
 from .detection import auroc
 

@@ -11,7 +11,7 @@ import onnx
 from onnxruntime import quantization as ortq
 from onnxscript import optimizer
 
-from ..devices.backends import Form
+from ..bundle.manifest import Form
 from .fp16 import OUR_NODES
 from .stem import with_fast_stem
 

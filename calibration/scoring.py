@@ -7,10 +7,10 @@ import numpy as np
 from msgspec.structs import replace
 from onnxruntime import InferenceSession
 
+from ..bundle.framing import Framing, Size
+from ..bundle.manifest import Gear
 from ..devices.backends.ort import open_session
-from ..devices.framing import Framing, Size
 from ..devices.pixels import Picture, resize
-from ..runtime.manifest import Gear
 from .dataset import Dataset
 
 

@@ -6,8 +6,8 @@ import sys
 
 import typer
 
-from ..devices.errors import GearshiftError
-from ..devices.progress import log
+from ..core.errors import GearshiftError
+from ..core.progress import log
 from . import device, workstation
 
 app = typer.Typer(

@@ -12,8 +12,8 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from ..devices.cache import Cache
-from ..devices.progress import log
+from ..core.cache import Cache
+from ..core.progress import log
 from ..devices.sources import Source, find_streams
 from ..export import export
 from ..runtime import Classifier, Result, build, inspect

@@ -12,8 +12,8 @@ from typing import Annotated, Any
 from typer import Argument, Context, Option
 
 from .. import runtime
-from ..devices.errors import GearshiftError
-from ..devices.progress import log
+from ..core.errors import GearshiftError
+from ..core.progress import log
 from .options import Augment, Backend, Bundle, Cache, Json, Root, Views, regions
 from .tables import print_diagnosis, print_evaluation, print_gears
 

@@ -6,7 +6,7 @@ from typing import Annotated, TypeVar
 
 from typer import Argument, Option
 
-from ..devices.errors import GearshiftError
+from ..core.errors import GearshiftError
 
 Bundle = Annotated[Path, Argument(help="A folder made by `export`.")]
 Backend = Annotated[str, Option(help="auto, cpu, cuda or tensorrt.")]

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..devices.progress import log
+from ..core.progress import log
 from ..runtime import inspect
 from .options import Bundle, numbers
 from .tables import print_fit, print_gears

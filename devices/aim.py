@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
 
-from .errors import GearshiftError
+from ..core.errors import GearshiftError
 
 MAX_REGIONS = 64
 

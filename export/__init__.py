@@ -1,6 +1,6 @@
 """The workstation side: networks and methods into graphs, and graphs into bundles."""
 
-from ..devices.errors import needs_extra
+from ..core.errors import needs_extra
 
 with needs_extra("cpu,export"):
     from .calibrating import calibrate

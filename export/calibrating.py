@@ -8,16 +8,16 @@ import onnx
 import onnx_ir as ir
 from msgspec.structs import asdict, replace
 
+from ..bundle.manifest import Form, Gear, Graph, Precision
+from ..bundle.reading import Bundle
 from ..calibration.dataset import Dataset
 from ..calibration.fp16 import halve
 from ..calibration.int8 import quantise
 from ..calibration.scoring import accuracy_drops, score_gears
-from ..devices.backends import Form
+from ..core.errors import GearshiftError, first_line
+from ..core.files import StrPath
+from ..core.progress import log
 from ..devices.backends.ort import open_session
-from ..devices.errors import GearshiftError, first_line
-from ..devices.progress import log
-from ..runtime.bundle import Bundle, StrPath
-from ..runtime.manifest import Gear, Graph, Precision
 from .graphs.builder import finish
 from .samples import gear_probes
 from .writer import BundleWriter, write_bundle

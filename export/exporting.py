@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
+from ..bundle.framing import Framing, Size
+from ..bundle.manifest import Gear, Graph, GraphForm
 from ..calibration.dataset import Dataset
 from ..calibration.scoring import run_on, score_gears
-from ..devices.errors import GearshiftError
-from ..devices.framing import Framing, Size
+from ..core.errors import GearshiftError
+from ..core.files import StrPath
+from ..core.progress import log, track
 from ..devices.pixels import Picture, resize
-from ..devices.progress import log, track
-from ..runtime.bundle import StrPath
-from ..runtime.manifest import Gear, Graph, GraphForm
 from .graphs.gear import Head, NetworkGraph
 from .labels import Labels
 from .methods import add_methods

@@ -6,10 +6,10 @@ import msgspec
 import onnx
 import onnx_ir as ir
 
-from ..devices.backends import Form
-from ..devices.cache import write_atomically
-from ..devices.errors import GearshiftError
-from ..runtime.bundle import Bundle, StrPath
+from ..bundle.manifest import Form
+from ..bundle.reading import Bundle
+from ..core.errors import GearshiftError
+from ..core.files import StrPath, write_atomically
 from .graphs.builder import finish
 
 FORMS: dict[str, Form] = {"tensorrt": "gpu", "cpu": "cpu"}

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 
-from ..runtime.manifest import Graph
+from ..bundle.manifest import Graph
 from .graphs.gear import Head
 from .graphs.lame import lame_graph
 from .graphs.stream import stream_graph

@@ -10,10 +10,10 @@ import msgspec
 import numpy as np
 
 from ..calibration.dataset import ClassNames
-from ..devices.errors import GearshiftError
-from ..devices.progress import log
-from ..devices.text import read_text
-from ..runtime.bundle import StrPath
+from ..core.errors import GearshiftError
+from ..core.files import StrPath
+from ..core.progress import log
+from ..core.text import read_text
 
 Classes = StrPath | Mapping[str, Iterable[str | int]]
 Entry = tuple[str, str, list[str]]  # where it was written, the class, its members

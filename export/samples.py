@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..devices.framing import Framing, Size
+from ..bundle.framing import Framing, Size
 from ..devices.pixels import Picture, read_image, resize
 
 # CC0: the cat (Stefan van der Walt) and the coffee (Rachel Michetti). Public domain: SpaceX's rocket.

@@ -17,12 +17,10 @@ import numpy as np
 import onnx
 from onnx.external_data_helper import set_external_data
 
+from ..bundle.manifest import FORMAT, MANIFEST, NEXT, File, GraphForm, Manifest, Precision, Probe, used_files
+from ..core.errors import GearshiftError
+from ..core.files import StrPath, file_sha256, write_atomically
 from ..devices.backends.ort import open_session
-from ..devices.cache import write_atomically
-from ..devices.errors import GearshiftError
-from ..runtime.bundle import StrPath, file_sha256
-from ..runtime.chaining.memory import NEXT
-from ..runtime.manifest import FORMAT, MANIFEST, File, GraphForm, Manifest, Precision, Probe, used_files
 
 Tensors = Mapping[str, np.ndarray]
 

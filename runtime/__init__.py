@@ -1,6 +1,6 @@
 """The device side: run a bundle's best gear within a budget."""
 
-from ..devices.errors import GearshiftError
+from ..core.errors import GearshiftError
 from .building import build
 from .classifier import Classifier
 from .diagnosis import doctor

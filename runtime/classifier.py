@@ -7,11 +7,12 @@ from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
+from ..bundle.reading import Bundle
+from ..core.cache import Cache
+from ..core.errors import GearshiftError
+from ..core.files import StrPath
+from ..core.text import printable
 from ..devices.aim import Aim
-from ..devices.cache import Cache
-from ..devices.errors import GearshiftError
-from ..devices.text import printable
-from .bundle import Bundle, StrPath
 from .chaining.mode import Mode
 from .driver import Driver
 from .governing.budget import Budget

@@ -8,12 +8,12 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from ..core.cache import Cache
+from ..core.errors import GearshiftError
+from ..core.files import StrPath
 from ..devices.backends import BACKENDS
 from ..devices.backends.selftest import self_test
-from ..devices.cache import Cache
-from ..devices.errors import GearshiftError
 from ..devices.telemetry import Sensors, describe_board
-from .bundle import StrPath
 
 PACKAGES = (
     *("gearshift", "numpy", "onnxruntime", "onnxruntime-gpu", "tensorrt", "cuda-bindings"),

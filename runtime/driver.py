@@ -6,10 +6,10 @@ from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..bundle.reading import Bundle
+from ..core.cache import Cache
+from ..core.errors import GearshiftError
 from ..devices.backends import open_backend
-from ..devices.cache import Cache
-from ..devices.errors import GearshiftError
-from .bundle import Bundle
 from .chaining.chain import Chain
 from .chaining.mode import Mode
 from .governing.budget import Budget

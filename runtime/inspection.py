@@ -5,10 +5,11 @@ from typing import Any
 
 import msgspec
 
+from ..bundle.reading import Bundle
+from ..core.cache import Cache
+from ..core.errors import GearshiftError
+from ..core.files import StrPath
 from ..devices.backends import open_backend
-from ..devices.cache import Cache
-from ..devices.errors import GearshiftError
-from .bundle import Bundle, StrPath
 from .chaining.chain import Chain
 from .chaining.mode import Mode
 from .governing.latency import Latencies

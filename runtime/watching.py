@@ -6,9 +6,9 @@ from contextlib import closing
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..devices.errors import GearshiftError
+from ..core.errors import GearshiftError
+from ..core.progress import log
 from ..devices.pixels import Box, Motion, boxes, cropped, turned
-from ..devices.progress import log
 from ..devices.sources import Frame, Status, Stream, read_streams
 from .driver import Driver
 from .result import Result

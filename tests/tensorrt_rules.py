@@ -5,9 +5,8 @@ import importlib.util
 import onnx
 from onnx import numpy_helper
 
-from gearshift.devices.backends import GraphFile
+from gearshift.bundle.reading import Bundle, GraphFile
 from gearshift.devices.backends.trt_builder import build_plan, logger_of
-from gearshift.runtime.bundle import Bundle
 
 # From onnx-tensorrt's operator table. All but those on the last line were already in TensorRT 8.4.
 # Loop and If are supported too, but would prevent capture in a CUDA graph.

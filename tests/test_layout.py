@@ -11,10 +11,14 @@ import pytest
 from helpers import picture, write_image
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["devices", "runtime", "calibration", "training", "export", "cli"]  # each may import those before it
+# Each may import those before it.
+LAYERS = ["core", "bundle", "devices", "runtime", "calibration", "training", "export", "cli"]
+HEAVY = {"torch", "onnx", "timm", "numpy", "cv2", "onnxruntime"}
 BANNED = {
+    "core": HEAVY,
+    "bundle": HEAVY,
     "devices": {"torch", "onnx", "timm"},
-    "runtime": {"torch", "onnx", "timm", "numpy", "cv2", "onnxruntime"},
+    "runtime": HEAVY,
     "calibration": {"torch", "timm"},
 }
 PUBLIC = {

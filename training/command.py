@@ -14,11 +14,11 @@ from msgspec.structs import replace
 from torch import nn
 
 from ..calibration.dataset import Dataset
-from ..devices.errors import GearshiftError
+from ..core.errors import GearshiftError
+from ..core.files import StrPath, digest_of
+from ..core.progress import log
+from ..core.text import printable
 from ..devices.pixels.images import sub_folders
-from ..devices.progress import log
-from ..devices.text import printable
-from ..runtime.bundle import StrPath, digest_of
 from . import sed
 from .anyda.checkpoint import Checkpoint
 from .anyda.elastic import Grid, check_elastic

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from ..devices.progress import track
+from ..core.progress import track
 from .batches import Batches
 
 BATCH = 32

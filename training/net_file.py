@@ -10,8 +10,8 @@ import timm
 from torch import nn
 
 from ..calibration.card import Card
-from ..devices.cache import write_atomically
-from ..devices.errors import GearshiftError, first_line
+from ..core.errors import GearshiftError, first_line
+from ..core.files import write_atomically
 from .anyda.elastic import ElasticResNet, Grid
 
 FORMAT = 1

@@ -10,9 +10,9 @@ import timm
 import timm.data
 from torch import nn
 
+from ..bundle.framing import Fit, Framing, Interpolation
 from ..calibration.card import Card, mean_colour
-from ..devices.errors import GearshiftError, first_line
-from ..devices.framing import Fit, Framing, Interpolation
+from ..core.errors import GearshiftError, first_line
 
 BACKBONE = "timm:resnet18.a1_in1k"
 FITS: dict[str, Fit] = {"center": "crop", "squash": "squash", "border": "pad"}

@@ -3,18 +3,16 @@
 import importlib
 from collections.abc import Callable
 
-from ..cache import Cache
-from ..errors import GearshiftError, first_line, needs_extra
-from ..progress import log
-from .contract import Backend, Buffer, Engine, Form, GraphFile, Program, Spec, Step
+from ...core.cache import Cache
+from ...core.errors import GearshiftError, first_line, needs_extra
+from ...core.progress import log
+from .contract import Backend, Buffer, Engine, Program, Spec, Step
 
 __all__ = [
     "BACKENDS",
     "Backend",
     "Buffer",
     "Engine",
-    "Form",
-    "GraphFile",
     "Program",
     "Spec",
     "Step",

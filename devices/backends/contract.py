@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
-Form = Literal["cpu", "gpu"]
+from ...bundle.manifest import Form
+from ...bundle.reading import GraphFile
+
 Dtype = Literal["uint8", "float32"]
 Program = Callable[[], None]
 
@@ -40,16 +41,6 @@ class Buffer:
     spec: Spec
     address: int
     host: memoryview
-
-
-@dataclass(frozen=True)
-class GraphFile:
-    """An ONNX file whose contents, weights included, are identified by `digest`."""
-
-    name: str
-    path: Path
-    digest: str
-    small: bool  # too little work to share between threads
 
 
 class Engine(Protocol):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import GearshiftError, OutOfMemory, first_line
+from ...core.errors import GearshiftError, OutOfMemory, first_line
 from .contract import Buffer, Spec
 
 

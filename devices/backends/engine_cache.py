@@ -8,10 +8,10 @@ from typing import TypeVar
 
 import filelock
 
-from ..cache import Cache
-from ..errors import EngineError, OutOfMemory
-from ..progress import log
-from .contract import GraphFile
+from ...bundle.reading import GraphFile
+from ...core.cache import Cache
+from ...core.errors import EngineError, OutOfMemory
+from ...core.progress import log
 
 T = TypeVar("T")
 Build = Callable[[bytes], tuple[bytes, bytes]]  # from a timing cache, to a plan and the grown timing cache

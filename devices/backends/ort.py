@@ -9,9 +9,11 @@ from typing import Any, cast
 import numpy as np
 import onnxruntime as ort
 
+from ...bundle.manifest import Form
+from ...bundle.reading import GraphFile
+from ...core.errors import EngineError, first_line
 from ..cores import usable_cores
-from ..errors import EngineError, first_line
-from .contract import Buffer, Dtype, Engine, Form, GraphFile, Program, Spec, Step
+from .contract import Buffer, Dtype, Engine, Program, Spec, Step
 
 DTYPES: dict[str, Dtype] = {"tensor(uint8)": "uint8", "tensor(float)": "float32"}
 MAX_THREADS = 8  # one frame does not keep more busy

@@ -10,8 +10,10 @@ from typing import Any, cast
 import numpy as np
 import onnxruntime as ort
 
-from ..errors import EngineError, GearshiftError, first_line
-from .contract import Buffer, Form, GraphFile, Spec
+from ...bundle.manifest import Form
+from ...bundle.reading import GraphFile
+from ...core.errors import EngineError, GearshiftError, first_line
+from .contract import Buffer, Spec
 from .ort import OrtBackend, open_session
 from .selftest import self_test
 

@@ -4,8 +4,9 @@ import hashlib
 from array import array
 from pathlib import Path
 
-from ..errors import EngineError
-from .contract import Backend, Engine, GraphFile, Step
+from ...bundle.reading import GraphFile
+from ...core.errors import EngineError
+from .contract import Backend, Engine, Step
 
 # y = relu(conv(x, [1, 2])) over x [batch, 1, 1, 4]. tests/devices/test_backends.py holds its source.
 GRAPH = Path(__file__).with_name("selftest.onnx")

@@ -6,10 +6,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, cast
 
-from ..cache import Cache
-from ..errors import GearshiftError
-from ..progress import log
-from .contract import Buffer, Dtype, Engine, Form, GraphFile, Program, Spec, Step
+from ...bundle.manifest import Form
+from ...bundle.reading import GraphFile
+from ...core.cache import Cache
+from ...core.errors import GearshiftError
+from ...core.progress import log
+from .contract import Buffer, Dtype, Engine, Program, Spec, Step
 from .cuda import Block, Cuda, PinnedBuffer
 from .engine_cache import EngineCache
 from .trt_builder import build_plan, logger_of, require

@@ -3,8 +3,8 @@
 import functools
 from typing import Any
 
-from ..errors import EngineError, OutOfMemory
-from .contract import GraphFile
+from ...bundle.reading import GraphFile
+from ...core.errors import EngineError, OutOfMemory
 
 WORKSPACE_BYTES = 1 << 30  # the default is all memory, which on a Jetson is the system's too
 

@@ -1,6 +1,6 @@
 """Pictures as BGR uint8 arrays: reading, aiming and resizing them. Needs numpy and OpenCV."""
 
-from ..errors import needs_extra
+from ...core.errors import needs_extra
 
 with needs_extra("cpu"):
     from .aiming import Box, Motion, boxes, cropped, turned

@@ -5,8 +5,8 @@ import math
 import cv2
 import numpy as np
 
+from ...core.errors import GearshiftError
 from ..aim import Aim
-from ..errors import GearshiftError
 from .images import Picture
 
 Box = tuple[int, int, int, int]  # x, y, width, height

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from ..errors import GearshiftError, first_line
+from ...core.errors import GearshiftError, first_line
 
 Picture = np.ndarray  # uint8 [height, width, 3], BGR
 

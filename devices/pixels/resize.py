@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from ..framing import Framing, Size
+from ...bundle.framing import Framing, Size
 from .images import Picture
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom, in source pixels

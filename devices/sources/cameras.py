@@ -9,8 +9,8 @@ from typing import Any, cast
 
 import cv2
 
-from ..errors import GearshiftError
-from ..urls import Url
+from ...core.errors import GearshiftError
+from ...core.urls import Url
 
 OPEN_TIMEOUT_MS, READ_TIMEOUT_MS = 10_000, 5_000
 DECODER_THREADS = 4  # at most: each holds a frame back

@@ -10,10 +10,10 @@ from typing import TypeVar
 
 import cv2
 
-from ..errors import GearshiftError
+from ...core.errors import GearshiftError
+from ...core.progress import log
+from ...core.text import printable
 from ..pixels import read_image
-from ..progress import log
-from ..text import printable
 from .streams import Frame, Frames
 
 AHEAD = 3

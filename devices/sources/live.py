@@ -9,8 +9,8 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from ..errors import GearshiftError
-from ..progress import log
+from ...core.errors import GearshiftError
+from ...core.progress import log
 from .cameras import Camera
 from .capturing import capture_for_ever
 from .files import read_video

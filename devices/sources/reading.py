@@ -8,10 +8,10 @@ from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 
-from ..errors import GearshiftError
+from ...core.errors import GearshiftError
+from ...core.progress import log
+from ...core.text import printable
 from ..pixels.images import IMAGE_SUFFIXES, find_images
-from ..progress import log
-from ..text import printable
 from .cameras import find_camera
 from .files import read_ahead, read_stills, read_video
 from .live import take_turns

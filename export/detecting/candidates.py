@@ -11,8 +11,8 @@ from torch import nn
 
 from ...calibration.detection import auroc
 from ...calibration.neighbours import fill_bank
+from ...core.progress import track
 from ...devices.backends.ort import open_session
-from ...devices.progress import track
 from ...training import sed
 from ..graphs.detectors import knn_graph, pds_graph
 

@@ -4,11 +4,12 @@ from typing import Any
 
 from msgspec.structs import asdict
 
+from ...bundle.reading import Bundle
 from ...calibration.dataset import Dataset
 from ...calibration.detection import STAND_INS, fewest_for_threshold, hold_back
-from ...devices.errors import GearshiftError, needs_extra
-from ...devices.progress import log
-from ...runtime.bundle import Bundle, StrPath
+from ...core.errors import GearshiftError, needs_extra
+from ...core.files import StrPath
+from ...core.progress import log
 from ..writer import write_bundle
 
 METHODS = ("auto", "pds", "birdm", "knn")

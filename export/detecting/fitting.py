@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from ...bundle.manifest import Detector, Form, Gear, Graph, GraphForm
+from ...bundle.reading import Bundle
 from ...calibration.dataset import Dataset
 from ...calibration.detection import hold_back, stand_ins, threshold
 from ...calibration.scoring import run_on
-from ...devices.backends import Form
-from ...devices.errors import GearshiftError
+from ...core.errors import GearshiftError
 from ...devices.pixels import Picture
-from ...runtime.bundle import Bundle
-from ...runtime.manifest import Detector, Gear, Graph, GraphForm
 from ...training.birdm.fitting import fit_birdm
 from ...training.pretrained import BACKBONE
 from ..graphs.detectors import image_detector

@@ -8,8 +8,8 @@ import onnx
 import onnx_ir as ir
 from onnxscript import GraphBuilder
 
+from ...bundle.framing import Size
 from ...calibration.card import Card
-from ...devices.framing import Size
 from ..pooling import Pooling
 from .builder import BATCH, FLOAT, Op, constant, extend, finish, set_outputs
 from .measures import PRODUCTS, count_macs, shapes_for_one_image

@@ -6,8 +6,8 @@ import numpy as np
 import onnx_ir as ir
 from onnx import helper
 
+from ...bundle.framing import Size
 from ...devices.backends.ort import open_session
-from ...devices.framing import Size
 
 PRODUCTS = ("Conv", "Gemm", "MatMul")  # what MACs count, attention included
 Shapes = dict[ir.Value, list[int]]

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import onnx
 import onnx_ir as ir
 
-from ...devices.errors import GearshiftError
+from ...core.errors import GearshiftError
 from ..pooling import Pooling
 from .builder import BATCH, FLOAT, Op, constant, finite, trace, unit_rows
 from .gear import Head, probabilities

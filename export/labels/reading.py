@@ -6,9 +6,9 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ...devices.errors import GearshiftError
-from ...devices.text import read_text
-from ...runtime.bundle import StrPath
+from ...core.errors import GearshiftError
+from ...core.files import StrPath
+from ...core.text import read_text
 from .data import WORDNET_ID, Unclear, from_data, parsed
 from .rows import from_rows
 

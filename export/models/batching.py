@@ -3,10 +3,10 @@
 import numpy as np
 import onnx_ir as ir
 
+from ...bundle.framing import Size
+from ...core.errors import GearshiftError
+from ...core.progress import log
 from ...devices.backends.ort import open_session
-from ...devices.errors import GearshiftError
-from ...devices.framing import Size
-from ...devices.progress import log
 from ..graphs.builder import BATCH
 from .variant import Scores
 

@@ -6,11 +6,11 @@ from typing import Any, get_args
 import numpy as np
 from msgspec.structs import replace
 
+from ...bundle.framing import Fit, Framing
+from ...bundle.manifest import MAX_CLASSES
 from ...calibration.card import Card, Channels, mean_colour
-from ...devices.errors import GearshiftError
-from ...devices.framing import Fit, Framing
-from ...devices.progress import log
-from ...runtime.manifest import MAX_CLASSES
+from ...core.errors import GearshiftError
+from ...core.progress import log
 from ..labels import Labels, read_labels
 from .variant import Variant
 

@@ -10,11 +10,11 @@ import transformers
 from PIL import Image
 from torch import nn
 
+from ...bundle.framing import Framing, Interpolation, Size
 from ...calibration.card import Card, Channels
-from ...devices.errors import GearshiftError, first_line
-from ...devices.framing import Framing, Interpolation, Size
+from ...core.errors import GearshiftError, first_line
+from ...core.progress import log
 from ...devices.pixels import resize
-from ...devices.progress import log
 from ...training.pretrained import Pretrained, card_of
 from ..samples import sample_photos
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ...devices.errors import GearshiftError, needs_extra
-from ...devices.framing import Size
+from ...bundle.framing import Size
+from ...core.errors import GearshiftError, needs_extra
 from .onnx_file import onnx_variants
 from .variant import Variant, parse_size
 

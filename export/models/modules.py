@@ -12,9 +12,9 @@ import onnx_ir as ir
 import torch
 from torch import nn
 
+from ...bundle.framing import Size
 from ...calibration.card import Card
-from ...devices.errors import GearshiftError, first_line, needs_extra
-from ...devices.framing import Size
+from ...core.errors import GearshiftError, first_line, needs_extra
 from ...training.anyda.elastic import ElasticResNet
 from ...training.net_file import is_net, load_net
 from ...training.pretrained import Pretrained, card_of

@@ -15,13 +15,13 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from onnxruntime import InferenceSession
 from onnxscript import optimizer
 
+from ...bundle.framing import Framing, Size
+from ...bundle.manifest import MAX_SIDE
 from ...calibration.card import Card
+from ...core.errors import GearshiftError, first_line
+from ...core.progress import log
 from ...devices.backends.ort import open_session
-from ...devices.errors import GearshiftError, first_line
-from ...devices.framing import Framing, Size
-from ...devices.progress import log
 from ...runtime.chaining.mode import MAX_BATCH
-from ...runtime.manifest import MAX_SIDE
 from ..graphs.builder import BATCH, FLOAT, constant, extend
 from .batching import free_batch
 from .opsets import at_our_opset, in_float32

@@ -6,8 +6,8 @@ import onnx.inliner
 import onnx.version_converter
 import onnx_ir as ir
 
-from ...devices.errors import GearshiftError, first_line
-from ...devices.progress import log
+from ...core.errors import GearshiftError, first_line
+from ...core.progress import log
 from ..graphs.builder import FLOAT, IR_VERSION, OPSET
 
 OTHER_FLOATS = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.DOUBLE)

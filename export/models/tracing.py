@@ -10,8 +10,8 @@ import onnx_ir as ir
 import torch
 from onnxscript import optimizer
 
-from ...devices.errors import GearshiftError, first_line
-from ...devices.framing import Size
+from ...bundle.framing import Size
+from ...core.errors import GearshiftError, first_line
 from ..graphs.builder import BATCH, OPSET
 
 

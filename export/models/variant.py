@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
+from ...bundle.framing import Size
+from ...bundle.manifest import MAX_SIDE
 from ...calibration.card import Card
-from ...devices.errors import GearshiftError
-from ...devices.framing import Size
-from ...runtime.manifest import MAX_SIDE
+from ...core.errors import GearshiftError
 
 Scores = Callable[[np.ndarray], np.ndarray]  # normalised RGB [N, 3, H, W] to [N, outputs]
 

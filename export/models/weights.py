@@ -12,8 +12,8 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from ...devices.errors import GearshiftError, first_line
-from ...devices.progress import log
+from ...core.errors import GearshiftError, first_line
+from ...core.progress import log
 
 State = dict[str, torch.Tensor]
 

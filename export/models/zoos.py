@@ -10,9 +10,9 @@ import timm.data
 import torchvision.models
 from torch import nn
 
+from ...bundle.framing import Framing
 from ...calibration.card import Card
-from ...devices.errors import GearshiftError
-from ...devices.framing import Framing
+from ...core.errors import GearshiftError
 from ...training.pretrained import Pretrained, card_of, downloading, load_pretrained, timm_name
 from .weights import with_weights
 

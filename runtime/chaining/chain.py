@@ -5,12 +5,13 @@ from collections.abc import Hashable, Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ...bundle.framing import Framing
+from ...bundle.manifest import Gear
+from ...bundle.reading import RESTORE, Bundle
+from ...core.errors import EngineError, GearshiftError
+from ...core.files import digest_of
+from ...core.progress import log
 from ...devices.backends import Backend, Buffer, Engine, Program, Spec, Step
-from ...devices.errors import EngineError, GearshiftError
-from ...devices.framing import Framing
-from ...devices.progress import log
-from ..bundle import RESTORE, Bundle, digest_of
-from ..manifest import Gear
 from .binding import bind_gear
 from .memory import Memory, state_names
 from .mode import Mode

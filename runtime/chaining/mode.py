@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ...devices.errors import GearshiftError
+from ...core.errors import GearshiftError
 
 ADAPTERS = ("auto", "stream", "lame", "tact", "off")
 AUGMENTATIONS = ("light", "colour", "pose")

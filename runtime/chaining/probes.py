@@ -4,9 +4,9 @@ import math
 
 import msgspec
 
+from ...bundle.reading import Bundle
+from ...core.errors import EngineError
 from ...devices.backends import Backend, Engine, Step
-from ...devices.errors import EngineError
-from ..bundle import Bundle
 
 
 def check_probes(bundle: Bundle, name: str, backend: Backend, engine: Engine) -> None:

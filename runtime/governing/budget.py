@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, fields
 from numbers import Real
 
-from ...devices.errors import GearshiftError
-from ..manifest import Detector, Gear
+from ...bundle.manifest import Detector, Gear
+from ...core.errors import GearshiftError
 
 SUFFIXES = {"k": "e3", "m": "e6", "g": "e9"}
 

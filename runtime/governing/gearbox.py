@@ -3,12 +3,12 @@
 import time
 from pathlib import Path
 
-from ...devices.cache import Cache
-from ...devices.errors import GearshiftError
-from ...devices.progress import log
+from ...bundle.manifest import Gear
+from ...core.cache import Cache
+from ...core.errors import GearshiftError
+from ...core.progress import log
 from ...devices.telemetry import Monitor, Reading, Sensors
 from ..chaining.chain import Chain
-from ..manifest import Gear
 from .budget import Budget
 from .governor import Governor, Rung
 from .latency import Latencies

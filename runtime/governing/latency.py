@@ -7,11 +7,11 @@ from typing import Annotated
 
 import msgspec
 
-from ...devices.cache import Cache
-from ...devices.errors import EngineError
-from ...devices.progress import log, track
+from ...bundle.manifest import Gear
+from ...core.cache import Cache
+from ...core.errors import EngineError
+from ...core.progress import log, track
 from ..chaining.chain import Chain
-from ..manifest import Gear
 
 TURNS = 5
 TURN_S = 0.08

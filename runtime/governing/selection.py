@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from ...bundle.manifest import Gear
+from ...bundle.reading import Bundle
+from ...core.cache import Cache
+from ...core.errors import GearshiftError
+from ...core.files import digest_of
+from ...core.progress import log
 from ...devices.backends import Backend
-from ...devices.cache import Cache
-from ...devices.errors import GearshiftError
-from ...devices.progress import log
-from ..bundle import Bundle, digest_of
-from ..manifest import Gear
 from .budget import Budget
 
 GPU_GEARS = 6  # each takes minutes to build on a board, and holds its own weights in memory

@@ -10,8 +10,8 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Meta, Struct
 
-from ...devices.errors import GearshiftError
-from ...devices.text import read_text
+from ...core.errors import GearshiftError
+from ...core.text import read_text
 
 FORMAT = 1
 MAX_BYTES = 1 << 20

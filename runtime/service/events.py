@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from ...devices.errors import GearshiftError
+from ...core.errors import GearshiftError
 from ...devices.pixels import Picture
 from ...devices.sources import Frame
 from ..result import UNKNOWN

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec.structs import asdict, replace
 
+from ...bundle.reading import Bundle
+from ...core.cache import Cache
+from ...core.errors import GearshiftError, needs_extra
+from ...core.files import StrPath
 from ...devices.aim import Aim
-from ...devices.cache import Cache
-from ...devices.errors import GearshiftError, needs_extra
-from ..bundle import Bundle, StrPath
 from ..chaining.mode import Mode
 from ..driver import Driver
 from ..governing.budget import Budget

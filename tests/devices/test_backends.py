@@ -9,9 +9,10 @@ import onnx.parser
 import pytest
 from helpers import LABELS, picture, write_image
 
-from gearshift.devices.backends import GraphFile, Spec, Step, open_backend, selftest
+from gearshift.bundle.reading import GraphFile
+from gearshift.core.cache import Cache
+from gearshift.devices.backends import Spec, Step, open_backend, selftest
 from gearshift.devices.backends.ort_cuda import CudaBackend
-from gearshift.devices.cache import Cache
 from gearshift.runtime import Classifier, GearshiftError
 
 HEADER = '<ir_version: 8, opset_import: ["": 18]>'

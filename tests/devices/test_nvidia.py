@@ -13,9 +13,9 @@ import pytest
 import standin
 from tensorrt_rules import suits_tensorrt
 
+from gearshift.bundle.reading import Bundle
 from gearshift.devices.backends.trt_builder import build_plan
 from gearshift.runtime import GearshiftError
-from gearshift.runtime.bundle import Bundle
 
 APART = Path(sys.prefix, "nvidia")  # filled by `make test`
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from skimage import data as samples
 
-from gearshift.devices.framing import Framing
+from gearshift.bundle.framing import Framing
 from gearshift.devices.pixels import find_images, read_image, resize
 from gearshift.runtime import GearshiftError
 

@@ -12,10 +12,10 @@ import pytest
 import standin
 from helpers import picture, set_accuracies
 
+from gearshift.bundle.reading import Bundle
+from gearshift.core.cache import Cache
 from gearshift.devices.backends import open_backend
-from gearshift.devices.cache import Cache
 from gearshift.runtime import Classifier, GearshiftError, build, inspect
-from gearshift.runtime.bundle import Bundle
 from gearshift.runtime.chaining.chain import Chain
 from gearshift.runtime.chaining.mode import Mode
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from ...devices.cache import write_atomically
-from ...devices.errors import GearshiftError
+from ...core.errors import GearshiftError
+from ...core.files import write_atomically
 
 FORMAT = 1
 

@@ -17,8 +17,8 @@ from torch.optim.swa_utils import update_bn
 
 from ...calibration.card import Card
 from ...calibration.dataset import NO_LABEL, Dataset
-from ...devices.errors import GearshiftError
-from ...devices.progress import log, track
+from ...core.errors import GearshiftError
+from ...core.progress import log, track
 from ..batches import Batches
 from ..cluster import Cluster
 from ..head import cache_features, fit_head

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from ...calibration.card import Card
 from ...calibration.dataset import Dataset
 from ...calibration.detection import auroc
-from ...devices.errors import GearshiftError, first_line
+from ...core.errors import GearshiftError, first_line
+from ...core.progress import track
 from ...devices.pixels import Picture, resize
-from ...devices.progress import track
 from ..pretrained import load_pretrained
 from .network import PROTOTYPES, BiRDM, Encoder
 

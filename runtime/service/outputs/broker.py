@@ -11,9 +11,9 @@ from urllib.parse import quote, unquote
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
-from ....devices.errors import GearshiftError, first_line
-from ....devices.progress import log
-from ....devices.urls import Url
+from ....core.errors import GearshiftError, first_line
+from ....core.progress import log
+from ....core.urls import Url
 
 PORTS = {"mqtt": 1883, "mqtts": 8883}
 KEEPALIVE_S = 15

@@ -4,8 +4,8 @@ import threading
 from collections import deque
 from typing import Any, Protocol
 
-from ....devices.errors import first_line
-from ....devices.progress import log
+from ....core.errors import first_line
+from ....core.progress import log
 
 DRAIN_S = 3.0
 

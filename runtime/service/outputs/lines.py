@@ -5,9 +5,9 @@ from pathlib import Path
 
 import msgspec
 
-from ....devices.errors import GearshiftError
-from ...bundle import StrPath
-from ...manifest import MANIFEST
+from ....bundle.manifest import MANIFEST
+from ....core.errors import GearshiftError
+from ....core.files import StrPath
 from ...result import Result
 from ..events import Event
 

@@ -8,8 +8,8 @@ from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
 
-from ....devices.cache import write_atomically
-from ....devices.errors import GearshiftError
+from ....core.errors import GearshiftError
+from ....core.files import write_atomically
 from ....devices.pixels import as_jpeg
 from ..events import Snapshot
 

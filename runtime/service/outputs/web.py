@@ -15,11 +15,11 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from ....devices.errors import GearshiftError
+from ....core.errors import GearshiftError
+from ....core.progress import log
+from ....core.urls import HOST
 from ....devices.pixels import as_jpeg
-from ....devices.progress import log
 from ....devices.sources import Status, Stream
-from ....devices.urls import HOST
 from ...result import Result
 from ...watching import Presence, Scene, Sighting
 from ..events import Event

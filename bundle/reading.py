@@ -1,19 +1,27 @@
 """Opening a bundle, and handing out its files only when they are whole."""
 
-import hashlib
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
-from ..devices.backends import Form, GraphFile
-from ..devices.errors import GearshiftError
-from .manifest import FORMAT, MANIFEST, Gear, Graph, GraphForm, Manifest
-
-StrPath = str | os.PathLike[str]
+from ..core.errors import GearshiftError
+from ..core.files import StrPath, digest_of, file_sha256
+from .manifest import FORMAT, MANIFEST, Form, Gear, Graph, GraphForm, Manifest
 
 MAX_MANIFEST_BYTES = 32 << 20
 RESTORE = "Copy the whole bundle again, or export it again."
+
+
+@dataclass(frozen=True)
+class GraphFile:
+    """An ONNX file whose contents, weights included, are identified by `digest`."""
+
+    name: str
+    path: Path
+    digest: str
+    small: bool  # too little work to share between threads
 
 
 class Bundle:
@@ -109,15 +117,3 @@ class Bundle:
 
 class _Version(msgspec.Struct):
     format: int
-
-
-def file_sha256(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
-
-
-def digest_of(*parts: object) -> str:
-    return hashlib.sha256("\n".join(map(str, parts)).encode()).hexdigest()[:32]

@@ -4,18 +4,20 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from ..devices.backends import Form
-from ..devices.framing import Framing
+from .framing import Framing
 
 FORMAT = 1
 MANIFEST = "manifest.json"
 MAX_CLASSES = 100_000
 MAX_SIDE = 4096
+NEXT = "next_"  # an adapter's input X is state if it has an output next_X
+ABOUT_FEATURES = "feature_"  # such state means nothing to another gear
 
 # No separator and no leading dot, so a name cannot leave the bundle's folder.
 FileName = Annotated[str, Meta(pattern=r"^\w[\w.-]*\Z", max_length=200)]
 Side = Annotated[int, Meta(ge=1, le=MAX_SIDE)]
 Share = Annotated[float, Meta(ge=0, le=1)]
+Form = Literal["cpu", "gpu"]  # the kind of device that a graph is written for
 Precision = Literal["fp32", "fp16", "int8"]
 
 

@@ -1,0 +1,1 @@
+"""The bundle format: its schema, and reading and checking it. Internal."""
