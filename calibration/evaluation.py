@@ -19,7 +19,7 @@ from ..core.files import StrPath, write_atomically
 from ..core.progress import track
 from ..devices.backends import open_backend
 from ..runtime import Classifier
-from ..runtime.chaining.mode import Mode
+from ..runtime.chaining.adapters import adapter_of
 from ..runtime.governing.budget import Budget
 from ..runtime.governing.selection import offered_gears
 from .dataset import NO_LABEL, Dataset, in_runs
@@ -113,7 +113,7 @@ def evaluate(
     With `ood`, a folder of unknown images, each gear's `ood` says how well they are flagged.
     """
     floor = _as_share(min_accuracy)
-    Mode.of("tact", None, views, augment)
+    adapter_of("tact", None, views, augment)
     if (run_length is None and (views or augment)) or (run_length is not None and run_length < 1):
         raise GearshiftError(
             "Comparing adapters needs a --run-length of at least 1, which is a shuffled order."

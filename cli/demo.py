@@ -68,7 +68,7 @@ def _show_shifting(classifier: Classifier, source: str, deadline_ms: float) -> N
             if elapsed >= 3 * PHASE_S:
                 break
             load.switch(loaded := PHASE_S <= elapsed < 2 * PHASE_S)
-            frames, late = frames + 1, late + (result.latency_ms > deadline_ms)
+            frames, late = frames + 1, late + bool(result.late)
             line = _line(elapsed, loaded, result, deadline_ms)
             if elapsed >= second:
                 console.print(line, no_wrap=True)
@@ -88,6 +88,6 @@ def _line(elapsed: float, loaded: bool, result: Result, deadline_ms: float) -> T
         f"{elapsed:3.0f} s  ",
         ("busy  ", "yellow") if loaded else "idle  ",
         (f"{result.gear:<10}", "bold"),
-        (f"{result.latency_ms:5.1f} ms {bar:<{BAR}}", "red" if result.latency_ms > deadline_ms else "green"),
+        (f"{result.latency_ms:5.1f} ms {bar:<{BAR}}", "red" if result.late else "green"),
         f"| {result.label} {result.score:.0%}",
     )

@@ -9,11 +9,13 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 from .. import runtime
 from ..core.errors import GearshiftError
 from ..core.progress import log
+from ..runtime.options import RunOptions, with_parameters
+from .flags import flags_of, split_flags
 from .options import Augment, Backend, Bundle, Cache, Json, Root, Views, regions
 from .tables import print_diagnosis, print_evaluation, print_gears
 
@@ -35,61 +37,33 @@ def build(
     log.info("Next: gearshift run %s SOURCE --deadline-ms 33", shlex.quote(str(bundle)))
 
 
+@with_parameters(flags_of(RunOptions))
 def run(
-    context: Context,
     bundle: Annotated[Path | None, Argument(help="A folder made by `export`.")] = None,
     sources: Annotated[
         list[str] | None,
         Argument(help="Images, folders, videos, 0, csi://0, rtsp://, http:// or a pipeline."),
     ] = None,
     config: Annotated[
-        Path | None, Option(help="A TOML file with named cameras and any of these options.")
-    ] = None,
-    deadline_ms: Annotated[float | None, Option(help="Time allowed for a frame.")] = None,
-    fps: Annotated[
-        float | None, Option(help="A deadline of 1/F seconds, and a cap for live sources.")
-    ] = None,
-    macs: Annotated[
-        str | None, Option(help="Multiply-accumulates allowed for a frame, such as 600M.")
-    ] = None,
-    max_temp: Annotated[float | None, Option(help="Limit for the hottest sensor, in Celsius.")] = None,
-    max_watts: Annotated[float | None, Option(help="Limit for the board's power.")] = None,
-    gear: Annotated[str | None, Option(help="Run this gear only.")] = None,
-    backend: Annotated[str | None, Option(help="auto (default), cpu, cuda or tensorrt.")] = None,
-    adapt: Annotated[str | None, Option(help="auto (default), stream, lame, tact or off.")] = None,
-    batch: Annotated[int | None, Option(help="Frames run together. Default: 16 with lame, else 1.")] = None,
-    views: Views = None,
-    augment: Augment = None,
-    realtime: Annotated[
-        bool | None, Option("--realtime", help="Play videos as cameras, dropping frames.")
+        Path | None, Option(help="A TOML file with named cameras, models and any of these options.")
     ] = None,
     region: Annotated[
         list[str] | None, Option(help="NAME=X,Y,W,H in pixels or fractions; repeatable.")
     ] = None,
-    rotate: Annotated[int | None, Option(help="90, 180 or 270 degrees clockwise.")] = None,
-    capture_size: Annotated[str | None, Option(help="WIDTHxHEIGHT to ask a USB or CSI camera for.")] = None,
-    motion: Annotated[bool | None, Option("--motion", help="Skip frames in which nothing moved.")] = None,
-    jsonl: Annotated[str | None, Option(help="Write JSON lines to this file; - is stdout.")] = None,
-    events: Annotated[bool | None, Option("--events", help="Write events, not every result.")] = None,
-    min_score: Annotated[float | None, Option(help="For a label to count in events. Default: 0.5.")] = None,
-    debounce: Annotated[float | None, Option(help="Seconds before an event starts. Default: 0.5.")] = None,
-    ignore: Annotated[list[str] | None, Option(help="A label that makes no events; repeatable.")] = None,
-    snapshots: Annotated[Path | None, Option(help="Keep each event's best picture in this folder.")] = None,
-    snapshots_mb: Annotated[float | None, Option(help="The snapshots' size cap. Default: 1000.")] = None,
-    mqtt: Annotated[str | None, Option(help="Publish events to mqtt://HOST/TOPIC or mqtts://.")] = None,
-    mqtt_ca: Annotated[Path | None, Option(help="The certificate authority of an mqtts broker.")] = None,
-    http: Annotated[str | None, Option(help="Serve a preview and metrics on PORT or HOST:PORT.")] = None,
-    cache: Cache = None,
-    root: Annotated[Path | None, Option(help="Read /sys, /proc and /etc under this folder.")] = None,
+    **flags: Any,
 ) -> None:
-    """Classify each frame with the best gear that fits the budget."""
+    """Classify each frame with the best gear that fits the budget.
+
+    A flag overrides the config file, and --no-FLAG leaves the file's value out. SIGHUP reloads.
+    """
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, _stop_service)
-    options: dict[str, Any] = context.params | {"regions": regions(region)}
-    del options["bundle"], options["sources"], options["region"]
-    # A flag that was not given leaves the config file's value alone.
-    given = {name: value for name, value in options.items() if value not in (None, (), [])}
-    runtime.run(bundle, *sources or (), **given)
+    given, without = split_flags(flags)
+    if region:
+        if "regions" in given:
+            raise GearshiftError("--region and --regions both give the regions. Put them all in the file.")
+        given["regions"] = regions(region)
+    runtime.run(bundle, *sources or (), config=config, without=without, **given)
 
 
 def _stop_service(number: int, _: object) -> None:

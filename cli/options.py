@@ -26,11 +26,11 @@ def numbers(flag: str, text: str | None, kind: Callable[[str], T] = float) -> li
         raise GearshiftError(f"{flag} takes numbers separated by commas, not '{text}'.") from error
 
 
-def regions(texts: list[str] | None) -> dict[str, list[float]] | None:
+def regions(texts: list[str]) -> dict[str, list[float]]:
     found: dict[str, list[float]] = {}
-    for text in texts or ():
+    for text in texts:
         name, _, box = text.rpartition("=")
         if not name.strip() or name.strip() in found:
             raise GearshiftError(f"Each --region is NAME=X,Y,W,H with a name of its own, not '{text}'.")
         found[name.strip()] = numbers("--region", box) or []
-    return found or None
+    return found

@@ -29,6 +29,10 @@ class OutOfMemory(EngineError):
     pass
 
 
+class NotCached(EngineError):
+    """A read-only cache lacks the engine."""
+
+
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
     """Around imports: name the extra that provides a missing package."""

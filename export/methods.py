@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 
 from ..bundle.manifest import Graph
+from ..devices.backends.ort import open_session
 from .graphs.gear import Head
 from .graphs.lame import lame_graph
 from .graphs.stream import stream_graph
@@ -38,10 +39,10 @@ def add_methods(
         writer.add_graph("lame", lame_graph(rounds=rounds, classes=classes, features=width), batches)
         for rounds in (None, GPU_ROUNDS)
     )
-    earlier = {"class_belief": frames(1)["probs"], "class_counts": frames(1)["probs"]}
+    stream = stream_graph(classes, width)
     graphs = [
         Graph("lame", "adapter", {"cpu": looped, "gpu": unrolled}),
-        one_form("stream", stream_graph(classes, width), frames(1) | earlier),
+        one_form("stream", stream, *(_after(stream, [frames(rows) for _ in range(6)]) for rows in (1, 2))),
         one_form("top", top_graph(classes), {"probs": frames(1)["probs"], "adapted": frames(1)["probs"]}),
     ]
     if head:
@@ -49,3 +50,13 @@ def add_methods(
         views = frames(2)["features"] / np.float32(max(np.linalg.norm(head.weight, axis=1).max(), 1e-6))
         graphs.append(one_form("tact", tact_adapter(head, pooling), {"features": views}))
     return graphs
+
+
+def _after(adapter: onnx.ModelProto, frames: list[dict[str, np.ndarray]]) -> Tensors:
+    """The last of `frames`, with the state that the others leave."""
+    session = open_session(adapter.SerializeToString(), small=True)
+    rows = len(frames[0]["probs"])
+    state = {each.name: np.zeros((rows, *each.shape[1:]), np.float32) for each in session.get_inputs()[2:]}
+    for frame in frames[:-1]:
+        state = dict(zip(state, map(np.asarray, session.run(None, frame | state)[1:]), strict=True))
+    return frames[-1] | state

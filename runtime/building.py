@@ -1,6 +1,7 @@
 """`build`: get a bundle ready on this machine."""
 
 from contextlib import closing
+from itertools import product
 
 from ..bundle.reading import Bundle
 from ..core.cache import Cache
@@ -8,10 +9,10 @@ from ..core.errors import GearshiftError
 from ..core.files import StrPath
 from ..devices.backends import open_backend
 from ..devices.backends.engine_cache import forget_failures
-from .chaining.chain import Chain
-from .chaining.mode import Mode
+from .chaining.adapters import adapter_of
 from .governing.latency import Latencies
 from .governing.selection import record_built, spread, suitable_gears
+from .model import chain_for
 
 
 def build(
@@ -27,17 +28,25 @@ def build(
     """Build the engines that the cache lacks, check them and time them. Returns milliseconds by gear.
 
     `adapt`, `batch` and `views` prepare for a run with those settings as well as for a plain one.
+    A `batch` of 1 leaves out a GPU's engines for several crops at once.
     """
     if max_gears is not None and max_gears < 1:
         raise GearshiftError(f"--max-gears must be at least 1, not {max_gears}.")
-    plain, asked = Mode.of(), Mode.of(adapt, batch, views)
+    plain, asked = adapter_of(), adapter_of(adapt, batch, views)
     opened, store = Bundle(bundle), Cache(cache)
     opened.verify()
+    asked.check(opened)
     forget_failures(store)
     with closing(open_backend(backend, store)) as device:
         gears = spread(suitable_gears(opened, device), device, max_gears)
-        times = Latencies(Chain(opened, device, plain), store).measure(gears)
+        times = Latencies(chain_for(opened, device, plain), store).measure(gears)
         record_built(opened, device, store, list(times))
-        if asked != plain:
-            Latencies(Chain(opened, device, asked), store).measure([opened.gear(name) for name in times])
-    return times
+        built = [opened.gear(name) for name in times]
+        # A GPU has other engines for several crops than for one.
+        done = {(plain.graph, chain_for(opened, device, plain).engines.most_rows)}
+        for adapter, crops in product((plain, asked), (1,) if batch == 1 else (1, 2)):
+            chain = chain_for(opened, device, adapter, crops)
+            if (kind := (adapter.graph, chain.engines.most_rows)) not in done:
+                done.add(kind)
+                Latencies(chain, store).measure(built)
+    return {name: timing.latency_ms for name, timing in times.items()}

@@ -1,102 +1,143 @@
 """The runtime's front door."""
 
+import math
 import os
-import time
+import time as clock
 from collections import Counter
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Hashable, Iterable, Sequence
 from contextlib import closing
+from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from ..bundle.reading import Bundle
+from ..core.box import Box
 from ..core.cache import Cache
 from ..core.errors import GearshiftError
 from ..core.files import StrPath
 from ..core.text import printable
-from ..devices.aim import Aim
-from .chaining.mode import Mode
-from .driver import Driver
+from ..core.urls import Url
+from .chaining.state import MAX_STATES
+from .crop import Crop, StateKey
 from .governing.budget import Budget
+from .governing.gearbox import Load
+from .model import Model
+from .options import ClassifierOptions, keywords, with_parameters
 from .result import Result
+from .scheduler import Scheduler
+from .tracks import Tracks, box_crops
+
+if TYPE_CHECKING:
+    from ..devices.sources import Frame
 
 
 class Classifier:
     """Runs the best gear of a bundle that fits a budget. The keywords mirror `gearshift run`'s flags."""
 
-    def __init__(
-        self,
-        bundle: StrPath,
-        *,
-        deadline_ms: float | None = None,
-        fps: float | None = None,
-        macs: float | None = None,
-        max_temp: float | None = None,
-        max_watts: float | None = None,
-        gear: str | None = None,
-        backend: str = "auto",
-        adapt: str = "auto",
-        batch: int | None = None,
-        views: int | None = None,
-        augment: str | None = None,
-        realtime: bool = False,
-        regions: Mapping[str, Sequence[float]] | None = None,
-        rotate: int = 0,
-        capture_size: str | None = None,
-        motion: bool = False,
-        cache: StrPath | None = None,
-        root: StrPath = "/",
-    ) -> None:
-        budget = Budget(deadline_ms, fps, macs, max_temp, max_watts)
-        mode = Mode.of(adapt, batch, views, augment)
-        self._aim, self._realtime = Aim(regions or {}, rotate, capture_size, motion), realtime
+    @with_parameters(keywords(ClassifierOptions))
+    def __init__(self, bundle: StrPath, **options: Any) -> None:
+        given = ClassifierOptions(**options)
+        budget, adapter = given.budget(), given.adapter()
+        self._view, self._realtime = given.view(), given.realtime
+        if picked := next(filter(None, self._view.crops_by_model()), None):
+            raise GearshiftError(
+                f"A region picks the model '{picked}', but a Classifier has one. Use `run` with a config."
+            )
         self._calls: Counter[str | None] = Counter()
-        self._driver = Driver(Bundle(bundle), budget, mode, gear, backend, Cache(cache), Path(root))
+        self._tracks = Tracks()
+        self._model = Model(Bundle(bundle), adapter, given.gear, given.backend, Cache(given.cache))
+        try:
+            load = Load(self._view.crops_by_model())
+            self._scheduler = Scheduler({None: self._model}, budget, load, Path(given.root))
+        except BaseException:
+            self._model.close()
+            raise
 
     @property
     def labels(self) -> list[str]:
-        return list(self._driver.bundle.manifest.labels)
+        return list(self._model.bundle.manifest.labels)
 
     @property
     def gear(self) -> str:
-        """The gear that the next frame will run."""
-        return self._driver.gearbox.gear.name
+        """The gear that the next frame will run, unless it has another number of crops."""
+        return self._scheduler.gearbox.gear(None).name
 
     @property
     def backend(self) -> str:
-        return self._driver.backend.name
+        return self._model.backend.name
 
     def __call__(self, image: object, camera: str | None = None) -> Result:
         """Classify a BGR uint8 array, a PIL image or a path. Naming a camera makes it part of a stream."""
-        from ..devices.pixels import as_picture, boxes, cropped, turned
+        if len(self._view.regions) > 1:
+            raise GearshiftError(
+                "A call gives one result, so it takes one region. Use `classify` for several."
+            )
+        return self.classify(image, camera=camera)[0]
+
+    def classify(
+        self,
+        image: object,
+        boxes: Iterable[Sequence[float]] | None = None,
+        *,
+        camera: str | None = None,
+        tracks: Iterable[Hashable] | None = None,
+        time: float | None = None,
+    ) -> list[Result]:
+        """A result for each (x, y, width, height) of `boxes`; without them, for each region or the frame.
+
+        With a `camera`, the adapter's state follows each of `tracks` or, without them, each place in the
+        list. One that is not seen for a minute is forgotten. `time` is in seconds, and now by default.
+        """
+        from ..devices.pixels import as_picture, turned
         from ..devices.sources import Frame
 
-        if len(self._aim.regions) > 1:
-            raise GearshiftError("A call gives one result, so it takes one region. Use `stream` for several.")
+        if boxes is None and tracks is not None:
+            raise GearshiftError("`tracks` names the track of each box. Give the boxes too.")
+        seconds = clock.time() if time is None else _seconds(time)
         source = printable(camera or (str(image) if isinstance(image, str | os.PathLike) else "image"))
-        picture, region = turned(as_picture(image), self._aim), None
-        for region, box in boxes(self._aim, source, picture.shape, picture.shape).items():  # noqa: B007
-            picture = cropped(picture, box)
-        frame = Frame(
-            picture, source, self._calls[camera], time.time(), 0, still=camera is None, region=region
-        )
-        self._calls[camera] += 1
-        return self._driver.answer([frame], camera)[0]
+        picture = as_picture(image)
+        started = clock.monotonic()
+        with self._scheduler.lock:
+            picture = turned(picture, self._view.rotate)
+            frame = Frame(picture, source, self._calls[camera], seconds, 0, still=camera is None)
+            crops = (
+                self._region_crops(frame, camera)
+                if boxes is None
+                else box_crops(frame, camera, boxes, tracks)
+            )
+            if self._model.adapter.has_state:
+                states = [crop.state for crop in crops if crop.state]
+                if boxes is not None:
+                    self._model.states.forget(
+                        self._tracks.see(camera, states, started if time is None else seconds)
+                    )
+                self._make_room(states)
+            self._calls[camera] += 1
+            return self._scheduler.answer([crops], Load({None: len(crops)}), started) if crops else []
 
     def stream(self, *sources: StrPath | int) -> Generator[Result, None, None]:
-        """A result for each frame and region of images, folders and videos, then of cameras, by turns.
+        """A result for each frame and region of images, folders and videos, then of all cameras together.
 
         An unreadable file is logged and the rest go on; GearshiftError is raised after the last result.
         """
         from ..devices.sources import Source, find_streams
-        from .watching import Sighting, watch
+        from .messages import CropResult
+        from .watching import Watcher
 
-        streams = find_streams([Source(source, self._aim) for source in sources], self._realtime)
-        with closing(watch(self._driver, streams)) as news:
-            yield from (item.result for item in news if isinstance(item, Sighting))
+        streams = find_streams([Source(source, self._view) for source in sources], self._realtime)
+        with closing(Watcher(self._scheduler, streams)) as watcher:
+            for messages in watcher.steps():
+                yield from (message.result for message in messages if isinstance(message, CropResult))
 
-    def reset(self, camera: str | None = None) -> None:
-        """Forget what the adapter holds about a camera, as after it was moved."""
-        self._calls.pop(camera, None)
-        self._driver.forget(camera)
+    def reset(self, camera: StrPath | int | None = None) -> None:
+        """Forget what the adapter holds about a camera, as after it was moved.
+
+        Name it as `camera=` or `stream` was given it. No name means calls without one, and every stream.
+        """
+        names = {camera, *_stream_names(camera)}
+        with self._scheduler.lock:
+            self._calls.pop(camera, None)  # pyright: ignore
+            self._scheduler.forget(lambda key: key.camera in names or (camera is None and bool(key.watcher)))
 
     def set_budget(
         self,
@@ -108,13 +149,65 @@ class Classifier:
         max_watts: float | None = None,
     ) -> None:
         """Replace the whole budget, from any thread. Gears that the old one did not need are loaded now."""
-        self._driver.set_budget(Budget(deadline_ms, fps, macs, max_temp, max_watts))
+        self._scheduler.set_budget(Budget(deadline_ms, fps, macs, max_temp, max_watts))
 
     def close(self) -> None:
-        self._driver.close()
+        self._scheduler.close()
 
     def __enter__(self) -> "Classifier":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _region_crops(self, frame: "Frame", camera: str | None) -> list[Crop]:
+        from ..devices.pixels import cropped
+
+        shape = frame.picture.shape
+        boxes: dict[Any, Box] = self._view.boxes(frame.source, shape, shape)
+        return [
+            Crop(
+                camera,
+                frame,
+                cropped(frame.picture, boxes.get(part)),
+                StateKey(None, camera, part),
+                region=part,
+            )
+            for part in self._view.parts
+        ]
+
+    def _make_room(self, keys: list[StateKey]) -> None:
+        """A tracker never runs out of new names, so the tracks that were seen longest ago give way."""
+        states = self._model.states
+        excess = len(states) + sum(key not in states for key in keys) - MAX_STATES
+        while excess > 0:
+            wanted = set(keys)
+            if not (
+                oldest := [key for key in islice(self._tracks.longest_unseen(), excess) if key not in wanted]
+            ):
+                raise GearshiftError(
+                    f"A Classifier follows at most {MAX_STATES:,} cameras, regions and tracks. "
+                    "Reset the cameras that are gone."
+                )
+            excess -= sum(key in states for key in oldest)
+            self._tracks.drop(oldest)
+            states.forget(oldest)
+
+
+def _seconds(time: Any) -> float:
+    try:
+        if math.isfinite(time):
+            return float(time)
+    except TypeError:
+        pass
+    raise GearshiftError(f"`time` is a number of seconds, not {time!r}.")
+
+
+def _stream_names(source: StrPath | int | None) -> list[str]:
+    """A stream is named after its source, without the secrets of an address."""
+    if source is None:
+        return []
+    try:
+        return [str(Url.parse(str(source))) if "://" in str(source) else printable(str(Path(str(source))))]
+    except GearshiftError:
+        return []

@@ -10,10 +10,10 @@ from ..core.cache import Cache
 from ..core.errors import GearshiftError
 from ..core.files import StrPath
 from ..devices.backends import open_backend
-from .chaining.chain import Chain
-from .chaining.mode import Mode
+from .chaining.adapters import adapter_of
 from .governing.latency import Latencies
 from .governing.selection import frontier, suitable_gears
+from .model import chain_for
 
 
 def inspect(bundle: StrPath, *, backend: str = "auto", cache: StrPath | None = None) -> dict[str, Any]:
@@ -55,6 +55,6 @@ def _cached_times(bundle: Bundle, backend: str, cache: Cache) -> tuple[str | Non
             raise
         return None, {}  # a machine with no backend can still look inside a bundle
     with closing(device):
-        latencies = Latencies(Chain(bundle, device, Mode.of()), cache)
+        latencies = Latencies(chain_for(bundle, device, adapter_of()), cache)
         times = {gear.name: latencies.cached(gear) for gear in suitable_gears(bundle, device)}
-    return device.name, {name: time for name, time in times.items() if time}
+    return device.name, {name: timing.latency_ms for name, timing in times.items() if timing}

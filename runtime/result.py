@@ -1,4 +1,6 @@
-"""One frame's answer."""
+"""One crop's answer."""
+
+from typing import Any
 
 import msgspec
 
@@ -15,13 +17,16 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     raw_label: str  # before adaptation
     raw_index: int
     gear: str
-    latency_ms: float  # from the decoded frame to the answer
+    latency_ms: float  # from the crop to its answer; in a batch, its share
     top: list[tuple[str, float]]  # the best few labels with their scores
     region: str | None = None
     age_ms: float | None = None  # since a live frame was captured
-    late: bool | None = None  # whether it missed the deadline; None for a file without one
+    late: bool | None = None  # whether its whole frame missed the deadline; None for a file without one
     ood: bool | None = None  # whether the frame is unknown, where the bundle has a detector
     ood_score: float | None = None  # larger is stranger
+    box: tuple[float, float, float, float] | None = None  # a caller's, in whole pixels inside the frame
+    track: Any = None
+    model: str | None = None  # where a config names its models
 
     def to_json(self) -> str:
-        return msgspec.json.encode(self).decode()
+        return msgspec.json.encode(self, enc_hook=str).decode()  # a track may be anything

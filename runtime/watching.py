@@ -1,121 +1,190 @@
-"""The loop between sources and answers: aim each frame, skip what stood still, and classify the rest."""
+"""The loop between cameras and the scheduler: take the frames that are due, and have their crops answered."""
 
-from collections import defaultdict
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
-from dataclasses import replace
-from typing import NamedTuple
+import statistics
+import time
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
 
 from ..core.errors import GearshiftError
 from ..core.progress import log
-from ..devices.pixels import Box, Motion, boxes, cropped, turned
-from ..devices.sources import Frame, Status, Stream, read_streams
-from .driver import Driver
-from .result import Result
+from ..devices.sources import Frame, Reader, Status, Stream
+from .chaining.adapters import Adapter
+from .chaining.state import MAX_STATES
+from .crop import Group
+from .cropping import Cropper, Shape
+from .governing.gearbox import Load
+from .governing.overload import Pace
+from .messages import Cameras, CameraStatus, CropResult, Message
+from .scheduler import Scheduler
 
-BATCH_WAIT_S = 1.0  # a live batch goes unfilled after this long
-
-
-class Presence(NamedTuple):
-    camera: str
-    status: Status
-
-
-class Scene(NamedTuple):
-    """A whole frame as it was aimed at."""
-
-    camera: str
-    frame: Frame
-    regions: dict[str, Box]
-    skipped: list[str | None]  # the regions, or None for the frame, in which nothing moved
+UPKEEP_STEPS = 9  # that the time around the answers is judged from
 
 
-class Sighting(NamedTuple):
-    camera: str
-    frame: Frame  # cut to its region
-    result: Result
+def greatest_load(streams: Sequence[Stream], adapter: Adapter) -> Load:
+    """Cameras run together, and files in turn."""
+    crops = sum((stream.view.crops_by_model() for stream in streams if stream.live), Counter())
+    if adapter.has_state and crops.total() > MAX_STATES:
+        raise GearshiftError(
+            f"The cameras have {crops.total():,} regions in all, and one process follows at most "
+            f"{MAX_STATES:,}. Share them out between processes, or use --adapt off."
+        )
+    for stream in streams:
+        crops |= stream.view.crops_by_model()
+    return Load(crops)
 
 
-def watch(driver: Driver, streams: Sequence[Stream]) -> Generator[Presence | Scene | Sighting, None, None]:
-    lookouts = {stream: Lookout(driver, stream, alone=len(streams) == 1) for stream in streams}
-    try:
-        with closing(read_streams(streams, lambda fps: driver.gearbox.interval_s(fps))) as arrivals:
-            for stream, item in arrivals:
-                yield from (
-                    lookouts[stream].see(item) if isinstance(item, Frame) else lookouts[stream].hear(item)
-                )
-    finally:
-        for lookout in lookouts.values():
-            lookout.forget()
+class Watcher:
+    def __init__(self, scheduler: Scheduler, streams: Sequence[Stream]) -> None:
+        greatest_load(streams, scheduler.adapter)
+        self._scheduler = scheduler
+        self._reader = Reader(streams, lambda fps: self._scheduler.gearbox.interval_s(fps))
+        self._croppers = {stream.name: Cropper(stream, scheduler.adapter, self) for stream in streams}
+        self._statuses: dict[str, Status] = {}
+        self._online: dict[str, float] = {}  # with the milliseconds between each one's frames, if it is live
+        self._shapes: dict[str, Shape] = {}  # of each live camera's last frame
+        self._misplaced: set[str] = set()  # cameras with a region outside their frame
+        self._alone = len(streams) == 1
+        self._upkeep_ms: deque[float] = deque([0], UPKEEP_STEPS)  # for each crop
+        self._pace = Pace()
 
+    def steps(self) -> Iterator[list[Message]]:
+        """The messages of each step, which takes frames that are due until they fill a batch."""
+        for arrivals in self._reader.rounds():
+            started, groups, after, crops = time.monotonic(), [], [], 0
+            for name, item in arrivals:
+                ready, messages = self._see(name, item) if isinstance(item, Frame) else self._hear(name, item)
+                groups, after, crops = groups + ready, after + messages, crops + sum(map(len, ready))
+                if crops >= self._scheduler.capacity():
+                    break
+            cut = time.monotonic()
+            messages = self._answer(groups, started) + after
+            answered = time.monotonic()
+            yield messages
+            # To keep a frame rate, there must be time for what is done with the answers too.
+            keeps_rate = self._scheduler.gearbox.budget.fps and any(self._online.values())
+            if crops:
+                delivering_s = time.monotonic() - answered if keeps_rate else 0
+                self._upkeep_ms.append(1000 * (cut - started + delivering_s) / crops)
 
-class Lookout:
-    """What is kept of a stream between frames. Each region has its own batch, motion and adapter state."""
+    def check(self, streams: Sequence[Stream]) -> None:
+        """Whether `switch` could take these."""
+        running = [cropper.stream for cropper in self._croppers.values()]
+        if [s.name for s in streams if not s.live] != [s.name for s in running if not s.live]:
+            raise GearshiftError("A reload cannot add or remove files. Start a new run for them.")
+        for stream in streams:
+            old, shape = self._croppers.get(stream.name), self._shapes.get(stream.name)
+            if old and shape and old.stream.origin == stream.origin and old.stream.view != stream.view:
+                upright = shape[1::-1] if stream.view.rotate % 180 else shape
+                stream.view.boxes(stream.name, upright, upright)
 
-    def __init__(self, driver: Driver, stream: Stream, alone: bool) -> None:
-        self._driver, self._stream, self._alone = driver, stream, alone
-        self._batches: dict[str | None, list[Frame]] = {name: [] for name in stream.aim.regions or [None]}
-        self._motion = defaultdict[str | None, Motion](Motion)
-        self._first_shape: tuple[int, ...] | None = None
-        self._offline = self._misaimed = False
+    def switch(self, scheduler: Scheduler, streams: Sequence[Stream]) -> list[Message]:
+        """Between steps. What did not change keeps its connection and its state."""
+        new, outdated, kept, waiting = {stream.name: stream for stream in streams}, set(), {}, []
+        for name, cropper in self._croppers.items():
+            old, stream = cropper.stream, new.get(name)
+            if old == stream and cropper.adapter == scheduler.adapter:
+                kept[name] = cropper
+                continue
+            waiting += cropper.flush()
+            outdated |= {(name, part) for part in old.view.parts if not (stream and _same(old, stream, part))}
+            if not stream or (old.live and stream.origin != old.origin):
+                for known in (self._statuses, self._online, self._shapes):
+                    known.pop(name, None)
+        messages = [*self._answer(waiting, time.monotonic()), Cameras(streams, outdated)]
+        self._scheduler.forget(lambda key: (key.camera, key.part) in outdated)
+        self._scheduler, self._alone = scheduler, False
+        self._croppers = {s.name: kept.get(s.name) or Cropper(s, scheduler.adapter, self) for s in streams}
+        self._misplaced &= kept.keys()
+        self._reader.change(streams)
+        return messages
 
-    def see(self, frame: Frame) -> Iterator[Presence | Scene | Sighting]:
-        name, aim = self._stream.name, self._stream.aim
-        if aim.rotate:
-            frame = replace(frame, picture=turned(frame.picture, aim))
-        # A camera that comes back at another size keeps its regions.
-        drawn_on = frame.picture.shape if frame.still else self._first_shape or frame.picture.shape
-        try:
-            regions = boxes(aim, frame.source, drawn_on, frame.picture.shape)
-        except GearshiftError as error:
-            if self._alone or not self._stream.live:
-                raise
-            if not self._misaimed:
-                log.warning("%s The other cameras go on.", error)
-                yield Presence(name, "offline")
-            self._misaimed = True
-            return
-        self._first_shape, skipped = drawn_on, []
-        parts = [
-            replace(frame, picture=cropped(frame.picture, box), region=key) for key, box in regions.items()
+    def statuses(self) -> list[CameraStatus]:
+        return [
+            CameraStatus(name, "offline" if name in self._misplaced else self._statuses.get(name, "offline"))
+            for name in self._croppers
         ]
-        for part in parts or [frame]:
-            batch, moved = self._batches[part.region], not aim.motion or self._moved(part)
-            if moved:
-                batch.append(part)
-            else:
-                skipped.append(part.region)
-            overdue = self._stream.live and batch and part.clock - batch[0].clock >= BATCH_WAIT_S
-            if not moved or overdue or len(batch) == self._driver.mode.frames(part.still):
-                yield from self._answer(part.region)
-        yield Scene(name, frame, regions, skipped)
 
-    def hear(self, status: Status) -> Iterator[Presence | Sighting]:
-        name = self._stream.name
-        for region in self._batches:
-            yield from self._answer(region)
-        self._motion.clear()
-        self._misaimed = False
+    def wake(self) -> None:
+        """From any thread: take a step, even an empty one."""
+        self._reader.wake()
+
+    def close(self) -> None:
+        self._reader.close()
+        self._scheduler.leave(self)
+
+    def _see(self, name: str, frame: Frame) -> tuple[list[Group], list[Message]]:
+        cropper = self._croppers[name]
+        if cropper.stream.live:
+            self._shapes[name] = frame.picture.shape
+        try:
+            ready, seen = cropper.cut(frame)
+        except GearshiftError as error:
+            if self._alone or not cropper.stream.live:
+                raise
+            if name in self._misplaced:
+                return [], []
+            log.warning("%s The other cameras go on.", error)
+            self._misplaced.add(name)
+            self._online.pop(name, None)
+            return [], [CameraStatus(name, "offline")]
+        self._online[name] = 1000 / frame.fps if cropper.stream.live else 0
+        return ready, [seen]
+
+    def _hear(self, name: str, status: Status) -> tuple[list[Group], list[Message]]:
         if status == "offline":
             log.warning(
                 "%s is offline. Check its address, login and cable; trying again until it answers.", name
             )
         elif status == "ended":
-            self.forget()
-        elif self._offline:
+            self._scheduler.forget(lambda key: key.watcher is self and key.camera == name)
+        elif self._statuses.get(name) == "offline":
             log.info("%s is online.", name)
-        self._offline = status == "offline"
-        yield Presence(name, status)
+        self._statuses[name] = status
+        self._misplaced.discard(name)
+        self._online.pop(name, None)
+        if status == "online":
+            self._online[name] = 0
+        return self._croppers[name].flush(), [CameraStatus(name, status)]
 
-    def forget(self) -> None:
-        for region in self._batches:
-            self._driver.forget((self, region))
+    def _answer(self, groups: list[Group], started: float) -> list[Message]:
+        if not groups:
+            return []
+        results = self._scheduler.answer(groups, self._load(groups), started, self)
+        crops = (crop for group in groups for crop in group)
+        messages: list[Message] = [
+            CropResult(crop.camera or "", crop.frame, crop.picture, result)
+            for crop, result in zip(crops, results, strict=True)
+        ]
+        if (pace := self._scheduler.gearbox.overload.pace) != self._pace:
+            self._pace = pace
+            messages.append(pace)
+        return messages
 
-    def _moved(self, part: Frame) -> bool:
-        return self._motion[part.region].worth_a_look(part.picture, part.clock)
+    def _load(self, groups: list[Group]) -> Load:
+        """Where no camera is left, or none is awake, the crops that had been waiting stand in."""
+        croppers = [self._croppers[name] for name in self._online or [groups[0][0].camera or ""]]
+        crops: dict[str | None, int] = {}
+        for cropper in croppers:
+            for model, count in cropper.awake.items():
+                crops[model] = crops.get(model, 0) + count
+        budget, crops = self._scheduler.gearbox.budget, crops or {groups[0][0].model: len(groups)}
+        if not budget.frame_ms:
+            return Load(crops)
+        other_ms = statistics.median_low(self._upkeep_ms) * sum(crops.values())
+        interval_ms = 0 if budget.fps else min(filter(None, self._online.values()), default=0)
+        return Load(crops, croppers[0].frames, other_ms, interval_ms)
 
-    def _answer(self, region: str | None) -> Iterator[Sighting]:
-        frames, self._batches[region] = self._batches[region], []
-        results = self._driver.answer(frames, (self, region)) if frames else []
-        for frame, result in zip(frames, results, strict=True):
-            yield Sighting(self._stream.name, frame, result)
+
+def _same(old: Stream, new: Stream, part: str | None) -> bool:
+    """Whether a region still shows the same thing to the same model."""
+
+    def meaning(stream: Stream) -> object:
+        view = stream.view
+        return (
+            stream.live and stream.origin,
+            view.rotate,
+            view.model_of(part),
+            part and view.regions[part].box,
+        )
+
+    return part in new.view.parts and meaning(old) == meaning(new)

@@ -13,6 +13,7 @@ from helpers import LABELS, colour_network, write_photos
 from hypothesis import settings
 
 from gearshift.cli import main
+from gearshift.core.cache import Cache
 from gearshift.export import calibrate, export, fit_ood
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
@@ -95,6 +96,16 @@ def cli(capsys, monkeypatch):
         )
 
     return run
+
+
+@pytest.fixture
+def read_only(monkeypatch):
+    """Call it to make every cache read-only. Permission bits would not stop root."""
+
+    def refuse(*_):
+        raise OSError(30, "Read-only file system")
+
+    return lambda: monkeypatch.setattr(Cache, "write", refuse)
 
 
 @pytest.fixture

@@ -5,9 +5,12 @@ as NaN, and misuse fails an assertion. test_nvidia.py holds these names to NVIDI
 """
 
 import ctypes
+import itertools
 import json
+import threading
 import weakref
 from enum import Enum, IntEnum
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,7 +18,7 @@ import onnx
 import onnxruntime as ort
 
 GARBAGE = 0xFF
-STREAM = 7
+STREAMS = itertools.count(7)
 
 
 class Gpu:
@@ -24,8 +27,21 @@ class Gpu:
     def __init__(self):
         self.name, self.memory_left, self.can_capture, self.too_big = b"Stand-in", 1 << 40, True, ()
         self.device, self.pinned, self.handles = {}, {}, set()
-        self.queue, self.capturing, self.objects = [], None, weakref.WeakSet()
+        self.queues, self.captures, self.objects = {}, {}, weakref.WeakSet()
         self.calls, self.built = [], []
+
+    @property
+    def capturing(self):
+        """The work that this thread has captured so far, if it is capturing."""
+        return self.captures.get(threading.get_ident())
+
+    def bytes_at(self, address, count):
+        [found] = [
+            block[address - start :][:count]
+            for start, block in list(self.device.items())
+            if start <= address and address + count <= start + len(block)
+        ]
+        return found
 
     def reserve(self, table, size):
         assert size > 0 and self.capturing is None
@@ -35,8 +51,8 @@ class Gpu:
         return raw.ctypes.data + skip
 
     def submit(self, stream, work):
-        assert stream == STREAM and STREAM in self.handles
-        (self.queue if self.capturing is None else self.capturing).append(work)
+        assert stream in self.handles
+        (self.queues[stream] if self.capturing is None else self.capturing).append(work)
 
     def leaks(self):
         return [*self.device, *self.pinned, *self.handles, *self.objects]
@@ -49,7 +65,7 @@ class cudart:
     cudaError_t = IntEnum(
         "Error", {"cudaSuccess": 0, "cudaErrorMemoryAllocation": 2, "cudaErrorStreamCaptureInvalidated": 901}
     )
-    cudaMemcpyKind = Enum("Kind", "cudaMemcpyHostToDevice cudaMemcpyDeviceToHost")
+    cudaMemcpyKind = Enum("Kind", "cudaMemcpyHostToDevice cudaMemcpyDeviceToHost cudaMemcpyDeviceToDevice")
     cudaStreamCaptureMode = Enum("Mode", "cudaStreamCaptureModeThreadLocal")
     cudaStreamNonBlocking, cudaHostAllocDefault = 1, 0
 
@@ -60,8 +76,9 @@ class cudart:
         return OK, SimpleNamespace(name=gpu.name, major=8, minor=7, multiProcessorCount=8)
 
     def cudaStreamCreateWithFlags(flags):
-        gpu.handles.add(STREAM)
-        return OK, STREAM
+        gpu.handles.add(stream := next(STREAMS))
+        gpu.queues[stream] = []
+        return OK, stream
 
     def cudaStreamDestroy(stream):
         gpu.handles.remove(stream)
@@ -85,6 +102,11 @@ class cudart:
         return (OK,)
 
     def cudaMemcpyAsync(dst, src, count, kind, stream):
+        if kind == cudart.cudaMemcpyKind.cudaMemcpyDeviceToDevice:
+            assert gpu.capturing is None, "a captured copy would always move the same rows"
+            gpu.calls.append("copy")
+            gpu.submit(stream, partial(np.copyto, gpu.bytes_at(dst, count), gpu.bytes_at(src, count)))
+            return (OK,)
         up = kind == cudart.cudaMemcpyKind.cudaMemcpyHostToDevice
 
         def copy():
@@ -99,18 +121,18 @@ class cudart:
         return (OK,)
 
     def cudaStreamSynchronize(stream):
-        assert stream == STREAM and gpu.capturing is None
-        while gpu.queue:
-            gpu.queue.pop(0)()
+        assert stream in gpu.handles and gpu.capturing is None
+        while gpu.queues[stream]:
+            gpu.queues[stream].pop(0)()
         return (OK,)
 
     def cudaStreamBeginCapture(stream, mode):
         assert gpu.capturing is None
-        gpu.capturing = []
+        gpu.captures[threading.get_ident()] = []
         return (OK,)
 
     def cudaStreamEndCapture(stream):
-        graph, gpu.capturing = ("graph", *gpu.capturing), None
+        graph = ("graph", *gpu.captures.pop(threading.get_ident()))
         if not gpu.can_capture:
             return cudart.cudaError_t.cudaErrorStreamCaptureInvalidated, None
         gpu.handles.add(graph)

@@ -15,7 +15,7 @@ from helpers import LABELS, colour_network, picture, strange, write_image, write
 from tensorrt_rules import file_suits_tensorrt
 from torch import nn
 
-from gearshift.devices.sources import reading
+from gearshift.devices.sources import finding
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -59,7 +59,7 @@ def test_the_manual_runs(cli, gpu, readers_files, monkeypatch):
     def no_camera(address, _):
         assert os.path.lexists(address), address
 
-    monkeypatch.setattr(reading, "find_camera", no_camera)
+    monkeypatch.setattr(finding, "find_camera", no_camera)
     ran = set()
     for page in PAGES:
         for language, block in re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.S | re.M):

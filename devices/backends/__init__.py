@@ -6,11 +6,12 @@ from collections.abc import Callable
 from ...core.cache import Cache
 from ...core.errors import GearshiftError, first_line, needs_extra
 from ...core.progress import log
-from .contract import Backend, Buffer, Engine, Program, Spec, Step
+from .contract import Backend, Block, Buffer, Engine, Program, Spec, Step
 
 __all__ = [
     "BACKENDS",
     "Backend",
+    "Block",
     "Buffer",
     "Engine",
     "Program",

@@ -43,6 +43,13 @@ class Buffer:
     host: memoryview
 
 
+class Block(Protocol):
+    """Memory on the backend's device that only `copy` reaches."""
+
+    @property
+    def address(self) -> int: ...
+
+
 class Engine(Protocol):
     @property
     def inputs(self) -> Mapping[str, Spec]: ...
@@ -62,11 +69,20 @@ class Step(NamedTuple):
 class Backend(Protocol):
     name: str
     form: Form  # which of a graph's two files it reads
+    batch_pixels: int  # in a batch that keeps it busy; a larger one only takes more memory
     precisions: tuple[str, ...]  # the gears that suit it
     fingerprint: str  # equal on machines that can share engines and timings
 
     def allocate(self, spec: Spec) -> Buffer:
         """A buffer of zeros that lives until its last reference goes, or `close`."""
+        ...
+
+    def reserve(self, size: int) -> Block:
+        """Bytes of any value, which live as a buffer does."""
+        ...
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        """Between addresses on the device, in order with programs and other copies."""
         ...
 
     def load(self, graph: GraphFile, batch: int, check: Callable[[Engine], None]) -> Engine:

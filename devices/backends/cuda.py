@@ -73,6 +73,10 @@ class Cuda:
             "cudaMemcpyAsync", buffer.host_address, buffer.address, len(buffer.host), kind, self.stream
         )
 
+    def copy(self, target: int, source: int, size: int) -> None:
+        kind = self._rt.cudaMemcpyKind.cudaMemcpyDeviceToDevice
+        self._call("cudaMemcpyAsync", target, source, size, kind, self.stream)
+
     def synchronise(self) -> None:
         self._call("cudaStreamSynchronize", self.stream)
 

@@ -10,7 +10,7 @@ import filelock
 
 from ...bundle.reading import GraphFile
 from ...core.cache import Cache
-from ...core.errors import EngineError, OutOfMemory
+from ...core.errors import EngineError, NotCached, OutOfMemory
 from ...core.progress import log
 
 T = TypeVar("T")
@@ -49,7 +49,7 @@ class EngineCache:
             self._cache.write("writable", b"")
             lock.acquire()
         except OSError as error:
-            raise EngineError(
+            raise NotCached(
                 f"{self._cache.folder} is read-only and lacks an engine for {graph.name} at batch {batch}: "
                 f"{problem}. Run `gearshift build` with the same options and a writable --cache."
             ) from error

@@ -1,5 +1,6 @@
 """ONNX Runtime, driven through bound buffers."""
 
+import ctypes
 import platform
 import re
 from collections.abc import Callable, Sequence
@@ -36,6 +37,7 @@ class OrtBackend:
 
     name = device = "cpu"
     form: Form = "cpu"
+    batch_pixels = 32 * 64 * 64
     precisions: tuple[str, ...] = ("fp32", "int8")
 
     def __init__(self) -> None:
@@ -44,6 +46,12 @@ class OrtBackend:
     def allocate(self, spec: Spec) -> Buffer:
         array = np.zeros(spec.nbytes, np.uint8)
         return Buffer(spec, array.ctypes.data, array.data)
+
+    def reserve(self, size: int) -> Buffer:
+        return self.allocate(Spec("uint8", (size,)))
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        ctypes.memmove(target, source, size)
 
     def load(self, graph: GraphFile, batch: int, check: Callable[[Engine], None]) -> Engine:
         try:

@@ -18,6 +18,9 @@ from .ort import OrtBackend, open_session
 from .selftest import self_test
 
 PROVIDER = "CUDAExecutionProvider"
+COPY = Path(__file__).with_name(
+    "copy.onnx"
+)  # y = x, over bytes; tests/devices/test_backends.py has its source
 FATAL, WARNING = 4, 2  # ONNX Runtime's log levels
 
 
@@ -30,6 +33,7 @@ class _DeviceBuffer(Buffer):
 class CudaBackend(OrtBackend):
     name = device = "cuda"
     form: Form = "gpu"
+    batch_pixels = 8 * 256 * 256
     precisions: tuple[str, ...] = ("fp32", "fp16")  # this provider only simulates INT8, more slowly than FP32
     provider: tuple[str, dict[str, str]] = (PROVIDER, {"arena_extend_strategy": "kSameAsRequested"})
 
@@ -49,6 +53,7 @@ class CudaBackend(OrtBackend):
             ) from error
         finally:
             ort.set_default_logger_severity(WARNING)
+        self._copier = open_session(COPY, small=True, provider=self.provider)
 
     def allocate(self, spec: Spec) -> Buffer:
         array = np.zeros(spec.shape, spec.dtype)
@@ -57,6 +62,13 @@ class CudaBackend(OrtBackend):
         except Exception as error:
             raise self._failure("allocate a buffer", error) from error
         return _DeviceBuffer(spec, value.data_ptr(), array.data.cast("B"), array, value)
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        """Through a graph, since ONNX Runtime has no call that copies part of a tensor."""
+        binding = self._copier.io_binding()
+        binding.bind_input("x", self.device, 0, np.uint8, (size,), source)
+        binding.bind_output("y", self.device, 0, np.uint8, (size,), target)
+        self._copier.run_with_iobinding(binding)
 
     def _open(self, graph: GraphFile) -> ort.InferenceSession:
         session = open_session(graph.path, small=True, provider=self.provider)

@@ -22,6 +22,7 @@ OLDEST = (10, 3)
 class TensorRTBackend:
     name = "tensorrt"
     form: Form = "gpu"
+    batch_pixels = 8 * 256 * 256
     precisions: tuple[str, ...] = ("fp32", "fp16", "int8")
 
     def __init__(self, trt: Any, cudart: Any, cache: Cache) -> None:
@@ -39,6 +40,12 @@ class TensorRTBackend:
 
     def allocate(self, spec: Spec) -> Buffer:
         return self.cuda.buffer(spec)
+
+    def reserve(self, size: int) -> Block:
+        return self.cuda.block(size)
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        self.cuda.copy(target, source, size)
 
     def load(self, graph: GraphFile, batch: int, check: Callable[[Engine], None]) -> Engine:
         def accept(plan: bytes) -> Engine:

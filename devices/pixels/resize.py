@@ -12,7 +12,7 @@ from PIL import Image
 from ...bundle.framing import Framing, Size
 from .images import Picture
 
-Box = tuple[float, float, float, float]  # left, top, right, bottom, in source pixels
+Edges = tuple[float, float, float, float]  # left, top, right, bottom, in source pixels
 
 EXACT_BELOW = 1.2  # shrinking less than this, or enlarging, the model's own filter matters and is cheap
 AVERAGE_FROM = 4  # halving by 2x2 means is fastest, but nearer the output size it would alias
@@ -68,12 +68,12 @@ def _centre(length: int, wanted: int) -> tuple[int, int, int, int]:
     return start, start + wanted, 0, 0
 
 
-def _resample_exactly(picture: Picture, box: Box, size: Size, framing: Framing) -> Picture:
+def _resample_exactly(picture: Picture, box: Edges, size: Size, framing: Framing) -> Picture:
     resample = Image.Resampling[framing.interpolation.upper()]
     return np.asarray(Image.fromarray(picture).resize((size[1], size[0]), resample, box))
 
 
-def _shrink(picture: Picture, box: Box, size: Size, framing: Framing) -> Picture:
+def _shrink(picture: Picture, box: Edges, size: Size, framing: Framing) -> Picture:
     """Halve, blur, sample, then sharpen until the blur left equals that of the model's filter.
 
     Close to Pillow's antialiased resize, in a fraction of its time.
@@ -103,7 +103,7 @@ class _Plan(NamedTuple):
 
 
 @functools.lru_cache(256)  # a camera's frames all have the same
-def _plan(box: Box, size: Size, interpolation: str) -> _Plan:
+def _plan(box: Edges, size: Size, interpolation: str) -> _Plan:
     start = np.array(box[:2])  # these hold x, then y
     scale = (np.array(box[2:]) - start) / size[::-1]
     corner = np.maximum(start - 2 * scale, 0).astype(int)  # with a margin for the blur to read

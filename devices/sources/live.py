@@ -1,89 +1,58 @@
-"""Streams whose frames keep coming whether or not anyone is ready. Only each one's newest frame is kept."""
+"""A stream whose frames keep coming whether or not anyone is ready. Only its newest frame is kept."""
 
-import math
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from ...core.errors import GearshiftError
-from ...core.progress import log
 from .cameras import Camera
 from .capturing import capture_for_ever
 from .files import read_video
-from .streams import Arrivals, Frame, Frames, Status, Stream
+from .streams import Frame, Frames, Status, Stream
 
 STALE_S = 1.0
-RELEASE_S = 2.0  # for cameras to let go; one that hangs is left to its timeout
+
+Interval = Callable[[float], float]  # from a source's frame rate, to the least seconds between answers
 
 
-def take_turns(
-    streams: Sequence[Stream], interval_s: Callable[[float], float], report: Callable[[GearshiftError], None]
-) -> Arrivals:
-    """The stream that has waited longest goes next, its frames on average `interval_s(fps)` apart or more."""
-    lock = threading.RLock()  # entered directly, as a signal could leave it held inside Condition's code
-    changed, stop = threading.Condition(lock), threading.Event()
-    feeds = [_Feed(stream, changed, stop) for stream in streams]
-    queue = deque(feeds)
-    try:
-        while queue:
-            with lock:
-                while not (feed := next((feed for feed in queue if not feed.wait_s()), None)):
-                    changed.wait(min(60, *(feed.wait_s() for feed in queue)))
-                item = feed.take(interval_s)
-            queue.remove(feed)
-            if item != "ended":
-                queue.append(feed)
-            if item:
-                yield feed.stream, item
-            if item == "ended" and feed.error:
-                if not isinstance(feed.error, GearshiftError):
-                    raise feed.error
-                report(feed.error)
-    finally:
-        stop.set()
-        give_up = time.monotonic() + RELEASE_S
-        for feed in feeds:
-            feed.thread.join(max(0, give_up - time.monotonic()))
-            if feed.dropped:
-                log.info("Dropped %d frames of %s to stay in real time", feed.dropped, feed.stream.name)
+class Feed:
+    """A thread that reads one stream, and the slot that it fills. Hold `changed` to look at the slot."""
 
-
-class _Feed:
-    """A thread that reads one stream, and the slot that it fills."""
-
-    def __init__(self, stream: Stream, changed: threading.Condition, stop: threading.Event) -> None:
-        self.stream, self._changed, self._stop = stream, changed, stop
+    def __init__(self, stream: Stream, interval_s: Interval, changed: threading.Condition) -> None:
+        self.name, self.origin = stream.name, stream.origin
         self.error: Exception | None = None
         self.dropped = self._taken = 0
+        self.waiting_since: float | None = None
+        self._interval_s, self._changed, self._stop = interval_s, changed, threading.Event()
         self._frame: Frame | None = None
         self._status: Status | None = None
         self._told: Status | None = None
-        self._due = 0.0
+        self._next_due: float | None = None
         self.thread = threading.Thread(target=self._fill, name="gearshift camera", daemon=True)
         self.thread.start()
 
-    def wait_s(self) -> float:
-        """Until there is something to take."""
-        if self._status != self._told:
-            return 0
-        return max(0, self._due - time.monotonic()) if self._frame else math.inf
-
-    def take(self, interval_s: Callable[[float], float]) -> Frame | Status | None:
+    def take(self) -> Frame | Status | None:
         """A frame comes after word that its camera is online, and before word that it has gone."""
-        frame, now = self._frame, time.monotonic()
-        status = "online" if frame else self._status
-        if status != self._told or not frame:
-            self._told = status
-            return status
-        self._frame = None
-        if self._status != "ended" and now - (frame.captured or now) > max(STALE_S, 2 / frame.fps):
+        status = "online" if self._frame else self._status
+        if status != self._told:
+            self._told = item = status
+        else:
+            item = self._take_frame()
+        if not self._frame and self._status == self._told:
+            self.waiting_since = None
+        return item
+
+    def stop(self) -> None:
+        self._stop.set()
+
+    def _take_frame(self) -> Frame | None:
+        frame, self._frame = self._frame, None
+        if not frame or not frame.captured:
             return None
-        # Counted from when the last frame was due, so that a cap at the source's own rate drops nothing.
-        self._due = max(self._due, now - interval_s(frame.fps) / 2) + interval_s(frame.fps)
+        if self._status != "ended" and time.monotonic() - frame.captured > max(STALE_S, 2 / frame.fps):
+            return None
         self.dropped, self._taken = frame.number - self._taken, self._taken + 1
         return replace(frame, dropped=self.dropped)
 
@@ -100,19 +69,31 @@ class _Feed:
             self._put("ended")
 
     def _put(self, item: Frame | Status) -> None:
+        now = time.monotonic()
         with self._changed:
-            if isinstance(item, Frame):
-                self._frame, self._status = replace(item, captured=time.monotonic()), "online"
-            else:
+            if not isinstance(item, Frame):
                 self._status = item
+            elif self._is_due(now, item.fps) or self._frame:
+                due = self._frame.due if self._frame else now
+                self._frame, self._status = replace(item, captured=now, due=due), "online"
+            else:
+                return
+            self.waiting_since = self.waiting_since or now
             self._changed.notify()
 
+    def _is_due(self, now: float, fps: float) -> bool:
+        """Takes the frame nearest to each beat, so that a cap at the source's own rate drops nothing."""
+        interval_s, due = self._interval_s(fps), self._next_due or now
+        if now < due - min(interval_s, 1 / fps) / 2 and due - now <= 2 * interval_s:
+            return False
+        self._next_due = min(max(due, now - interval_s / 2), now + interval_s / 2) + interval_s
+        return True
+
     def _items(self) -> Generator[Frame | Status, None, None]:
-        origin, name = self.stream.origin, self.stream.name
-        if isinstance(origin, Camera):
-            return capture_for_ever(origin, name, self._stop)
-        assert isinstance(origin, Path)
-        return _at_own_pace(read_video(origin, name), self._stop)
+        if isinstance(self.origin, Camera):
+            return capture_for_ever(self.origin, self.name, self._stop)
+        assert isinstance(self.origin, Path)
+        return _at_own_pace(read_video(self.origin, self.name), self._stop)
 
 
 def _at_own_pace(frames: Frames, stop: threading.Event) -> Frames:

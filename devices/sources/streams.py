@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from ..aim import Aim
 from ..pixels import Picture
+from ..view import View
 from .cameras import Camera
 
 
@@ -15,15 +15,15 @@ class Source(NamedTuple):
     """As the user gave it."""
 
     address: str | os.PathLike[str] | int
-    aim: Aim = Aim()
+    view: View = View()
     name: str | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Stream:
     name: str  # holds no secret
     origin: Camera | Path | list[Path]  # a camera, a video, or still images
-    aim: Aim
+    view: View
     live: bool  # its frames do not wait
 
 
@@ -37,10 +37,11 @@ class Frame:
     still: bool = False
     fps: float = 30  # of its source
     captured: float | None = None  # the monotonic time, if it is live
+    due: float | None = (
+        None  # when its stream began to wait for an answer: this frame or one that it replaced
+    )
     dropped: int = 0  # by its stream, so far
-    region: str | None = None
 
 
 Status = Literal["online", "offline", "ended"]
 Frames = Generator[Frame, None, None]
-Arrivals = Generator[tuple[Stream, Frame | Status], None, None]

@@ -12,12 +12,15 @@ While it stands still, its frames are one observation repeated, so they are aver
 
 from typing import NamedTuple
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
-from .builder import FLOAT, Op, finite, trace, unit_rows
+from ...bundle.manifest import NEXT
+from .builder import BATCH, FLOAT, Op, constant, finite, trace, unit_rows
 
 WINDOW, NEIGHBOURS = 64, 3
+VOTES = 8  # the likeliest classes that each frame of the window keeps
 RATE = 0.03  # of the stream's running statistics
 STICKINESS, STICKIEST = 1.6, 0.95
 COUNT_RATE = 0.005  # classes are remembered for about 200 frames
@@ -44,25 +47,38 @@ class State(NamedTuple):
     chance: ir.Value  # how often it would in a shuffled stream
     recurs: ir.Value  # how often it is a familiar one
     feature_window: ir.Value  # unit features, the newest first
-    feature_beliefs: ir.Value  # their p; never z, which would feed on itself
+    feature_votes: (
+        ir.Value
+    )  # their likeliest classes, then those classes' p; never z, which would feed on itself
 
 
 def stream_graph(classes: int, width: int) -> onnx.ModelProto:
-    """`probs` [1, K], `features` [1, D] and the state -> `adapted` [1, K] and the next state."""
-    shapes = {name: [1, classes if name.startswith("class_") else 1] for name in State._fields}
-    shapes |= {"feature_window": [WINDOW, width], "feature_beliefs": [WINDOW, classes]}
+    """`probs` [B, K], `features` [B, D] and a state for each row -> `adapted` [B, K] and the next states.
 
-    def body(op: Op, probs: ir.Value, features: ir.Value, *state: ir.Value) -> list[ir.Value]:
+    Rows never affect each other. What is not a window travels as one tensor, since each costs a copy.
+    """
+    sizes = [classes if name.startswith("class_") else 1 for name in State._fields[:-2]]
+    shapes = {
+        "summary": [BATCH, sum(sizes)],
+        "feature_window": [BATCH, WINDOW, width],
+        "feature_votes": [BATCH, WINDOW, 2 * min(VOTES, classes)],
+    }
+
+    def body(
+        op: Op, probs: ir.Value, features: ir.Value, summary: ir.Value, *windows: ir.Value
+    ) -> list[ir.Value]:
+        old = State(*op.Split(summary, sizes, axis=1, _outputs=len(sizes)), *windows)
         q = _shares(op, op.Add(finite(op, probs), 1e-10))
-        after = _step(op, q, unit_rows(op, finite(op, features)), State(*state), classes)
-        return [after.class_answer, *after]
+        new = _step(op, q, unit_rows(op, finite(op, features)), old, classes)
+        return [new.class_answer, op.Concat(*new[:-2], axis=1), *new[-2:]]
 
-    outputs = {"adapted": [1, classes]} | {f"next_{name}": shape for name, shape in shapes.items()}
-    return trace("stream", body, {"probs": [1, classes], "features": [1, width]} | shapes, outputs)
+    inputs = {"probs": [BATCH, classes], "features": [BATCH, width]} | shapes
+    outputs = {"adapted": [BATCH, classes]} | {NEXT + name: shape for name, shape in shapes.items()}
+    return trace("stream", body, inputs, outputs)
 
 
 def _step(op: Op, q: ir.Value, unit: ir.Value, old: State, classes: int) -> State:
-    cosines = op.Gemm(unit, old.feature_window, transB=1)
+    cosines = _times(op, unit, op.Transpose(old.feature_window, perm=[0, 2, 1]))
     filled = _flag(op, op.Greater(op.Abs(cosines), 0.0))
     alike = _standardised(op, cosines, filled)
     has_last, last_cosine, last_alike = (op.Gather(row, [0], axis=1) for row in (filled, cosines, alike))
@@ -91,9 +107,7 @@ def _step(op: Op, q: ir.Value, unit: ir.Value, old: State, classes: int) -> Stat
         op, op.Mul(_mix(op, prior, old.class_belief, _stickiness(op, old, last_alike, has_last)), q)
     )
     closest, nearest = op.TopK(alike, [NEIGHBOURS], axis=1, _outputs=2)
-    votes = op.MatMul(
-        op.Mul(_ramp(op, closest, 1, 2), trust), op.Gather(old.feature_beliefs, op.Squeeze(nearest, [0]))
-    )
+    votes = _votes(op, old.feature_votes, nearest, op.Mul(_ramp(op, closest, 1, 2), trust), classes)
 
     moving = op.Add(op.Log(op.Add(belief, TINY)), votes)
     still = op.Add(op.Log(op.Add(scene, TINY)), old.class_answer)
@@ -104,6 +118,7 @@ def _step(op: Op, q: ir.Value, unit: ir.Value, old: State, classes: int) -> Stat
     rate = op.Mul(news, op.Max(op.Div(1.0, op.Add(frames, 8.0)), RATE))
     label = _one_hot(op, q)
     belief = _mix(op, belief, answer, stillness)
+    shares, likeliest = op.TopK(belief, [min(VOTES, classes)], axis=1, _outputs=2)
     return State(
         class_belief=belief,
         class_answer=answer,
@@ -116,7 +131,7 @@ def _step(op: Op, q: ir.Value, unit: ir.Value, old: State, classes: int) -> Stat
         chance=_mix(op, old.chance, _dot(op, label, counts), rate),
         recurs=_mix(op, old.recurs, _dot(op, label, familiar), rate),
         feature_window=_pushed(op, unit, old.feature_window),
-        feature_beliefs=_pushed(op, belief, old.feature_beliefs),
+        feature_votes=_pushed(op, op.Concat(op.Cast(likeliest, to=FLOAT), shares, axis=1), old.feature_votes),
     )
 
 
@@ -128,6 +143,21 @@ def _stickiness(op: Op, old: State, last_alike: ir.Value, has_last: ir.Value) ->
     return op.Div(raised, op.Add(raised, op.Sub(1.0, r)))
 
 
+def _votes(op: Op, window: ir.Value, nearest: ir.Value, weights: ir.Value, classes: int) -> ir.Value:
+    """sum_j w_j p_j, over the `nearest` frames of the window."""
+    kept = min(VOTES, classes)
+    places = op.Expand(op.Unsqueeze(nearest, [2]), [1, 1, 2 * kept])
+    likeliest, shares = op.Split(op.GatherElements(window, places, axis=1), [kept, kept], axis=2, _outputs=2)
+    every_class = constant(op, "every_class", np.arange(classes))
+    one_hot = _flag(op, op.Equal(op.Reshape(likeliest, [-1, NEIGHBOURS * kept, 1]), every_class))
+    return _times(op, op.Flatten(op.Mul(shares, op.Unsqueeze(weights, [2]))), one_hot)
+
+
+def _times(op: Op, rows: ir.Value, matrices: ir.Value) -> ir.Value:
+    """Each row times its own matrix."""
+    return op.Squeeze(op.MatMul(op.Unsqueeze(rows, [1]), matrices), [1])
+
+
 def _standardised(op: Op, row: ir.Value, filled: ir.Value) -> ir.Value:
     count = op.Max(_total(op, filled), 1.0)
     centred = op.Mul(op.Sub(row, op.Div(_total(op, row), count)), filled)
@@ -135,7 +165,7 @@ def _standardised(op: Op, row: ir.Value, filled: ir.Value) -> ir.Value:
 
 
 def _pushed(op: Op, row: ir.Value, window: ir.Value) -> ir.Value:
-    return op.Concat(row, op.Slice(window, [0], [WINDOW - 1], [0]), axis=0)
+    return op.Concat(op.Unsqueeze(row, [1]), op.Slice(window, [0], [WINDOW - 1], [1]), axis=1)
 
 
 def _mix(op: Op, a: ir.Value | float, b: ir.Value, share_of_b: ir.Value) -> ir.Value:

@@ -21,7 +21,7 @@ from ...calibration.card import Card
 from ...core.errors import GearshiftError, first_line
 from ...core.progress import log
 from ...devices.backends.ort import open_session
-from ...runtime.chaining.mode import MAX_BATCH
+from ...runtime.chaining.adapters import MAX_BATCH
 from ..graphs.builder import BATCH, FLOAT, constant, extend
 from .batching import free_batch
 from .opsets import at_our_opset, in_float32

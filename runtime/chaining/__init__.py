@@ -1,1 +1,1 @@
-"""A frame's way through the graphs, and the state that it leaves behind."""
+"""A batch's way through the graphs, and the state that it leaves behind."""

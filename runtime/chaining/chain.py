@@ -1,235 +1,104 @@
-"""A frame's way through the graphs: gear, adapter, top classes and detector, joined by tensor name."""
+"""A batch of crops through the graphs: gear, adapter, top classes and detector."""
 
 import math
+import time
 from collections.abc import Hashable, Iterable, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ...bundle.framing import Framing
 from ...bundle.manifest import Gear
-from ...bundle.reading import RESTORE, Bundle
-from ...core.errors import EngineError, GearshiftError
-from ...core.files import digest_of
-from ...core.progress import log
-from ...devices.backends import Backend, Buffer, Engine, Program, Spec, Step
-from .binding import bind_gear
-from .memory import Memory, state_names
-from .mode import Mode
-from .probes import check_probes
+from ...devices.backends import Buffer
+from .adapters import Adapter
+from .engines import Engines
+from .programs import Programs
+from .state import StatePool
 
 if TYPE_CHECKING:
     from ...devices.pixels import Picture
 
-MAX_CAMERAS = 256
-
-
-class Ranking(NamedTuple):
-    """The best few classes, best first."""
-
-    indices: list[int]
-    scores: list[float]
+Ranking = list[list[float]]  # the best few classes, best first: their indices, then their scores
 
 
 class Answer(NamedTuple):
     raw: Ranking
     adapted: Ranking
-    ood: bool | None = None
-    ood_score: float | None = None
+    ood: bool | None
+    ood_score: float | None
 
 
-class _Route(NamedTuple):
-    """What one program is bound for."""
-
-    gear: str
-    frames: int
-    adapter: str | None
-    memory: Memory | None
-    turn: int
+class Batch(NamedTuple):
+    answers: list[Answer]
+    host_ms: float  # of resizing
+    graphs_ms: float
 
 
 class Chain:
-    """Runs any gear of a bundle in one mode, keeping the adapter's state for each camera."""
-
-    def __init__(self, bundle: Bundle, backend: Backend, mode: Mode) -> None:
-        self.bundle, self.backend, self.mode = bundle, backend, mode
-        self._adapter = mode.adapter()
-        if self._adapter == "tact" and not bundle.has_graph("tact"):
-            raise GearshiftError(
-                f"TACT trims a classifier's weights, and the model in {bundle.name} does not end in a "
-                "linear head. Use --adapt stream."
-            )
-        self._engines: dict[str, Engine] = {}
-        self._gears: dict[str, Gear] = {}
-        self._buffers: dict[Hashable, Buffer] = {}
-        self._programs: dict[_Route, Program] = {}
-        self._memories: dict[Hashable, Memory] = {}
-        self._spare: list[Memory] = []
+    def __init__(self, engines: Engines, states: StatePool) -> None:
+        self.engines, self.states = engines, states
+        self._programs = Programs(engines)
+        self._on_gpu = engines.backend.form == "gpu"
 
     def load(self, gears: Iterable[Gear], most: int | None = None) -> list[Gear]:
-        """Ready the first `most` gears that this machine can run, so that no frame waits for them."""
-        for name in filter(None, (self._adapter, "top")):
-            self._engine(name)
-        before, loaded, failed = set(self._gears), [], []
-        for gear in gears:
-            try:
-                self._check_shapes(gear, self._engine(gear.name))
-                if gear.detector:
-                    self._engine(gear.detector)
-                self._gears[gear.name] = gear
-                loaded.append(gear)
-            except EngineError as error:
-                failed.append((gear, str(error)))
-            if len(loaded) == most:
-                break
-        if failed and not loaded:
-            raise EngineError(failed[0][1] + f" {len(failed) - 1} more gears failed too." * (len(failed) > 1))
-        for gear, reason in failed:
-            log.warning("Dropped %s. %s", gear.name, reason)
-        if set(self._gears) != before and self.backend.form == "gpu":
-            self._rehearse(self)
-            self.forget(self)
+        """The first `most` gears that this machine can run."""
+        loaded = self.engines.load(gears, most)
+        if self.engines.adapter.graph:
+            self.states.lay_out(self.engines[self.engines.adapter.graph])
         return loaded
 
-    def keep_only(self, gears: Iterable[Gear]) -> None:
-        """Free the other gears' memory."""
-        self._gears = {gear.name: gear for gear in gears if gear.name in self._gears}
-        needed = {name for gear in self._gears.values() for name in self._graphs(gear)}
-        self._engines = {name: engine for name, engine in self._engines.items() if name in needed}
-        self._programs = {
-            route: program for route, program in self._programs.items() if route.gear in self._gears
-        }
+    def settle_on(self, gears: Sequence[Gear]) -> None:
+        """Free the other gears. A GPU captures a program on its first run, which no frame should wait for."""
+        self._programs.keep_only(gears)
+        self.engines.keep_only(gears)
+        adapter = self.engines.adapter
+        for gear in gears if self._on_gpu else ():
+            full = self.capacity(gear)
+            for crops in {full if adapter.joins_crops else self.padded(gear, n + 1) for n in range(full)}:
+                self._programs.get(gear, crops, bool(adapter.graph)).run()
+            if not (photos := adapter.for_photos()).graph:
+                self._programs.get(gear, photos.frames, False).run()
 
-    def key(self, gear: Gear) -> str:
-        """Equal for chains that take the same time."""
-        digests = (self.bundle.digest(name, self.backend.form) for name in self._graphs(gear))
-        return digest_of(self.backend.name, self.backend.fingerprint, self.mode.batch, *digests)
+    def capacity(self, gear: Gear) -> int:
+        """The most crops in a batch."""
+        return self.engines.rows(gear) // self.engines.adapter.passes
 
-    def fill(self, gear: Gear, pictures: "Sequence[Picture]") -> None:
-        """Resize the pictures into the gear's input, and the detector's where it has its own."""
-        from ...devices.pixels import add_views, resize_into
+    def padded(self, gear: Gear, crops: int) -> int:
+        """Each size costs a GPU one more captured program, so there a batch is filled to a power of two."""
+        if not self._on_gpu or self.engines.adapter.joins_crops:
+            return crops
+        return min(1 << (crops - 1).bit_length(), self.capacity(gear))
 
-        for image, framing in self._images(gear).values():
+    def run(
+        self, gear: Gear, adapter: Adapter, pictures: "Sequence[Picture]", states: Sequence[Hashable]
+    ) -> Batch:
+        """`states` says whose each picture is; None is nobody's. Without pictures, the last run again."""
+        from ...devices.pixels import is_blank, resize_into
+
+        start, count = time.monotonic(), len(states)
+        program, images, buffers = self._programs.get(gear, self.padded(gear, count), bool(adapter.graph))
+        for image, framing in images:
             _, height, width, _ = image.spec.shape
             resize_into(image.host, pictures, (height, width), framing)
-        if self._adapter == "tact":
-            add_views(self._images(gear)["image"][0].host, gear.size, self.mode.augment)
+        if pictures:
+            adapter.add_rows(images[0][0].host, gear.size)
+        # A blank crop shows nothing, so it neither borrows an answer nor enters the state.
+        blank = {at for at, picture in enumerate(pictures) if adapter.has_state and is_blank(picture)}
 
-    def run(self, gear: Gear, frames: int, adapt: bool = True, camera: Hashable = None) -> list[Answer]:
-        """Answer for the first `frames` of the gear's input."""
-        memory = self._memory(camera) if adapt else None
-        if memory:
-            memory.begin(gear.name)
-        self._program(gear, frames, self._adapter if adapt else None, memory)()
-        answers = [Answer(_ranking(*raw), _ranking(*adapted)) for raw, adapted in self._floats("top", frames)]
-        if gear.detector:
-            threshold = gear.thresholds[self.backend.form]
-            for row, score in enumerate(self._floats("ood_score", frames)):
-                raw, adapted, *_ = answers[row]
-                known = score <= threshold  # NaN is unknown
-                # An unknown thing must not borrow confidence from the frames around it.
-                answers[row] = Answer(raw, adapted if known else raw, not known, score)
-        if memory and math.isfinite(answers[0].raw.scores[0]) and not answers[0].ood:
-            memory.commit()
-        return answers
-
-    def prepare(self, camera: Hashable) -> None:
-        """Before a camera's first frame, and outside its time."""
-        if (
-            camera not in self._memories
-            and not self._spare
-            and self.backend.form == "gpu"
-            and self._memory(camera)
+        filled = time.monotonic()
+        if adapter.has_state:
+            self.states.read(states, gear.name, buffers)
+        program()
+        scores = _floats(buffers["ood_score"], count) if gear.detector else [None] * count
+        threshold, answers, kept = gear.thresholds.get(self.engines.backend.form, 0), [], list(states)
+        for at, ((raw, adapted), score) in enumerate(
+            zip(_floats(buffers["top"], count), scores, strict=True)
         ):
-            self._rehearse(camera)
-
-    def forget(self, camera: Hashable) -> None:
-        if memory := self._memories.pop(camera, None):
-            memory.reset()
-            self._spare.append(memory)
-
-    def _rehearse(self, camera: Hashable) -> None:
-        """A GPU captures a program on its first run, which must not fall on a gear change."""
-        memory = self._memory(camera)
-        for gear in self._gears.values():
-            self._program(gear, self.mode.frames(still=True), None, None)()
-            for _turn in range(2):
-                self._program(gear, self.mode.frames(), self._adapter, memory)()
-                if memory:
-                    memory.commit()
-        if memory:
-            memory.reset()
-
-    def _memory(self, camera: Hashable) -> Memory | None:
-        if camera not in self._memories:
-            if not self._adapter or not state_names(adapter := self._engine(self._adapter)):
-                return None
-            if len(self._memories) >= MAX_CAMERAS:
-                raise GearshiftError(
-                    f"A Classifier follows at most {MAX_CAMERAS} cameras. Reset those that are gone."
-                )
-            self._memories[camera] = self._spare.pop() if self._spare else Memory(self.backend, adapter)
-        return self._memories[camera]
-
-    def _program(self, gear: Gear, frames: int, adapter: str | None, memory: Memory | None) -> Program:
-        route = _Route(gear.name, frames, adapter, memory, memory.turn if memory else 0)
-        if route not in self._programs:
-            images = {name: image for name, (image, _) in self._images(gear).items()}
-            buffers = images | (memory.buffers() if memory else {})
-            network = self._engine(gear.name)
-            ends = [self._engine(name) for name in ("top", gear.detector) if name]
-            for specs in (ends[0].inputs, *(end.outputs for end in ends)):
-                buffers |= {name: self._buffer(name, spec) for name, spec in specs.items()}
-            for name, spec in network.outputs.items():
-                buffers[name] = self._buffer(name, spec.with_batch(self.mode.batch))
-            rows = frames * self.mode.passes if adapter else frames
-            steps = [Step(end, buffers, frames) for end in ends]
-            if adapter:
-                steps.insert(0, Step(self._engine(adapter), buffers, rows))
-            else:
-                buffers["adapted"] = buffers["probs"]
-            results = [buffers[name] for end in ends for name in end.outputs]
-            self._programs[route] = bind_gear(
-                self.backend, Step(network, buffers, rows), steps, list(images.values()), results
-            )
-        return self._programs[route]
-
-    def _graphs(self, gear: Gear) -> list[str]:
-        return [name for name in (gear.name, self._adapter, "top", gear.detector) if name]
-
-    def _floats(self, name: str, rows: int) -> list[Any]:
-        buffer = self._buffers[name]
-        return buffer.host[: buffer.spec.bytes_for(rows)].cast("f", buffer.spec.shape_for(rows)).tolist()
-
-    def _engine(self, name: str) -> Engine:
-        if name not in self._engines:
-            graph = self.bundle.graph_file(name, self.backend.form)
-            check = partial(check_probes, self.bundle, name, self.backend)
-            self._engines[name] = self.backend.load(graph, self.mode.batch, check)
-        return self._engines[name]
-
-    def _images(self, gear: Gear) -> dict[str, tuple[Buffer, Framing]]:
-        manifest, batch = self.bundle.manifest, self.mode.batch
-        wanted = {"image": (gear.size, manifest.framing)}
-        if gear.detector and manifest.detector and manifest.detector.size:
-            wanted["detector_image"] = manifest.detector.size, manifest.detector.framing
-        return {
-            name: (self._buffer((name, size), Spec("uint8", (1, *size, 3)).with_batch(batch)), framing)
-            for name, (size, framing) in wanted.items()
-        }
-
-    def _buffer(self, key: Hashable, spec: Spec) -> Buffer:
-        if key not in self._buffers:
-            self._buffers[key] = self.backend.allocate(spec)
-        return self._buffers[key]
-
-    def _check_shapes(self, gear: Gear, engine: Engine) -> None:
-        labels, classes = len(self.bundle.manifest.labels), engine.outputs["probs"].shape[1]
-        if labels != classes or engine.inputs["image"].shape[1:3] != gear.size:
-            raise GearshiftError(
-                f"The manifest of {self.bundle.name} gives {gear.name} {labels} labels and size {gear.size}, "
-                f"but its graph has {classes} and {engine.inputs['image'].shape[1:3]}. {RESTORE}"
-            )
+            unknown = None if score is None else not score <= threshold  # NaN is unknown
+            if unknown or at in blank or not math.isfinite(raw[1][0]):
+                adapted, kept[at] = raw, None  # nor may an unknown thing borrow confidence
+            answers.append(Answer(raw, adapted, unknown, score))
+        if adapter.has_state:
+            self.states.write(kept, gear.name, buffers)
+        return Batch(answers, 1000 * (filled - start), 1000 * (time.monotonic() - filled))
 
 
-def _ranking(indices: list[float], scores: list[float]) -> Ranking:
-    return Ranking(list(map(int, indices)), scores)
+def _floats(buffer: Buffer, rows: int) -> list[Any]:
+    return buffer.host[: buffer.spec.bytes_for(rows)].cast("f", buffer.spec.shape_for(rows)).tolist()

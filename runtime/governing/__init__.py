@@ -1,1 +1,1 @@
-"""Which gear runs the next frame: budgets, measured latencies and the governor."""
+"""Which gear runs the next batch: budgets, measured latencies and the governor."""

@@ -1,4 +1,4 @@
-"""What a frame may cost."""
+"""What the whole load may cost."""
 
 import math
 from dataclasses import dataclass, fields
@@ -38,7 +38,7 @@ class Budget:
         return bool(self.frame_ms or self.max_temp or self.max_watts)
 
     def within_macs(self, gears: list[Gear], passes: int, detector: Detector | None) -> list[Gear]:
-        """`passes` is how often a frame goes through the gear."""
+        """`passes` is how often a crop goes through the gear."""
 
         def cost(gear: Gear) -> int:
             return passes * gear.macs + (detector.macs if detector and gear.detector else 0)

@@ -1,75 +1,80 @@
-"""The governor at work on one chain: it loads the ladder, passes sensor readings on, and logs each shift."""
+"""The governor at work: one ladder for all the models, with loads, times and sensor readings passed on."""
 
+import logging
 import time
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from ...bundle.manifest import Gear
-from ...core.cache import Cache
 from ...core.errors import GearshiftError
 from ...core.progress import log
 from ...devices.telemetry import Monitor, Reading, Sensors
-from ..chaining.chain import Chain
+from ..chaining.chain import Batch
+from ..model import Model, Rung
 from .budget import Budget
-from .governor import Governor, Rung
-from .latency import Latencies
+from .governor import Governor
+from .latency import Pause
 from .limits import Limiter
-from .selection import frontier, offered_gears
+from .outlook import Work
+from .overload import Overload
 
+SAMPLE_MS = 25  # of work, unless a round is shorter: less would show the system's time slices, not its speed
 NEAR_THROTTLING_C, CLEAR_OF_THROTTLING_C = 3, 6
 CAUTION = 1.3  # the slow-down to plan for near a throttling temperature
 LOWERED_CAP = 1.05
+LOAD_SHIFTS_LOGGED_EVERY_S = 10  # motion or a detector may change the load with every frame
+
+Models = Mapping[str | None, Model]  # by their names in the config; None is the plain bundle
+
+
+class Load(NamedTuple):
+    """One frame of every camera."""
+
+    crops: Mapping[str | None, int]  # by model
+    frames: int = 1  # that wait to run together
+    other_ms: float = 0
+    interval_ms: float = 0
+
+    @classmethod
+    def sum(cls, loads: Iterable["Load"]) -> "Load":
+        crops, frames, other_ms, interval_ms = zip(*loads, strict=True)
+        return cls(sum(map(Counter, crops), Counter()), min(frames), sum(other_ms), max(interval_ms))
+
+
+@dataclass
+class _Tally:
+    crops: int = 0
+    host_ms: float = 0
+    graphs_ms: float = 0
+    usual_ms: float = 0
 
 
 class Gearbox:
     def __init__(
-        self,
-        chain: Chain,
-        budget: Budget,
-        pinned: str | None,
-        cache: Cache,
-        root: Path,
-        earlier: "Gearbox | None" = None,
+        self, models: Models, budget: Budget, load: Load, root: Path, pause: Pause = nullcontext
     ) -> None:
-        """What `earlier` has learnt of load and heat carries over to the new budget."""
-        self.budget, self._on_gpu = budget, chain.backend.form == "gpu"
-        self._monitor: Monitor | None = None
-        self._reading, self._caution = Reading(), 1.0
-        self._warned = False
-        self._busy_s = 0.0
-        passes, detector = chain.mode.passes, chain.bundle.manifest.detector
-        if pinned:
-            gears = budget.within_macs([chain.bundle.gear(pinned)], passes, detector)
-            if detector and not gears[0].detector:
-                log.warning("%s has no threshold, so it flags no unknown frames. Run fit-ood again.", pinned)
-        else:
-            gears = offered_gears(chain.bundle, chain.backend, cache, budget, passes)
-
+        self.budget, self._models, self._load = budget, models, load
+        self._on_gpu = any(model.backend.form == "gpu" for model in models.values())
         sensors = Sensors(root, self._on_gpu) if budget.changes_with_conditions else None
         if sensors:
             _require_sensors(budget, sensors.read())
-            times = Latencies(chain, cache).of(gears)
-            ladder = frontier([gear for gear in gears if gear.name in times], times)
-            chain.keep_only(ladder)
-            self.gears = chain.load(ladder)
-        else:
-            self.gears = chain.load(sorted(gears, key=lambda gear: gear.rank, reverse=True), most=1)
-            chain.keep_only(self.gears)
-            times = {self.gears[0].name: 1.0}  # with one gear and no deadline, its time decides nothing
-        rungs = [Rung(gear.name, times[gear.name]) for gear in self.gears]
-        self._governor = Governor(rungs, budget.frame_ms, time.monotonic)
-        self._times = [rung.latency_ms for rung in rungs]
-        self._limiter = Limiter(budget, self._times, time.monotonic)
-        if sensors and earlier and earlier._monitor:
-            self._follow(earlier)
-        if earlier and earlier.gear.name != self.gear.name:
-            self._log_shift(earlier.gear.name, "the budget changed")
-        if budget.frame_ms and rungs[0].latency_ms > budget.frame_ms:
-            self._warn_of_overload(rungs[0].latency_ms)
+        for name, model in models.items():
+            model.get_ready(budget, load.crops.get(name, 0), pause)
+        self._rungs = _one_ladder(models)
+        self._work = Work(self._graphs_ms(load), sum(load.crops.values()))
+        self._governor = Governor(self._work, budget.frame_ms, time.monotonic)
+        self._limiter = Limiter(budget, self._work.graphs_ms, time.monotonic)
+        self.overload = Overload(budget, self._governor, self._name(0), time.monotonic)
+        self._tally, self._reading, self._caution = _Tally(), Reading(), 1.0
+        self._busy_s = self._load_shift_logged = 0.0
         self._monitor = Monitor(sensors) if sensors else None
 
-    @property
-    def gear(self) -> Gear:
-        return self.gears[self._governor.rung]
+    def gear(self, model: str | None) -> Gear:
+        return self._rungs[self._governor.rung][model].gear
 
     def interval_s(self, source_fps: float) -> float:
         """The least time between a live source's frames."""
@@ -77,25 +82,57 @@ class Gearbox:
         rate = self._limiter.rate
         return capped if rate == 1 else max(capped, 1 / source_fps, self._busy_s) / rate
 
-    def observe(self, host_ms: float, chain_ms: float) -> None:
-        before = self._governor.gear
-        self._busy_s = (host_ms + chain_ms) / 1000
-        self._log_shift(before, self._governor.observe(host_ms, chain_ms))
-        if self._governor.overloaded:
-            self._warn_of_overload(host_ms + chain_ms)
-        if self._monitor and self._monitor.latest is not self._reading:
+    def plan(self, load: Load) -> None:
+        """Before its crops run."""
+        if not self._monitor or load == self._load:
+            return
+        graphs_ms = self._work.graphs_ms if load[:2] == self._load[:2] else self._graphs_ms(load)
+        self._load, self._work = (
+            load,
+            Work(graphs_ms, sum(load.crops.values()), load.other_ms, load.interval_ms),
+        )
+        before = self._governor.rung
+        if reason := self._governor.plan(self._work):
+            is_due = time.monotonic() - self._load_shift_logged >= LOAD_SHIFTS_LOGGED_EVERY_S
+            self._load_shift_logged = time.monotonic() if is_due else self._load_shift_logged
+            self._shifted(before, reason, logging.INFO if is_due else logging.DEBUG)
+
+    def observe(self, model: str | None, batch: Batch) -> None:
+        if not self._monitor:
+            return
+        tally, before, crops = self._tally, self._governor.rung, len(batch.answers)
+        gear, timing = self._rungs[before][model]
+        tally.crops, tally.host_ms = tally.crops + crops, tally.host_ms + batch.host_ms
+        tally.graphs_ms += batch.graphs_ms
+        tally.usual_ms += timing.of(self._models[model].chain.padded(gear, crops))
+        share = tally.crops / max(self._work.crops, 1)
+        if share >= 1 or tally.host_ms + tally.graphs_ms >= SAMPLE_MS:
+            self._tally, self._busy_s = _Tally(), (tally.host_ms + tally.graphs_ms) / 1000 / share
+            slow_down, host_ms = tally.graphs_ms / tally.usual_ms, tally.host_ms / tally.crops
+            self._shifted(before, self._governor.observe(slow_down, host_ms, min(share, 1)))
+        if self._monitor.latest is not self._reading:
             self._sense(self._monitor.latest)
+
+    def take_over(self, earlier: "Gearbox", reason: str) -> None:
+        """What `earlier` has learnt of load and heat carries over."""
+        if self._monitor and earlier._monitor:
+            self._reading, self._caution = earlier._reading, earlier._caution
+            if self.budget.max_temp or self.budget.max_watts:
+                self._limiter = earlier._limiter.under(self.budget, self._work.graphs_ms)
+            self._governor.restrain(max(self._limiter.level, 0), self._caution, "")
+            self._governor.learn_from(earlier._governor)
+        if (before := earlier._name(earlier._governor.rung)) != (now := self._name(self._governor.rung)):
+            log.info("Shifted from %s to %s: %s", before, now, reason)
 
     def close(self) -> None:
         if self._monitor:
             self._monitor.close()
 
-    def _follow(self, earlier: "Gearbox") -> None:
-        self._reading, self._caution = earlier._reading, earlier._caution
-        if self.budget.max_temp or self.budget.max_watts:
-            self._limiter = earlier._limiter.under(self.budget, self._times)
-        self._governor.restrain(max(self._limiter.level, 0), self._caution, "")
-        self._governor.learn_from(earlier._governor)
+    def _graphs_ms(self, load: Load) -> list[float]:
+        return [
+            sum(rung[name].timing.of(crops * load.frames) for name, crops in load.crops.items()) / load.frames
+            for rung in self._rungs
+        ]
 
     def _sense(self, reading: Reading) -> None:
         governor, limiter = self._governor, self._limiter
@@ -104,30 +141,46 @@ class Gearbox:
         )
         self._reading = reading
         if old and new and old > new * LOWERED_CAP:
-            self._log_shift(governor.gear, governor.expect(old / new, f"the clock cap fell to {new:.0f} MHz"))
+            self._shifted(governor.rung, governor.expect(old / new, f"the clock cap fell to {new:.0f} MHz"))
 
-        headroom, near = (
-            reading.headroom_c,
-            NEAR_THROTTLING_C if self._caution == 1 else CLEAR_OF_THROTTLING_C,
-        )
-        caution = CAUTION if headroom is not None and headroom < near else 1.0
+        near = NEAR_THROTTLING_C if self._caution == 1 else CLEAR_OF_THROTTLING_C
+        caution = CAUTION if reading.headroom_c is not None and reading.headroom_c < near else 1.0
         if caution > self._caution:
             log.info("The board is within %d C of throttling, so gears need more time to spare.", near)
         self._caution, rate = caution, limiter.rate
         reason = limiter.sense(reading, governor.rung)
-        self._log_shift(governor.gear, governor.restrain(max(limiter.level, 0), caution, reason or ""))
+        self._shifted(governor.rung, governor.restrain(max(limiter.level, 0), caution, reason or ""))
         if limiter.rate != rate:
             log.info("Live sources run at %.0f%% of their frame rate: %s", 100 * limiter.rate, reason)
 
-    def _log_shift(self, before: str, reason: str | None) -> None:
+    def _shifted(self, before: int, reason: str | None, level: int = logging.INFO) -> None:
         if reason:
-            log.info("Shifted from %s to %s: %s", before, self._governor.gear, reason)
+            self._tally = _Tally()
+            log.log(
+                level,
+                "Shifted from %s to %s: %s",
+                self._name(before),
+                self._name(self._governor.rung),
+                reason,
+            )
 
-    def _warn_of_overload(self, latency_ms: float) -> None:
-        if not self._warned:
-            message = "No gear fits %g ms here. The fastest in use, %s, takes %.2f ms."
-            log.warning(message, self.budget.frame_ms, self.gears[0].name, latency_ms)
-        self._warned = True
+    def _name(self, rung: int) -> str:
+        return " and ".join(
+            f"{name}'s " * bool(name) + gear.name for name, (gear, _) in self._rungs[rung].items()
+        )
+
+
+def _one_ladder(models: Models) -> list[dict[str | None, Rung]]:
+    """Each rung moves one model up a gear, so that all stay about equally far up their own ladders."""
+    steps = [
+        (at / len(model.ladder), name, rung)
+        for name, model in models.items()
+        for at, rung in enumerate(model.ladder[1:], 1)
+    ]
+    rungs = [{name: model.ladder[0] for name, model in models.items()}]
+    for _, name, rung in sorted(steps, key=lambda step: step[0]):
+        rungs.append(rungs[-1] | {name: rung})
+    return rungs
 
 
 def _require_sensors(budget: Budget, reading: Reading) -> None:

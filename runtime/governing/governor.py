@@ -1,204 +1,222 @@
-"""The governor: from measured latency to the gear for the next frame. It reads no sensor and no real clock.
+"""The governor: from the work asked for and measured times to a gear. It reads no sensor and no real clock.
 
 As in ALERT (arXiv 1911.00119), one slow-down factor and its spread predict every gear from whichever runs.
+A round is one frame of every camera. A long round gives several samples, so a shift can still save it.
 """
 
 import math
 from collections import deque
 from collections.abc import Callable, Sequence
-from itertools import islice
+from dataclasses import dataclass
 from typing import NamedTuple
 
-WINDOW = 90  # frames
-LATE_FRAMES = 3  # within the window, to shift down
-SUDDEN_WITHIN = 5  # frames; late ones this close together mean that conditions have changed
+from .outlook import IDLE, USUAL_SPREAD, Outlook, Sample, Samples, Work
+
+LATE = 3  # samples or rounds, to shift down
+SUDDEN_WITHIN = 5  # samples; late ones this close together mean that conditions have changed
+OCCASIONAL_WITHIN = 90  # rounds
 REVIEW_S = 0.2
-SETTLE_S, SETTLE_FRAMES = 1.0, 10  # the evidence that a shift up needs
 # Spreads of margin. A gear is entered with more than it takes to stay, or the governor would dither.
 ENTER, STAY = 2.8, 1.8
-USUAL_SPREAD = 0.08  # assumed until a new spell has shown its own
 ERRATIC_SPREAD = 0.15
 CHANGED = 1.15  # a slow-down that moves by this factor has really moved
-# Before a shift up when nothing seems to have changed: at first, after a gear proved marginal, and at most.
-FIRST_PATIENCE_S, MARGINAL_PATIENCE_S, LONGEST_WAIT_S = 2.0, 20.0, 120.0
-FIRST_PROBE_S, PROBE_LASTS_S = 30.0, 0.6
+# Before a shift up when nothing seems to have changed: after a slow spell, at first, and after a failure.
+SHORTEST_WAIT_S, FIRST_PATIENCE_S, MARGINAL_PATIENCE_S, LONGEST_WAIT_S = 1.0, 2.0, 20.0, 120.0
+FIRST_PROBE_S, PROBE_LASTS_S, PROBE_SAMPLES = 30.0, 0.6, 10
 
 
-class Rung(NamedTuple):
-    gear: str
-    latency_ms: float  # on this machine when it was built
+@dataclass(frozen=True)
+class Settled:
+    """The measurements chose this gear."""
 
 
-class _Sample(NamedTuple):
-    time: float
-    log_factor: float
-    host_ms: float
+@dataclass(frozen=True)
+class Hopeful:
+    """It shifted up because there seemed to be time, though nothing had changed."""
+
+    left: int
 
 
-class _Outlook(NamedTuple):
-    """The slow-down that frames can expect."""
+@dataclass(frozen=True)
+class Probing:
+    """It is trying whether the clock rises for a larger gear."""
 
-    mean: float
-    spread: float
-    host_ms: float
+    before: Outlook
 
-    def factor(self, spreads: float) -> float:
-        return math.exp(self.mean + spreads * self.spread)
+
+class Shift(NamedTuple):
+    rung: int
+    reason: str
+    state: Settled | Hopeful | Probing = Settled()
 
 
 class Governor:
-    """`ladder` runs from the fastest gear to the best. Each method that shifts returns its reason."""
+    """Rungs run from the fastest gear to the best. Each public method that shifts returns its reason."""
 
-    def __init__(self, ladder: Sequence[Rung], deadline_ms: float | None, clock: Callable[[], float]) -> None:
-        self._ladder, self._deadline_ms, self._clock = ladder, deadline_ms or math.inf, clock
-        self._ceiling, self._caution = len(ladder) - 1, 1.0
-        self._samples: deque[_Sample] = deque(maxlen=WINDOW)
-        self._late: deque[int] = deque(maxlen=LATE_FRAMES)
-        self._frames = 0
-        self._rung = self._best(_Outlook(0, 0, 0), 0)
-        self._shifted = self._reviewed = clock()
+    def __init__(self, work: Work, deadline_ms: float | None, clock: Callable[[], float]) -> None:
+        self._work, self._deadline_ms, self._clock = work, deadline_ms or math.inf, clock
+        self._ceiling, self._caution = len(work.graphs_ms) - 1, 1.0
+        self._samples = Samples()
+        self._late_samples: deque[bool] = deque(maxlen=SUDDEN_WITHIN)
+        self._late_rounds: deque[bool] = deque(maxlen=OCCASIONAL_WITHIN)
+        self._round_share = self._round_ms = 0.0
         self._patience_s, self._probe_after_s = FIRST_PATIENCE_S, FIRST_PROBE_S
-        self._hoping_from: int | None = None  # the rung left by a shift up when nothing had changed
-        self._before_probe: _Outlook | None = None
+        self._shifted = self._reviewed = clock()
+        self.state: Settled | Hopeful | Probing = Settled()
+        self.rung = self._best(IDLE, 0)
 
-    @property
-    def gear(self) -> str:
-        return self._ladder[self._rung].gear
-
-    @property
-    def rung(self) -> int:
-        return self._rung
-
-    @property
-    def overloaded(self) -> bool:
-        """Even the fastest gear keeps missing the deadline."""
-        return self._rung == 0 and self._lately_late(SUDDEN_WITHIN)
-
-    def observe(self, host_ms: float, chain_ms: float) -> str | None:
-        """After each frame: the time that its resize took, and its graphs."""
-        now = self._clock()
-        factor = max(chain_ms, 1e-6) / self._ladder[self._rung].latency_ms
-        self._samples.append(_Sample(now, math.log(factor), host_ms))
-        self._frames += 1
-        if host_ms + chain_ms > self._deadline_ms:
-            self._late.append(self._frames)
-            if self._rung and self._lately_late(WINDOW):
-                return self._after_late_frames()
-        if now - self._reviewed < REVIEW_S:
+    def observe(self, slow_down: float, host_ms: float, share: float = 1) -> str | None:
+        """In a `share` of a round, the graphs took `slow_down` times their usual, and a resize `host_ms`."""
+        now, sample = self._clock(), Outlook(math.log(max(slow_down, 1e-6)), 0, host_ms)
+        self._samples.add(Sample(now, sample.mean, host_ms))
+        if self._count_late(self._work.round_ms(self.rung, sample), share) and self.rung:
+            shift = self._suddenly_late() or self._often_late()
+            if shift:
+                return self._apply(shift)
+        if now - self._reviewed < REVIEW_S or not self._samples.are_enough:
             return None
         self._reviewed = now
-        return self._review(now)
-
-    def expect(self, slower: float, reason: str) -> str | None:
-        """Frames are about to take `slower` times as long."""
-        outlook = _outlook(self._samples) if len(self._samples) > 1 else _Outlook(0, 0, 0)
-        outlook = outlook._replace(mean=outlook.mean + math.log(slower))
-        self._samples.clear()
-        self._before_probe = None
-        return self._shift(min(self._rung, self._best(outlook, STAY)), reason)
-
-    def learn_from(self, earlier: "Governor") -> None:
-        """Start from the slow-down that a governor with another deadline has seen."""
-        self._samples.extend(earlier._samples)
-        if len(self._samples) >= SETTLE_FRAMES:
-            self._rung = self._best(_outlook(self._samples), STAY)
-
-    def restrain(self, ceiling: int, caution: float, reason: str) -> str | None:
-        """Stay at or below a rung, and plan as if frames took `caution` times as long."""
-        self._ceiling, self._caution = ceiling, caution
-        if ceiling < self._rung:
-            self._before_probe = None
-        return self._shift(min(self._rung, ceiling), reason)
-
-    def _lately_late(self, frames: int) -> bool:
-        return len(self._late) == LATE_FRAMES and self._frames - self._late[0] < frames
-
-    def _after_late_frames(self) -> str | None:
-        rung, span = self._rung - 1, self._frames - self._late[0] + 1
-        if span <= SUDDEN_WITHIN and not self._before_probe:
-            self._keep_last(span)
-            *_, typical = sorted(self._samples, key=lambda sample: -sample.log_factor)[:2]
-            rung = min(rung, self._best(_Outlook(typical.log_factor, USUAL_SPREAD, typical.host_ms), STAY))
-        elif not self._before_probe:
-            self._patience_s = max(self._patience_s, MARGINAL_PATIENCE_S)
-        return self._retreat(rung, f"{LATE_FRAMES} of the last {span} frames were late")
-
-    def _review(self, now: float) -> str | None:
-        held_s = now - self._shifted
-        if len(self._samples) < SETTLE_FRAMES:
-            return None
-        if self._before_probe:
-            return self._judge_probe(self._before_probe) if held_s >= PROBE_LASTS_S else None
-        count = max(SETTLE_FRAMES, sum(now - sample.time <= SETTLE_S for sample in self._samples))
-        whole, recent = _outlook(self._samples), _outlook(list(islice(reversed(self._samples), count)))
-        # A window that spans the end of a slow spell looks erratic, so the recent frames must agree.
-        rung = max(self._best(whole, STAY), self._best(recent, STAY))
-        if rung < self._rung and len(self._samples) == WINDOW:
-            return self._retreat(rung, f"frames take {whole.factor(0):.1f}x their usual time")
-        if self._rung >= self._ceiling:
-            return None
-
-        faster = recent.factor(1) * max(CHANGED, math.exp(whole.spread)) < whole.factor(1)
-        if faster and (rung := self._best(recent, ENTER)) > self._rung:
-            self._keep_last(count)
-            self._patience_s, self._hoping_from = SETTLE_S, None
-            return self._shift(rung, "frames are faster again")
-        if (rung := self._best(whole, ENTER)) > self._rung:
-            # Erratic times mean a shared processor, which slows a long job more than a short one.
-            if held_s < max(self._patience_s, MARGINAL_PATIENCE_S * (whole.spread > ERRATIC_SPREAD)):
-                return None
-            self._hoping_from = self._rung
-            return self._shift(rung, "there is time to spare")
-        if (
-            held_s >= max(self._probe_after_s, SETTLE_S)
-            and self._caution == 1
-            and not self._lately_late(WINDOW)
-        ):
-            # A GPU with little to do lowers its clock, so a small gear can make every larger one look slow.
-            self._before_probe = whole
-            self._samples.clear()
-            return self._shift(self._rung + 1, "trying whether the clock rises for it")
-        return None
-
-    def _judge_probe(self, before: _Outlook) -> str | None:
-        self._keep_last(SETTLE_FRAMES)  # by these frames the clock has risen, if it will
-        if _outlook(self._samples).factor(0) * CHANGED > before.factor(0):
-            return self._retreat(self._rung - 1, "the clock did not rise")
-        self._before_probe, self._probe_after_s = None, 0
-        return None
-
-    def _retreat(self, rung: int, reason: str) -> str | None:
-        """Each shift up that comes to nothing makes the next of its kind wait longer."""
-        if self._before_probe:
-            self._probe_after_s = min(3 * max(self._probe_after_s, SETTLE_S), LONGEST_WAIT_S)
-            self._samples.clear()
-        elif self._hoping_from is not None:
-            rung = min(rung, self._hoping_from)
-            self._patience_s = min(max(2 * self._patience_s, MARGINAL_PATIENCE_S), LONGEST_WAIT_S)
-        self._before_probe = self._hoping_from = None
-        return self._shift(rung, reason)
-
-    def _best(self, outlook: _Outlook, spreads: float) -> int:
-        room_ms = (self._deadline_ms - outlook.host_ms) / (outlook.factor(spreads) * self._caution)
-        return max(
-            (at for at in range(self._ceiling + 1) if self._ladder[at].latency_ms <= room_ms), default=0
+        if isinstance(self.state, Probing):
+            return self._apply(self._judge_probe(self.state))
+        whole, recent = self._samples.whole(), self._samples.recent()
+        return self._apply(
+            self._too_little_margin(whole, recent)
+            or self._faster_again(whole, recent)
+            or self._time_to_spare(whole)
+            or self._probe_the_clock(whole)
         )
 
-    def _keep_last(self, count: int) -> None:
-        while len(self._samples) > count:
-            self._samples.popleft()
-
-    def _shift(self, rung: int, reason: str) -> str | None:
-        if rung == self._rung:
+    def plan(self, work: Work) -> str | None:
+        """A change of load needs no evidence, so it is followed at once."""
+        changed, before, self._work = work.graphs_ms != self._work.graphs_ms, self._work.crops, work
+        if not changed:
             return None
-        self._rung, self._shifted = rung, self._clock()
-        self._late.clear()
-        return reason
+        outlook = self._samples.recent()
+        rung = min(max(self.rung, self._best(outlook, ENTER)), self._best(outlook, STAY))
+        return self._apply(Shift(rung, f"the load went from {before} crops to {work.crops}"))
 
+    def expect(self, slower: float, reason: str) -> str | None:
+        """The graphs are about to take `slower` times as long."""
+        outlook = self._samples.whole()
+        outlook = outlook._replace(mean=outlook.mean + math.log(slower))
+        self._samples.keep_last(0)
+        return self._apply(Shift(min(self.rung, self._best(outlook, STAY)), reason))
 
-def _outlook(samples: Sequence[_Sample]) -> _Outlook:
-    """From medians and quartiles, so that stray frames count for nothing."""
-    factors, count = sorted(sample.log_factor for sample in samples), len(samples)
-    middle = factors[count // 2]
-    spread = (factors[min(int(0.84 * count), count - 2)] - factors[int(0.16 * count)]) / 2
-    return _Outlook(middle, spread, sorted(sample.host_ms for sample in samples)[count // 2])
+    def restrain(self, ceiling: int, caution: float, reason: str) -> str | None:
+        """Stay at or below a rung, and plan as if the graphs took `caution` times as long."""
+        self._ceiling, self._caution = ceiling, caution
+        return self._apply(Shift(ceiling, reason)) if ceiling < self.rung else None
+
+    def learn_from(self, earlier: "Governor") -> None:
+        """Start from the slow-down that a governor with another deadline or ladder has seen."""
+        self._samples = earlier._samples
+        if self._samples.are_enough:
+            self.rung = self._best(self._samples.whole(), STAY)
+
+    def round_ms(self, rung: int) -> float:
+        """What a round takes now."""
+        return self._work.round_ms(rung, self._samples.recent())
+
+    # The rules, in the order of the table in docs/run.md.
+
+    def _suddenly_late(self) -> Shift | None:
+        if sum(self._late_samples) < LATE:
+            return None
+        span = len(self._late_samples) - self._late_samples.index(True)
+        self._samples.keep_last(span)
+        fitting = self._best(self._samples.second_slowest()._replace(spread=USUAL_SPREAD), STAY)
+        rung = self.rung - 1 if isinstance(self.state, Probing) else min(self.rung - 1, fitting)
+        return self._retreat(rung, f"{LATE} of the last {span} measurements were too slow")
+
+    def _often_late(self) -> Shift | None:
+        if sum(self._late_rounds) < LATE:
+            return None
+        if not isinstance(self.state, Probing):
+            self._patience_s = max(self._patience_s, MARGINAL_PATIENCE_S)
+        span = len(self._late_rounds) - self._late_rounds.index(True)
+        return self._retreat(self.rung - 1, f"{LATE} of the last {span} frames were late")
+
+    def _too_little_margin(self, whole: Outlook, recent: Outlook) -> Shift | None:
+        """A window that spans the end of a slow spell looks erratic, so the recent samples must agree."""
+        rung = max(self._best(whole, STAY), self._best(recent, STAY))
+        if rung >= self.rung or not self._samples.are_full:
+            return None
+        return self._retreat(rung, f"frames take {whole.factor(0):.1f}x their usual time")
+
+    def _faster_again(self, whole: Outlook, recent: Outlook) -> Shift | None:
+        faster = recent.factor(1) * max(CHANGED, math.exp(whole.spread)) < whole.factor(1)
+        if not faster or (rung := self._best(recent, ENTER)) <= self.rung:
+            return None
+        self._samples.keep_recent()
+        self._patience_s = SHORTEST_WAIT_S
+        return Shift(rung, "frames are faster again")
+
+    def _time_to_spare(self, whole: Outlook) -> Shift | None:
+        """Erratic times mean a shared processor, which slows a long job more than a short one."""
+        wait_s = max(self._patience_s, MARGINAL_PATIENCE_S * (whole.spread > ERRATIC_SPREAD))
+        if self._held_s < wait_s or (rung := self._best(whole, ENTER)) <= self.rung:
+            return None
+        return Shift(rung, "there is time to spare", Hopeful(self.rung))
+
+    def _probe_the_clock(self, whole: Outlook) -> Shift | None:
+        """A GPU with little to do lowers its clock, so a small gear can make every larger one look slow."""
+        if self.rung >= self._ceiling or self._held_s < max(self._probe_after_s, SHORTEST_WAIT_S):
+            return None
+        if self._caution > 1 or sum(self._late_rounds) >= LATE or self._best(whole, ENTER) > self.rung:
+            return None
+        if self._work.round_ms(self.rung + 1, IDLE) > self._deadline_ms:  # at any clock
+            return None
+        self._samples.keep_last(0)
+        return Shift(self.rung + 1, "trying whether the clock rises for it", Probing(whole))
+
+    def _judge_probe(self, probe: Probing) -> Shift | None:
+        if self._held_s < PROBE_LASTS_S:
+            return None
+        self._samples.keep_last(PROBE_SAMPLES)  # by these the clock has risen, if it will
+        if self._samples.whole().factor(0) * CHANGED > probe.before.factor(0):
+            return self._retreat(self.rung - 1, "the clock did not rise")
+        self._probe_after_s = 0
+        return Shift(self.rung, "")
+
+    def _retreat(self, rung: int, reason: str) -> Shift:
+        """Each shift up that comes to nothing makes the next of its kind wait longer."""
+        if isinstance(self.state, Probing):
+            self._probe_after_s = min(3 * max(self._probe_after_s, SHORTEST_WAIT_S), LONGEST_WAIT_S)
+            self._samples.keep_last(0)
+        elif isinstance(self.state, Hopeful):
+            rung = min(rung, self.state.left)
+            self._patience_s = min(max(2 * self._patience_s, MARGINAL_PATIENCE_S), LONGEST_WAIT_S)
+        return Shift(rung, reason)
+
+    @property
+    def _held_s(self) -> float:
+        return self._clock() - self._shifted
+
+    def _count_late(self, round_ms: float, share: float) -> bool:
+        """Whether the sample was too slow, or ended a round that was."""
+        self._late_samples.append(late := round_ms > self._deadline_ms)
+        self._round_share, self._round_ms = self._round_share + share, self._round_ms + share * round_ms
+        if self._round_share > 0.999:
+            self._late_rounds.append(self._round_ms / self._round_share > self._deadline_ms)
+            self._round_share = self._round_ms = 0.0
+            late |= self._late_rounds[-1]
+        return late
+
+    def _best(self, outlook: Outlook, spreads: float) -> int:
+        outlook = outlook._replace(mean=outlook.mean + math.log(self._caution))
+        rungs: Sequence[int] = range(self._ceiling, 0, -1)
+        return next(
+            (at for at in rungs if self._work.answer_ms(at, outlook, spreads) <= self._deadline_ms), 0
+        )
+
+    def _apply(self, shift: Shift | None) -> str | None:
+        if not shift:
+            return None
+        self.state = shift.state
+        if shift.rung == self.rung:
+            return None
+        self.rung, self._shifted = shift.rung, self._clock()
+        self._late_samples.clear()
+        self._late_rounds.clear()
+        self._round_share = self._round_ms = 0.0
+        return shift.reason

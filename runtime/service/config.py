@@ -1,25 +1,28 @@
-"""Everything that `run` takes, from flags, keywords or a TOML file."""
+"""Everything that `run` takes: a TOML file, and the flags or keywords that override it."""
 
 import difflib
 import os
 import re
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 from urllib.parse import quote
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field, structs
 
 from ...core.errors import GearshiftError
+from ...core.files import StrPath
 from ...core.text import read_text
+from ...devices.view import View
+from ..options import Name, Regions, RunOptions, declared
 
-FORMAT = 1
+FORMAT = 2
 MAX_BYTES = 1 << 20
-PATHS = ("bundle", "cache", "root", "jsonl", "snapshots", "mqtt_ca")
+REPLACES = {"fps": "deadline_ms", "deadline_ms": "fps", "bundle": "model"}  # two ways to say one thing
 
 T = TypeVar("T", bound=Struct)
-Name = Annotated[str, Meta(min_length=1, max_length=200)]
-Regions = dict[Name, tuple[float, float, float, float]]
 
 
 class CameraConfig(Struct, forbid_unknown_fields=True):
@@ -30,64 +33,75 @@ class CameraConfig(Struct, forbid_unknown_fields=True):
     rotate: int | None = None
     capture_size: str | None = None
     motion: bool | None = None
+    model: str | None = None
 
 
-class Config(Struct, kw_only=True, forbid_unknown_fields=True):
+class ModelConfig(Struct, forbid_unknown_fields=True):
+    bundle: str
+    gear: str | None = None
+
+
+class Config(RunOptions, kw_only=True, forbid_unknown_fields=True):
     format: Annotated[int, Meta(ge=1)] = FORMAT
     bundle: str | None = None
-    cameras: dict[Name, CameraConfig] = {}
-    realtime: bool = False
-    regions: Regions = {}
-    rotate: int = 0
-    capture_size: str | None = None
-    motion: bool = False
+    models: dict[Name, ModelConfig] = field(default_factory=dict)
+    cameras: dict[Name, CameraConfig] = field(default_factory=dict)
 
-    deadline_ms: float | None = None
-    fps: float | None = None
-    macs: float | str | None = None
-    max_temp: float | None = None
-    max_watts: float | None = None
-    gear: str | None = None
-    backend: str = "auto"
-    adapt: str = "auto"
-    batch: int | None = None
-    views: int | None = None
-    augment: str | None = None
-    cache: str | None = None
-    root: str = "/"
+    def for_camera(self, camera: CameraConfig) -> "Config":
+        own = {key: value for key, value in structs.asdict(camera).items() if value is not None}
+        del own["source"]
+        return structs.replace(self, **own)
 
-    events: bool = False
-    min_score: float = 0.5
-    debounce: float | None = None
-    ignore: list[str] = []
-
-    jsonl: str | None = None
-    snapshots: str | None = None
-    snapshots_mb: float = 1000
-    mqtt: str | None = None
-    mqtt_ca: str | None = None
-    http: int | str | None = None
+    def view(self) -> View:
+        """Its model is the one that was picked, or else `bundle`, or else the only one."""
+        only = next(iter(self.models)) if len(self.models) == 1 and not self.bundle else None
+        return replace(super().view(), model=self.model or only)
 
 
-def read_config(path: Path) -> Config:
+def config_of(path: StrPath | None, options: Mapping[str, Any], without: Collection[str]) -> Config:
+    """The file without some of its keys, and with `options` in place of its values."""
+    if unknown := set(without) - set(RunOptions.__struct_fields__):
+        raise GearshiftError(f"`without` takes a list of options, and '{min(unknown)}' is not one.")
+    replaced = {REPLACES[key]: None for key in REPLACES if options.get(key) is not None}
+    return structs.replace(
+        Config() if path is None else _read(Path(path), without), **{**replaced, **options}
+    )
+
+
+def _read(path: Path, without: Collection[str]) -> Config:
     """Paths in the file are relative to it, and `${NAME}` comes from the environment."""
     try:
         table = msgspec.toml.decode(read_text(path, MAX_BYTES))
         if isinstance(version := table.get("format"), int) and version > FORMAT:
             raise GearshiftError(f"{path} has the newer config format {version}. Upgrade gearshift.")
+        for section in (table, *_sections(table, "cameras").values(), *_sections(table, "models").values()):
+            for key in without:
+                section.pop(key, None)
         table = _expanded(table, path)
     except (msgspec.DecodeError, RecursionError) as error:
         raise GearshiftError(f"{path} is not valid TOML: {error}. Put text in straight quotes.") from None
-    for name, camera in table["cameras"].items() if isinstance(table.get("cameras"), dict) else ():
-        _checked(camera, CameraConfig, f"{path}, [cameras.{name}]")
+    for group, kind in (("cameras", CameraConfig), ("models", ModelConfig)):
+        for name, section in _sections(table, group).items():
+            _checked(section, kind, f"{path}, [{group}.{name}]")
     config = _checked(table, Config, str(path))
-    for key in PATHS:
-        if (value := getattr(config, key)) not in (None, "-"):
-            setattr(config, key, str(path.parent / os.path.expanduser(value)))  # noqa: PTH111  # never raises
-    for camera in config.cameras.values():
-        if isinstance(camera.source, str) and os.path.lexists(path.parent / camera.source):
-            camera.source = str(path.absolute().parent / camera.source)
+    _anchor_paths(config, path.parent)
     return config
+
+
+def _sections(table: dict[str, Any], group: str) -> dict[str, dict[str, Any]]:
+    sections = table[group] if isinstance(table.get(group), dict) else {}
+    return {name: section for name, section in sections.items() if isinstance(section, dict)}
+
+
+def _anchor_paths(config: Config, folder: Path) -> None:
+    keys = ["bundle", *(option.name for option in declared(RunOptions) if option.is_path)]
+    for section in (config, *config.cameras.values(), *config.models.values()):
+        for key in keys:
+            if isinstance(value := getattr(section, key, None), str) and value != "-":
+                setattr(section, key, str(folder / os.path.expanduser(value)))  # noqa: PTH111  # never raises
+    for camera in config.cameras.values():
+        if isinstance(camera.source, str) and os.path.lexists(folder / camera.source):
+            camera.source = str(folder.absolute() / camera.source)
 
 
 def _expanded(value: Any, path: Path) -> Any:
@@ -122,6 +136,6 @@ def _hint(problem: str, keys: tuple[str, ...]) -> str:
     if not (unknown := re.search(r"unknown field `(.*?)`", problem)):
         return ""
     if unknown[1] in Config.__struct_fields__:
-        return " Move it above the first [cameras.NAME]."
+        return " Move it above the first [cameras.NAME] or [models.NAME]."
     close = difflib.get_close_matches(unknown[1], keys, 1)
     return f" Did you mean `{close[0]}`?" if close else f" The keys are {', '.join(keys)}."

@@ -1,37 +1,59 @@
-"""Passing what was seen, and the events that follow from it, to the outputs that want them."""
+"""Passing messages, and the events that follow from them, to the outputs that want them."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 
-from ..watching import Presence, Scene, Sighting
+from ..messages import CameraFrame, Cameras, CameraStatus, CropResult, Message
 from .events import Rules, Tracker
-from .outputs.contract import Output
+from .outputs.contract import Output, Reopen
 
 
 class Dispatcher:
-    def __init__(self, outputs: Sequence[Output], rules: Rules) -> None:
+    def __init__(self, outputs: Collection[Output], rules: Rules) -> None:
         self._outputs, self._rules = outputs, rules
-        self._trackers: dict[str, dict[str | None, Tracker]] = {}
+        self._trackers = defaultdict[str, dict[str | None, Tracker]](dict)
 
-    def hear(self, news: Presence | Scene | Sighting) -> None:
-        trackers = self._trackers.setdefault(news.camera, {})
-        if isinstance(news, Sighting):
-            if (region := news.result.region) not in trackers:
-                trackers[region] = Tracker(self._rules, news.camera, region)
-            self._send([news.result, *trackers[region].see(news)])
-        elif isinstance(news, Scene):
-            still = (trackers[region] for region in news.skipped if region in trackers)
-            self._send(event for tracker in still for event in tracker.see_again(news.frame))
-        else:
-            self._send(event for tracker in trackers.values() for event in tracker.stop())
-        self._send([news])
+    def send(self, messages: Iterable[Message | Reopen]) -> None:
+        for message in messages:
+            _deliver([*self._following(message), message], self._outputs)
+
+    def switch(self, outputs: Collection[Output], rules: Rules) -> None:
+        """Events go on, and a new output hears of those that have started."""
+        trackers = [tracker for regions in self._trackers.values() for tracker in regions.values()]
+        for tracker in trackers:
+            tracker.rules = rules
+        new = [output for output in outputs if output not in self._outputs]
+        self._outputs, self._rules = outputs, rules
+        _deliver((tracker.started for tracker in trackers if tracker.started), new)
 
     def close(self) -> None:
         """Every event that started gets its end."""
-        for camera in self._trackers:
-            self.hear(Presence(camera, "ended"))
+        self.send(
+            CameraStatus(camera, "ended") for camera, regions in list(self._trackers.items()) if regions
+        )
 
-    def _send(self, items: Iterable[object]) -> None:
-        for item in items:
-            for output in self._outputs:
-                if isinstance(item, output.wants):
-                    output.send(item)
+    def _following(self, message: Message | Reopen) -> Iterator[object]:
+        match message:
+            case CropResult(camera, result=result):
+                trackers = self._trackers[camera]
+                if result.region not in trackers:
+                    trackers[result.region] = Tracker(self._rules, camera, result.region)
+                yield result
+                yield from trackers[result.region].see(message)
+            case CameraFrame(camera, skipped=skipped):
+                for tracker in filter(None, map(self._trackers[camera].get, skipped)):
+                    yield from tracker.see_again(message)
+            case CameraStatus(camera, status) if status != "online":
+                for tracker in self._trackers[camera].values():
+                    yield from tracker.stop()
+            case Cameras(outdated=outdated):
+                for camera, region in outdated:
+                    if tracker := self._trackers[camera].pop(region, None):
+                        yield from tracker.stop()
+
+
+def _deliver(messages: Iterable[object], outputs: Collection[Output]) -> None:
+    for message in messages:
+        for output in outputs:
+            if isinstance(message, output.wants):
+                output.send(message)

@@ -2,16 +2,16 @@
 
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import msgspec
 
 from ...core.errors import GearshiftError
-from ...devices.pixels import Picture
+from ...devices.pixels import Picture, cropped
 from ...devices.sources import Frame
-from ..result import UNKNOWN
-from ..watching import Sighting
+from ..messages import CameraFrame, CropResult
+from ..result import UNKNOWN, Result
 
 DEBOUNCE_S = 0.5
 MAJORITY = 0.7
@@ -57,11 +57,10 @@ class Rules:
         """Unless told otherwise, a single photo is enough for an event."""
         return self.debounce_s if self.debounce_s is not None else 0 if frame.still else DEBOUNCE_S
 
-    def mark(self, sighting: Sighting) -> "_Mark":
-        result = sighting.result
+    def mark(self, result: Result, frame: Frame) -> "_Mark":
         label, score = (UNKNOWN, result.ood_score or 0) if result.ood else (result.label, result.score)
         counts = label not in self.ignored and (result.ood or score >= self.min_score)
-        return _Mark(label if counts else None, score, result.frame, result.time, sighting.frame.clock)
+        return _Mark(label if counts else None, score, frame.number, frame.time, frame.clock)
 
 
 class _Mark(NamedTuple):
@@ -76,44 +75,49 @@ class Tracker:
     """Follows one region of one camera, in which one label holds at a time."""
 
     def __init__(self, rules: Rules, camera: str, region: str | None) -> None:
-        self._rules, self._camera, self._region = rules, camera, region
+        self.rules, self._camera, self._region = rules, camera, region
+        self.started: Event | None = None  # and not yet ended
         self._recent: deque[_Mark] = deque()
         self._counts = Counter[str | None]()
         self._span: tuple[_Mark, _Mark] | None = None  # the first and last frames of the label that holds
         self._best: tuple[float, Picture] | None = None
-        self._last: Sighting | None = None
+        self._last: Result | None = None
         self._misses = 0
 
-    def see(self, sighting: Sighting) -> Iterator[Event | Snapshot]:
-        self._last = sighting
-        mark, debounce_s = self._rules.mark(sighting), self._rules.debounce_for(sighting.frame)
-        self._remember(mark, debounce_s)
-        if not self._span or mark.label != self._span[0].label:
-            self._misses += 1
-            if self._takes_over(mark, debounce_s):
-                yield from self._end()
-                first = next(each for each in self._recent if each.label == mark.label)
-                self._span = first, mark
-                yield self._event("start", first, mark.score)
-            # One stray frame ends nothing, however far apart frames are.
-            elif self._span and self._misses > 1 and mark.clock - self._span[1].clock >= LINGER * debounce_s:
-                yield from self._end()
-        if self._span and mark.label == self._span[0].label:
-            self._span, self._misses = (self._span[0], mark), 0
-            if not self._best or mark.score > self._best[0]:
-                self._best = mark.score, sighting.frame.picture
+    def see(self, crop: CropResult) -> Iterator[Event | Snapshot]:
+        self._last = crop.result
+        return self._follow(crop.result, crop.frame, crop.picture)
 
-    def see_again(self, frame: Frame) -> Iterator[Event | Snapshot]:
+    def see_again(self, still: CameraFrame) -> Iterator[Event | Snapshot]:
         """Nothing moved in this frame, so the last answer holds."""
-        if last := self._last:
-            result = msgspec.structs.replace(last.result, frame=frame.number, time=frame.time)
-            yield from self.see(Sighting(last.camera, replace(last.frame, clock=frame.clock), result))
+        if self._last:
+            picture = cropped(still.frame.picture, still.regions.get(self._region or ""))
+            yield from self._follow(self._last, still.frame, picture)
 
     def stop(self) -> Iterator[Event | Snapshot]:
         """The camera has gone."""
         self._recent.clear()
         self._counts.clear()
         return self._end()
+
+    def _follow(self, result: Result, frame: Frame, picture: Picture) -> Iterator[Event | Snapshot]:
+        mark, debounce_s = self.rules.mark(result, frame), self.rules.debounce_for(frame)
+        self._remember(mark, debounce_s)
+        if not self._span or mark.label != self._span[0].label:
+            self._misses += 1
+            if self._takes_over(mark, debounce_s):
+                yield from self._end()
+                first = next(each for each in self._recent if each.label == mark.label)
+                self._span, self.started = (first, mark), self._event("start", first, mark.score)
+                yield self.started
+            # One stray frame ends nothing, however far apart frames are.
+            elif self._span and self._misses > 1 and mark.clock - self._span[1].clock >= LINGER * debounce_s:
+                yield from self._end()
+        if self._span and mark.label == self._span[0].label:
+            self._span, self._misses = (self._span[0], mark), 0
+            if not self._best or mark.score > self._best[0]:
+                # A region is a view of its frame, and would keep all of it in memory.
+                self._best = mark.score, picture.copy() if self._region else picture
 
     def _remember(self, mark: _Mark, debounce_s: float) -> None:
         self._recent.append(mark)
@@ -130,7 +134,8 @@ class Tracker:
         )
 
     def _end(self) -> Iterator[Event | Snapshot]:
-        span, best, self._span, self._best = self._span, self._best, None, None
+        span, best = self._span, self._best
+        self._span = self._best = self.started = None
         if span and best:
             event = self._event("end", span[1], best[0], round(span[1].clock - span[0].clock, 3))
             yield event

@@ -11,7 +11,7 @@ from helpers import LABELS, picture, write_image
 
 from gearshift.bundle.reading import GraphFile
 from gearshift.core.cache import Cache
-from gearshift.devices.backends import Spec, Step, open_backend, selftest
+from gearshift.devices.backends import Spec, Step, open_backend, ort_cuda, selftest
 from gearshift.devices.backends.ort_cuda import CudaBackend
 from gearshift.runtime import Classifier, GearshiftError
 
@@ -22,6 +22,7 @@ ACCUMULATE = """accumulate (float[batch, 3] y, float[1, 3] sum) => (float[1, 3] 
     added = ReduceSum(y, rows)
     next_sum = Add(sum, added)
 }"""
+COPY = "copy (uint8[bytes] x) => (uint8[bytes] y) { y = Identity(x) }"
 SELF_TEST = """selftest (float[batch, 1, 1, 4] x) => (float[batch, 1, 1, 3] y)
 <float[1, 1, 1, 2] w = {1, 2}> {
     convolved = Conv(x, w)
@@ -105,6 +106,18 @@ def test_a_chain_keeps_state_in_two_buffers_used_in_turn(backend, load):
         programs[rows, frame % 2]()
         expected += values[:rows].sum(0)
         assert floats(sums[1 - frame % 2]) == expected.tolist()
+
+
+def test_a_copy_moves_part_of_a_buffer_in_order_with_programs(backend, load):
+    assert onnx.load(ort_cuda.COPY) == onnx.parser.parse_model(HEADER + COPY)
+    engine, block = load(WIDEN, 2), backend.reserve(64)
+    x, y = backend.allocate(engine.inputs["x"]), backend.allocate(engine.outputs["y"])
+    x.host[:] = bytes(range(1, 7))
+    backend.bind([Step(engine, {"x": x, "y": y}, 2)], [x], [])()
+    backend.copy(block.address + 20, y.address + 12, 8)
+    backend.copy(y.address, block.address + 20, 8)
+    backend.bind([], [], [y])()
+    assert floats(y) == [4, 5, 3, 4, 5, 6]
 
 
 def test_a_program_outlives_the_loading_of_a_larger_engine(backend, load):

@@ -16,8 +16,8 @@ from gearshift.bundle.reading import Bundle
 from gearshift.core.cache import Cache
 from gearshift.devices.backends import open_backend
 from gearshift.runtime import Classifier, GearshiftError, build, inspect
-from gearshift.runtime.chaining.chain import Chain
-from gearshift.runtime.chaining.mode import Mode
+from gearshift.runtime.chaining.adapters import adapter_of
+from gearshift.runtime.model import chain_for
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -31,16 +31,16 @@ def classify(bundle, **options):
 
 def test_a_frame_is_one_upload_one_replay_and_one_download_whatever_the_gear(bundle, gpu):
     with closing(open_backend("tensorrt", Cache())) as backend:
-        chain = Chain(Bundle(bundle), backend, Mode.of("stream"))
-        gears = chain.load(chain.bundle.manifest.gears[::-1])  # each needs more scratch than the last
+        adapter, opened = adapter_of("stream"), Bundle(bundle)
+        chain = chain_for(opened, backend, adapter)
+        gears = chain.load(opened.manifest.gears[::-1])  # each needs more scratch than the last
+        chain.settle_on(gears)
+        chain.run(gears[0], adapter, [picture("blue")], ["camera"])
         for gear in gears * 2:
-            chain.fill(gear, [picture("blue")])
             gpu.calls.clear()
-            assert chain.run(gear, 1)[0].adapted.indices[0] == 2
-            assert "allocate" not in gpu.calls  # a gear change only clears the state about features
-            gpu.calls.clear()
-            chain.run(gear, 1)
-            assert gpu.calls == ["replay", "upload", "download"]
+            [answer] = chain.run(gear, adapter, [picture("blue")], ["camera"]).answers
+            assert answer.adapted[0][0] == 2
+            assert [call for call in gpu.calls if call != "copy"] == ["replay", "upload", "download"]
 
 
 def test_the_backend_runs_without_numpy():
@@ -61,16 +61,6 @@ def test_an_old_tensorrt_is_an_error_when_named_and_explained_by_auto(bundle, mo
     assert Classifier(bundle).backend == "cpu" and "too old" in caplog.text
 
 
-@pytest.fixture
-def read_only(monkeypatch):
-    """Permission bits would not stop root."""
-
-    def refuse(*_):
-        raise OSError(30, "Read-only file system")
-
-    return lambda: monkeypatch.setattr(Cache, "write", refuse)
-
-
 def test_a_cache_serves_another_board_read_only(bundle, cache, tmp_path, gpu, read_only, caplog):
     assert set(build(bundle, max_gears=2)) == {"r16-fp32", "r256-fp32"}
     moved, shipped = shutil.copytree(bundle, tmp_path / "moved"), cache.rename(tmp_path / "shipped")
@@ -84,9 +74,18 @@ def test_a_cache_serves_another_board_read_only(bundle, cache, tmp_path, gpu, re
 
 def test_a_build_resumes_and_grows_the_timing_cache(bundle, cache, gpu):
     classify(bundle, gear="r64-fp32")
-    build(bundle)
+    build(bundle, batch=1)
     assert len(gpu.built) == len(set(gpu.built)) and {"r256-fp32", "r64-fp32", "r16-fp32"} < set(gpu.built)
     assert next(cache.glob("*.timings")).read_bytes()[32:] == b"+" * len(gpu.built)
+
+
+def test_build_readies_a_read_only_cache_for_batches(bundle, gpu, read_only, caplog):
+    build(bundle)
+    gpu.built.clear()
+    read_only()
+    with Classifier(bundle, deadline_ms=60_000) as classifier:
+        assert len(classifier.classify(picture("red"), [(0, 0, 9, 9)] * 5, camera="a")) == 5
+    assert not gpu.built and not caplog.text
 
 
 def resealed(change):

@@ -24,7 +24,7 @@ def session_of(model):
 
 def run_with_state(session, feeds):
     state = {
-        each.name: np.zeros(each.shape, np.float32)
+        each.name: np.zeros([1 if isinstance(side, str) else side for side in each.shape], np.float32)
         for each in session.get_inputs()
         if each.name not in feeds[0]
     }

@@ -126,16 +126,13 @@ def test_settings_that_do_not_go_together(bundle, options, message):
 
 
 def test_eval_compares_the_adapters(cli, bundle, tmp_path):
+    shades = {"red": [NEARLY_RED] * 3 + [["red", "red", "green"]] * 9}
     for colour in LABELS:
-        for seed in range(12):
-            doubtful = colour == "red" and seed < 3
-            write_image(
-                tmp_path / "photos" / colour / f"{seed}.png",
-                picture(NEARLY_RED if doubtful else colour, seed),
-            )
+        for seed, shade in enumerate(shades.get(colour, [colour] * 12)):
+            write_image(tmp_path / "photos" / colour / f"{seed}.png", picture(shade, seed))
     command = "eval", bundle, tmp_path / "photos", "--gear", "r16-fp32", "--run-length", 12, "--views", 2
     accuracy = {row["name"]: row["accuracy"] for row in json.loads(cli(*command, "--json").out)["adapters"]}
     assert list(accuracy) == ["off", "stream", "lame", "tact"]
-    assert accuracy["off"] <= accuracy["stream"] and accuracy["off"] < accuracy["lame"]
+    assert min(accuracy["stream"], accuracy["lame"]) > accuracy["off"] + 0.02
     assert "in runs of 12" in cli(*command, "--report", tmp_path / "a.html").out
     assert "Adapters on r16-fp32" in (tmp_path / "a.html").read_text()

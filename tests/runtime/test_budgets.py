@@ -12,7 +12,8 @@ def built_as(bundle, cache, **milliseconds):
     for path in cache.glob("*.latency"):
         timing = json.loads(path.read_text())
         if timing["latency_ms"] in measured:
-            path.write_text(json.dumps({"latency_ms": milliseconds[measured[timing["latency_ms"]]]}))
+            ms = milliseconds[measured[timing["latency_ms"]]]
+            path.write_text(json.dumps(timing | {"latency_ms": ms, "batch_ms": ms * timing.get("batch", 1)}))
 
 
 def test_without_a_budget_the_best_gear_runs(own_bundle):

@@ -7,31 +7,30 @@ import pytest
 
 from gearshift.devices.telemetry import Reading
 from gearshift.runtime.governing.budget import Budget
-from gearshift.runtime.governing.governor import Governor, Rung
+from gearshift.runtime.governing.governor import Governor
 from gearshift.runtime.governing.limits import Limiter
+from gearshift.runtime.governing.outlook import Work
 
-LADDER = [Rung("small", 3), Rung("medium", 6), Rung("large", 10)]
+GEARS, TIMES_MS = ["small", "medium", "large"], [3, 6, 10]
 
 
 class Drive:
     def __init__(self, deadline_ms=16, seed=0, noise=0.1):
         self.now, self.random, self.noise, self.deadline_ms = 0.0, random.Random(seed), noise, deadline_ms
-        self.governor = Governor(LADDER, deadline_ms, lambda: self.now)
+        self.governor = Governor(Work(TIMES_MS), deadline_ms, lambda: self.now)
 
     def run(self, seconds, slow_down=1, host_ms=0):
         """Each frame's gear, and how many were late. `slow_down` may differ by gear."""
         gears, late = [], 0
         for _ in range(round(30 * seconds)):
-            gear, ms = LADDER[self.governor.rung]
-            ms *= (
-                slow_down[gear] if isinstance(slow_down, dict) else slow_down
-            ) * self.random.lognormvariate(0, self.noise)
+            rung, gear = self.governor.rung, GEARS[self.governor.rung]
+            factor = slow_down[gear] if isinstance(slow_down, dict) else slow_down
+            factor *= self.random.lognormvariate(0, self.noise)
             self.now += 1 / 30
-            assert bool(self.governor.observe(host_ms, ms)) == (
-                self.governor.gear != gear
-            )  # a reason each time
+            reason = self.governor.observe(factor, host_ms)
+            assert bool(reason) == (self.governor.rung != rung)
             gears.append(gear)
-            late += host_ms + ms > self.deadline_ms
+            late += host_ms + factor * TIMES_MS[rung] > self.deadline_ms
         return gears, late
 
 
@@ -101,10 +100,10 @@ def test_caution_leaves_more_time_to_spare():
 def simulate_limit(budget, seconds, ambient_c):
     """A board that draws 4 W, plus 1 W for each ms of work a frame; its heat lags 30 s behind."""
     now, celsius, history = 0.0, 50.0, []
-    limiter = Limiter(budget, [rung.latency_ms for rung in LADDER], lambda: now)
+    limiter = Limiter(budget, TIMES_MS, lambda: now)
     while now < seconds:
         now += 0.5
-        watts = 4 + LADDER[max(limiter.level, 0)].latency_ms * limiter.rate
+        watts = 4 + TIMES_MS[max(limiter.level, 0)] * limiter.rate
         celsius += (ambient_c(now) + 3 * watts - celsius) / 60
         limiter.sense(Reading({"cpu": celsius}, rails_w={"VDD_IN": watts}), max(limiter.level, 0))
         history.append((limiter.level, celsius, watts))
@@ -127,6 +126,24 @@ def test_a_heat_limit_holds_through_a_hot_spell_and_then_lets_go():
 def test_a_new_deadline_starts_from_the_load_already_seen():
     drive = Drive(noise=0.02)
     drive.run(3, slow_down=2)
-    governor = Governor(LADDER, 15, lambda: drive.now)
+    governor = Governor(Work(TIMES_MS), 15, lambda: drive.now)
     governor.learn_from(drive.governor)
-    assert governor.gear == "medium"
+    assert GEARS[governor.rung] == "medium"
+
+
+def crops(count):
+    return Work([count * ms for ms in TIMES_MS], count)
+
+
+def test_a_change_of_load_is_followed_before_a_frame_runs():
+    drive = Drive(deadline_ms=160, noise=0.02)
+    drive.run(3)
+    for count, gear in ((40, "small"), (20, "medium"), (1, "large")):
+        assert f"to {count}" in drive.governor.plan(crops(count))
+        assert GEARS[drive.governor.rung] == gear
+
+
+def test_a_long_round_is_saved_while_it_runs():
+    governor = Governor(crops(100), 1600, lambda: 0)
+    reasons = [governor.observe(4, 0, share=0.02) for _ in range(3)]
+    assert GEARS[governor.rung] == "small" and reasons[:2] == [None, None]

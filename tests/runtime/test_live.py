@@ -12,7 +12,7 @@ from gearshift.devices.backends.ort import OrtBackend
 from gearshift.devices.telemetry import sensors
 from gearshift.runtime import Classifier, GearshiftError
 from gearshift.runtime.governing import limits
-from gearshift.runtime.governing.latency import Latencies
+from gearshift.runtime.governing.latency import Latencies, Timing
 
 TIMES = {"r256-fp32": 400, "r64-fp32": 100, "r16-fp32": 10}
 
@@ -22,7 +22,7 @@ def quick(monkeypatch, caplog):
     monkeypatch.setattr(sensors, "POLL_S", 0.01)
     monkeypatch.setattr(limits, "HEAT_SETTLES_S", 0.05)
     monkeypatch.setattr(limits, "POWER_SETTLES_S", 0.05)
-    monkeypatch.setattr(Latencies, "cached", lambda self, gear: TIMES[gear.name])
+    monkeypatch.setattr(Latencies, "cached", lambda self, gear: Timing(TIMES[gear.name]))
     caplog.set_level("INFO", "gearshift")
 
 
@@ -47,7 +47,7 @@ def test_slow_frames_shift_down_without_loading_or_losing_anything(bundle, tmp_p
         results = list(classifier.stream(write_video(tmp_path / "a.avi", [picture("red")] * 5)))
     assert [result.gear for result in results] == ["r256-fp32"] * 3 + ["r16-fp32"] * 2
     assert [(result.frame, result.label) for result in results] == [(frame, "red") for frame in range(5)]
-    assert "Shifted from r256-fp32 to r16-fp32: 3 of the last 3 frames were late" in caplog.text
+    assert "Shifted from r256-fp32 to r16-fp32: 3 of the last 3 measurements were too slow" in caplog.text
 
 
 def test_the_budget_can_change_while_running(bundle, photos):

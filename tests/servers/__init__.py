@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 import urllib.error
+import urllib.parse
 import urllib.request
 from pathlib import Path
 
@@ -132,10 +133,10 @@ class Subscriber:
 class Service:
     """`gearshift run`, with JSON lines on stdout."""
 
-    def __init__(self, *arguments, program=GEARSHIFT, **environment):
+    def __init__(self, *arguments, program=GEARSHIFT, jsonl="-", **environment):
         self._folder = tempfile.TemporaryDirectory()
         self._out, self._err = (Path(self._folder.name, name) for name in ("out", "err"))
-        command = [program, "run", *map(str, arguments), "--jsonl", "-"]
+        command = [program, "run", *map(str, arguments), *["--jsonl", jsonl] * bool(jsonl)]
         with self._out.open("w") as out, self._err.open("w") as err:
             self.process = subprocess.Popen(command, stdout=out, stderr=err, env=os.environ | environment)
 
@@ -163,6 +164,13 @@ class Service:
 
     def latest(self):
         return json.loads(self.get("latest")[1])
+
+    def connections_to(self, url):
+        """The local addresses of its open connections to a server."""
+        proc, port = Path(f"/proc/{self.process.pid}"), f":{urllib.parse.urlsplit(url).port:04X}"
+        own = {os.path.realpath(handle).rpartition(":")[2] for handle in (proc / "fd").iterdir()}
+        rows = map(str.split, (proc / "net/tcp").read_text().splitlines())
+        return {row[1] for row in rows if row[2].endswith(port) and f"[{row[9]}]" in own}
 
     def stop(self):
         self.process.send_signal(signal.SIGTERM)

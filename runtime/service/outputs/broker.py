@@ -14,15 +14,14 @@ from paho.mqtt.enums import CallbackAPIVersion
 from ....core.errors import GearshiftError, first_line
 from ....core.progress import log
 from ....core.urls import Url
+from .contract import Output
 
 PORTS = {"mqtt": 1883, "mqtts": 8883}
 KEEPALIVE_S = 15
 
 
-class Broker:
+class Broker(Output):
     """`send` waits for the broker, so it belongs behind a queue."""
-
-    wants: tuple[type, ...] = (tuple,)
 
     def __init__(self, address: str, authority: str | None) -> None:
         self._url = url = Url.parse(address if "://" in address else f"mqtt://{address}")
@@ -48,12 +47,12 @@ class Broker:
         client.on_disconnect = lambda *_: self._lost(self._trouble or "the connection was lost")
         client.connect_async(url.host.strip("[]"), url.port or PORTS[url.scheme], KEEPALIVE_S)
 
-    def connect(self) -> None:
-        self._client.loop_start()
+    def start(self) -> None:
+        self._client.loop_start()  # does nothing the second time
 
-    def send(self, news: tuple[str, bytes]) -> None:
+    def send(self, message: tuple[str, bytes]) -> None:
         """A retained topic gets what holds by now, so that a backlog replays no old state."""
-        topic, payload = news
+        topic, payload = message
         self._connected.wait()
         sent = self._client.publish(topic, self.retained.get(topic, payload), 1, topic in self.retained)
         with suppress(RuntimeError):  # the connection has just gone, and paho sends it on the next

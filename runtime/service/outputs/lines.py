@@ -8,13 +8,14 @@ import msgspec
 from ....bundle.manifest import MANIFEST
 from ....core.errors import GearshiftError
 from ....core.files import StrPath
+from ....core.progress import log
 from ...result import Result
 from ..events import Event
+from .contract import Output, Reopen
 
 
-class Lines:
-    def __init__(self, jsonl: StrPath | None, events: bool, live: bool) -> None:
-        """A live run appends to its file, so that restarting a service loses nothing."""
+class Lines(Output):
+    def __init__(self, jsonl: StrPath | None, events: bool, append: bool) -> None:
         self._kind = Event if events else Result
         self._as_json = jsonl is not None
         self._file = None
@@ -22,18 +23,31 @@ class Lines:
         if jsonl not in (None, "-"):
             _check_destination(Path(jsonl))
             self._file = Path(jsonl).open("ab", buffering=0)  # noqa: SIM115
-            self._outdated = not live and Path(jsonl).is_file()
-        self.wants: tuple[type, ...] = (self._kind, Result) if self._outdated else (self._kind,)
+            self._outdated = not append and Path(jsonl).is_file()
+        self.wants = (self._kind, Reopen, *[Result] * self._outdated)
 
-    def send(self, news: Result | Event) -> None:
+    def send(self, message: Result | Event | Reopen) -> None:
+        if isinstance(message, Reopen):
+            self._reopen()
+            return
         if self._file and self._outdated:  # only now, so that a run that gives nothing costs nothing
             self._file.truncate(0)
             self._outdated = False
-        if isinstance(news, self._kind):
-            self._write(news)
+        if isinstance(message, self._kind):
+            self._write(message)
 
-    def _write(self, news: Result | Event) -> None:
-        line = (msgspec.json.encode(news).decode() if self._as_json else _readable(news)) + "\n"
+    def _reopen(self) -> None:
+        if earlier := self._file:
+            try:
+                self._file = Path(earlier.name).open("ab", buffering=0)  # noqa: SIM115
+                earlier.close()
+            except OSError as error:
+                log.warning(
+                    "Cannot reopen %s: %s. Lines go on to the old file.", earlier.name, error.strerror
+                )
+
+    def _write(self, message: Result | Event) -> None:
+        line = (msgspec.json.encode(message).decode() if self._as_json else _readable(message)) + "\n"
         # Unbuffered where it can be: a write that is stuck then holds no lock that exiting needs.
         if raw := self._file or getattr(getattr(sys.stdout, "buffer", None), "raw", None):
             data = b"\n" * self._torn + line.encode()
@@ -58,13 +72,15 @@ def _check_destination(path: Path) -> None:
                 )
 
 
-def _readable(news: Result | Event) -> str:
-    where = f"{news.source}{f' [{news.region}]' if news.region else ''} #{news.frame}"
-    if isinstance(news, Event):
-        return f"{where}  {news.label} " + (
-            "started" if news.duration_s is None else f"ended after {news.duration_s:.1f} s"
+def _readable(message: Result | Event) -> str:
+    where = f"{message.source}{f' [{message.region}]' if message.region else ''} #{message.frame}"
+    if isinstance(message, Event):
+        return f"{where}  {message.label} " + (
+            "started" if message.duration_s is None else f"ended after {message.duration_s:.1f} s"
         )
-    answer = f"{news.label} {news.score:.0%}" + f"  (was {news.raw_label})" * (news.raw_index != news.index)
-    if news.ood:
+    answer = f"{message.label} {message.score:.0%}" + f"  (was {message.raw_label})" * (
+        message.raw_index != message.index
+    )
+    if message.ood:
         answer = f"unknown (nearest: {answer})"
-    return f"{where}  {answer}  [{news.gear}, {news.latency_ms:.1f} ms]"
+    return f"{where}  {answer}  [{message.gear}, {message.latency_ms:.1f} ms]"

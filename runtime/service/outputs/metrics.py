@@ -1,10 +1,12 @@
 """Prometheus metrics."""
 
+import math
 from collections.abc import Sequence
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
-from ...watching import Presence, Scene, Sighting
+from ...governing.overload import Pace
+from ...messages import CameraFrame, Cameras, CameraStatus, CropResult, Message
 from ..events import Event
 from .contract import Queued
 
@@ -25,34 +27,52 @@ class Metrics:
             "still_frames", "Frames and regions in which nothing moved", ["camera"], **ours
         )
         self._events = Counter("events", "Events started", ["camera", "label"], **ours)
-        self._latency = Histogram(
-            "latency_seconds", "From a decoded frame to its answer", buckets=SECONDS, **ours
-        )
+        self._latency = Histogram("latency_seconds", "From a crop to its answer", buckets=SECONDS, **ours)
         self._lost = Counter("dropped_outputs", "Items that an output could not take", ["output"], **ours)
+        self._overloaded = Gauge("overloaded", "Whether even the fastest gear cannot keep up", **ours)
+        self._possible = Gauge("possible_fps", "The rate for every camera on the fastest gear", **ours)
+        self._possible.set(math.nan)
         self._counted: dict[Counter, int] = {}
-        for camera in cameras:
-            for metric in (self._online, self._late, self._unknown, self._dropped, self._skipped):
-                metric.labels(camera)
+        self._cameras: set[str] = set()
+        self._list(cameras)
 
-    def count(self, news: Presence | Scene | Sighting | Event) -> None:
-        if isinstance(news, Presence):
-            self._online.labels(news.camera).set(news.status == "online")
-        elif isinstance(news, Scene):
-            self._raise_to(self._dropped.labels(news.camera), news.frame.dropped)
-            self._skipped.labels(news.camera).inc(len(news.skipped))
-        elif isinstance(news, Sighting):
-            self._answers.labels(news.camera, news.result.gear).inc()
-            self._late.labels(news.camera).inc(bool(news.result.late))
-            self._unknown.labels(news.camera).inc(bool(news.result.ood))
-            self._latency.observe(news.result.latency_ms / 1000)
-        elif news.event == "start":
-            self._events.labels(news.source, news.label).inc()
+    def count(self, message: Message | Event) -> None:
+        match message:
+            case CropResult(camera, result=result):
+                self._answers.labels(camera, result.gear).inc()
+                self._latency.observe(result.latency_ms / 1000)
+                if result.late:
+                    self._late.labels(camera).inc()
+                if result.ood:
+                    self._unknown.labels(camera).inc()
+            case CameraFrame(camera, frame, skipped=skipped):
+                self._raise_to(self._dropped.labels(camera), frame.dropped)
+                self._skipped.labels(camera).inc(len(skipped))
+            case CameraStatus(camera, status) if camera in self._cameras:
+                self._online.labels(camera).set(status == "online")
+            case Cameras(streams):
+                self._list([stream.name for stream in streams])
+            case Pace(overloaded, possible_fps):
+                self._overloaded.set(overloaded)
+                self._possible.set(possible_fps or math.nan)
+            case Event(event="start"):
+                self._events.labels(message.source, message.label).inc()
 
     def text(self) -> bytes:
         for queue in self._queues:
             self._raise_to(self._lost.labels(queue.name), queue.dropped)
         return generate_latest(self._registry)
 
+    def _list(self, cameras: Sequence[str]) -> None:
+        """A camera that was removed keeps its totals, but does not count as offline."""
+        for camera in self._cameras.difference(cameras):
+            self._online.remove(camera)
+        self._cameras = set(cameras)
+        for camera in cameras:
+            for metric in (self._online, self._late, self._unknown, self._dropped, self._skipped):
+                metric.labels(camera)
+
     def _raise_to(self, counter: Counter, total: int) -> None:
-        counter.inc(total - self._counted.get(counter, 0))
+        earlier = self._counted.get(counter, 0)
+        counter.inc(total - earlier if total >= earlier else total)  # what a reload replaced counts from zero
         self._counted[counter] = total

@@ -6,65 +6,76 @@ from collections.abc import Sequence
 import msgspec
 
 from ....devices.sources import Stream
-from ...watching import Presence
+from ...messages import Cameras, CameraStatus
 from ..events import Event
 from .broker import Broker, topic_level
-from .contract import Queued
+from .contract import Output, Queued
 
 NOTHING = b'{"label":"none"}'
-QUEUED_MESSAGES = 2000
+REMOVED = b""  # a broker drops a retained topic that is given this, and Home Assistant its sensor
+QUEUED_MESSAGES = 16384  # an end and a start for each of the most regions that there can be
 
 
-class Mqtt:
-    wants: tuple[type, ...] = (Event, Presence)
+class Mqtt(Output):
+    wants = (Event, CameraStatus, Cameras)
 
     def __init__(self, address: str, authority: str | None, streams: Sequence[Stream]) -> None:
-        broker = Broker(address, authority)
-        self._base, self._retained = broker.base, broker.retained
-        for stream in streams:
-            self._retained[self._topic(stream.name, "availability")] = b"offline"
-            for region in stream.aim.regions or [None]:
-                self._announce(stream.name, region)
-        self.queue = Queued("mqtt", broker, QUEUED_MESSAGES)
-        broker.connect()
+        self._broker = Broker(address, authority)
+        self._base, self._retained = self._broker.base, self._broker.retained
+        self._announced = self._announcements(streams)
+        self._retained |= self._announced
+        self.queue = self._queue = Queued("mqtt", self._broker, QUEUED_MESSAGES)
 
-    def send(self, news: Event | Presence) -> None:
-        if isinstance(news, Presence):
-            online = news.status == "online"
-            self._retain(self._topic(news.camera, "availability"), b"online" if online else b"offline")
-            return
-        payload = msgspec.json.encode(news)
-        self.queue.send((self._topic(news.source, "events"), payload))
-        self._retain(
-            self._topic(news.source, news.region, "label"), payload if news.event == "start" else NOTHING
-        )
+    def start(self) -> None:
+        self._broker.start()
+
+    def send(self, message: Event | CameraStatus | Cameras) -> None:
+        if isinstance(message, Cameras):
+            earlier, self._announced = self._announced, self._announcements(message.streams)
+            for topic in earlier.keys() ^ self._announced.keys():
+                self._retain(topic, self._announced.get(topic, REMOVED))
+        elif isinstance(message, CameraStatus):
+            online = message.status == "online"
+            self._retain(self._topic(message.camera, "availability"), b"online" if online else b"offline")
+        else:
+            payload = msgspec.json.encode(message)
+            self._queue.send((self._topic(message.source, "events"), payload))
+            label = self._topic(message.source, message.region, "label")
+            self._retain(label, payload if message.event == "start" else NOTHING)
 
     def close(self) -> None:
-        self.queue.close()
+        self._queue.close()
 
     def _retain(self, topic: str, payload: bytes) -> None:
         self._retained[topic] = payload  # before the queue, which may drop it
-        self.queue.send((topic, payload))
+        self._queue.send((topic, payload))
 
-    def _announce(self, camera: str, region: str | None) -> None:
+    def _announcements(self, streams: Sequence[Stream]) -> dict[str, bytes]:
+        """The cameras' retained topics, as they are before any frame."""
+        topics = {}
+        for stream in streams:
+            topics[self._topic(stream.name, "availability")] = b"offline"
+            for region in stream.view.parts:
+                topics |= self._sensor(stream.name, region)
+        return topics
+
+    def _sensor(self, camera: str, region: str | None) -> dict[str, bytes]:
         state = self._topic(camera, region, "label")
         device, sensor = (
             f"gearshift_{hashlib.sha256(key.encode()).hexdigest()[:12]}" for key in (self._base, state)
         )
         topics = f"{self._base}/availability", self._topic(camera, "availability")
-        self._retained[state] = NOTHING
-        self._retained[f"homeassistant/sensor/{sensor}/config"] = msgspec.json.encode(
-            {
-                "name": f"{camera} {region or ''}".strip(),
-                "unique_id": sensor,
-                "state_topic": state,
-                "value_template": "{{ value_json.label }}",
-                "json_attributes_topic": state,
-                "availability": [{"topic": topic} for topic in topics],
-                "availability_mode": "all",
-                "device": {"identifiers": [device], "name": self._base},
-            }
-        )
+        config = {
+            "name": f"{camera} {region or ''}".strip(),
+            "unique_id": sensor,
+            "state_topic": state,
+            "value_template": "{{ value_json.label }}",
+            "json_attributes_topic": state,
+            "availability": [{"topic": topic} for topic in topics],
+            "availability_mode": "all",
+            "device": {"identifiers": [device], "name": self._base},
+        }
+        return {state: NOTHING, f"homeassistant/sensor/{sensor}/config": msgspec.json.encode(config)}
 
     def _topic(self, *names: str | None) -> str:
         return "/".join([self._base, *(topic_level(name) for name in names if name)])

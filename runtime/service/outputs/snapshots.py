@@ -12,14 +12,15 @@ from ....core.errors import GearshiftError
 from ....core.files import write_atomically
 from ....devices.pixels import as_jpeg
 from ..events import Snapshot
+from .contract import Output
 
 LONGEST_SIDE = 1920
 OURS = re.compile(r"\d{8}T\d{6}\.\d{3}Z_.*_[0-9a-f]{8}\.jpg")  # nothing else is counted or deleted
 UNSAFE = re.compile(r'[\x00-\x1f/\\:*?"<>|%]|^[.@ ]|[. ]$')
 
 
-class Snapshots:
-    wants: tuple[type, ...] = (Snapshot,)
+class Snapshots(Output):
+    wants = (Snapshot,)
 
     def __init__(self, folder: Path, megabytes: float) -> None:
         if not 0 < megabytes < math.inf:
@@ -32,8 +33,8 @@ class Snapshots:
         self._kept = deque((path, path.stat().st_size) for path in earlier)
         self._size = sum(size for _, size in self._kept)
 
-    def send(self, news: Snapshot) -> None:
-        data, event = as_jpeg(news.picture, LONGEST_SIDE), news.event
+    def send(self, message: Snapshot) -> None:
+        data, event = as_jpeg(message.picture, LONGEST_SIDE), message.event
         if len(data) > self._cap:
             raise OSError("one picture is larger than --snapshots-mb")
         while self._size + len(data) > self._cap:
@@ -52,9 +53,6 @@ class Snapshots:
             _remove_if_empty(path.parent)
         self._kept.append((path, len(data)))
         self._size += len(data)
-
-    def close(self) -> None:
-        pass
 
 
 def _folder_name(label: str) -> str:

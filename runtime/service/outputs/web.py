@@ -20,10 +20,11 @@ from ....core.progress import log
 from ....core.urls import HOST
 from ....devices.pixels import as_jpeg
 from ....devices.sources import Status, Stream
+from ...governing.overload import Pace
+from ...messages import CameraFrame, Cameras, CameraStatus, CropResult, Message
 from ...result import Result
-from ...watching import Presence, Scene, Sighting
 from ..events import Event
-from .contract import Queued
+from .contract import Output, Queued
 from .metrics import Metrics
 
 PAGE = Path(__file__).with_name("preview.html")
@@ -36,20 +37,22 @@ LOOPBACK = ("127.0.0.1", "localhost", "::1")
 class _Camera:
     results: dict[str | None, Result | None]
     status: Status = "offline"
-    scene: Scene | None = None
+    last: CameraFrame | None = None
     heard: float = field(default_factory=time.monotonic)
     jpeg: tuple[float, bytes] = (0, b"")
 
 
-class Web:
-    wants: tuple[type, ...] = (Presence, Scene, Sighting, Event)
+class Web(Output):
+    wants = (CropResult, CameraFrame, CameraStatus, Cameras, Pace, Event)
 
     def __init__(self, address: int | str, streams: Sequence[Stream], queues: Sequence[Queued]) -> None:
         found = re.fullmatch(HOST, f"127.0.0.1:{address}" if str(address).isdecimal() else str(address))
         if not found or int(found["port"] or 65536) > 65535:
             raise GearshiftError(f"--http takes a port such as 8080, or HOST:PORT, not '{address}'.")
         host = found["host"].strip("[]")
-        self._cameras = {each.name: _Camera(dict.fromkeys(each.aim.regions or [None])) for each in streams}
+        self._cameras: dict[str, _Camera] = {}
+        self._list(Cameras(streams, set()))
+        self._pace = Pace()
         self._metrics, self._queues = Metrics(list(self._cameras), queues), queues
 
         app = web.Application(middlewares=[_local_only] * (host in LOOPBACK))
@@ -73,24 +76,36 @@ class Web:
             ) from error
         log.info("Preview: http://%s:%d/", found["host"], self._runner.addresses[0][1])
 
-    def send(self, news: Presence | Scene | Sighting | Event) -> None:
-        self._metrics.count(news)
-        if isinstance(news, Event):
-            return
-        camera = self._cameras[news.camera]
-        camera.heard = time.monotonic()
-        if isinstance(news, Presence):
-            camera.status = news.status
-        elif isinstance(news, Scene):
-            camera.scene = news
-        else:
-            camera.results[news.result.region] = news.result
+    def send(self, message: Message | Event) -> None:
+        self._metrics.count(message)
+        if isinstance(message, Cameras):
+            self._list(message)
+        elif isinstance(message, Pace):
+            self._pace = message
+        elif not isinstance(message, Event) and (camera := self._cameras.get(message.camera)):
+            camera.heard = time.monotonic()
+            if isinstance(message, CropResult):
+                camera.results[message.result.region] = message.result
+            elif isinstance(message, CameraFrame):
+                camera.last = message
+            else:
+                camera.status = message.status
 
     def close(self) -> None:
         self._wait_for(self._runner.cleanup())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
+
+    def _list(self, message: Cameras) -> None:
+        cameras = {stream.name: self._cameras.get(stream.name) or _Camera({}) for stream in message.streams}
+        for stream in message.streams:
+            camera = cameras[stream.name]
+            camera.results = {
+                part: None if (stream.name, part) in message.outdated else camera.results.get(part)
+                for part in stream.view.parts
+            }
+        self._cameras = cameras  # in one step, as the server's thread reads it
 
     def _wait_for(self, work: Any) -> None:
         asyncio.run_coroutine_threadsafe(work, self._loop).result()
@@ -104,9 +119,9 @@ class Web:
                 name: {
                     "status": camera.status,
                     "results": [result for result in camera.results.values() if result],
-                    "size": camera.scene and camera.scene.frame.picture.shape[1::-1],
-                    "regions": camera.scene.regions if camera.scene else {},
-                    "dropped": camera.scene.frame.dropped if camera.scene else 0,
+                    "size": camera.last and camera.last.frame.picture.shape[1::-1],
+                    "regions": camera.last.regions if camera.last else {},
+                    "dropped": camera.last.frame.dropped if camera.last else 0,
                 }
                 for name, camera in self._cameras.items()
             }
@@ -121,17 +136,18 @@ class Web:
         }
         ok = set(cameras.values()) <= {"online", "ended"}
         dropped = {queue.name: queue.dropped for queue in self._queues}
-        return _json({"ok": ok, "cameras": cameras, "dropped_outputs": dropped}, 200 if ok else 503)
+        health = {"ok": ok, "cameras": cameras, "dropped_outputs": dropped}
+        return _json(health | self._pace._asdict(), 200 if ok else 503)
 
     async def _count(self, _: web.Request) -> web.Response:
         return web.Response(body=self._metrics.text(), content_type="text/plain", charset="utf-8")
 
     async def _picture(self, request: web.Request) -> web.Response:
         camera = self._cameras.get(request.query.get("camera", next(iter(self._cameras))))
-        if not camera or not camera.scene:
+        if not camera or not camera.last:
             raise web.HTTPNotFound(text="That camera has given no picture. /latest lists the cameras.")
         if time.monotonic() - camera.jpeg[0] > PREVIEW_EVERY_S:  # however many are watching
-            camera.jpeg = time.monotonic(), as_jpeg(camera.scene.frame.picture, PREVIEW_SIDE, 80)
+            camera.jpeg = time.monotonic(), as_jpeg(camera.last.frame.picture, PREVIEW_SIDE, 80)
         return web.Response(
             body=camera.jpeg[1], content_type="image/jpeg", headers={"Cache-Control": "no-store"}
         )

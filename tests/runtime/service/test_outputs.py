@@ -25,11 +25,11 @@ from servers import (
     wait_for,
 )
 
-from gearshift.devices.aim import Aim
 from gearshift.devices.sources import Stream
+from gearshift.devices.view import View
+from gearshift.runtime.messages import CameraStatus
 from gearshift.runtime.service.outputs import mqtt
 from gearshift.runtime.service.outputs.contract import Queued
-from gearshift.runtime.watching import Presence
 
 HOSTILE = '../a/#+"<script>alert(1)</script>'
 
@@ -136,10 +136,11 @@ def test_a_blocked_broker_holds_up_neither_answers_nor_the_end(bundle, camera, v
 
 def test_the_state_is_right_after_an_outage_that_overfills_the_queue(tmp_path, monkeypatch):
     monkeypatch.setattr(mqtt, "QUEUED_MESSAGES", 4)
-    mosquitto, streams = broker(tmp_path), [Stream(name, [], Aim(), True) for name in ("busy", "steady")]
+    mosquitto, streams = broker(tmp_path), [Stream(name, [], View(), True) for name in ("busy", "steady")]
     with closing(mqtt.Mqtt(f"127.0.0.1:{mosquitto.port}/t", None, streams)) as output:
+        output.start()
         for camera in ("busy", "steady", *["busy"] * 10):
-            output.send(Presence(camera, "online"))
+            output.send(CameraStatus(camera, "online"))
         with mosquitto, Subscriber(mosquitto.port) as heard:
             assert set(wait_for(lambda: heard.on("t/steady/availability"))) == {"online"}
 
@@ -148,17 +149,17 @@ def test_a_queue_keeps_the_newest_and_counts_the_rest():
     class Stuck:
         wants, got, entered, freed = (int,), [], threading.Event(), threading.Event()
 
-        def send(self, news):
+        def send(self, message):
             self.entered.set()
             self.freed.wait()
-            self.got.append(news)
+            self.got.append(message)
 
         def close(self):
             pass
 
     queue = Queued("stuck", output := Stuck(), 3)
-    for news in range(100):
-        queue.send(news)
+    for message in range(100):
+        queue.send(message)
         output.entered.wait()
     output.freed.set()
     queue.close()
@@ -201,6 +202,17 @@ def test_http(own_bundle, camera, tmp_path):
         assert "&lt;script&gt;alert(1)" in page and "&lt;img src=x&gt;" in page and "&lt;b&gt;" in page
         assert "<script" not in page and page.count("<img") == 2 and "picture?camera=..%2Fa" in page
         assert re.search(r"r16-fp32 . [\d.]+ ms", page) and "width: 50%; height: 50%" in page
+
+
+def test_an_overload_shows_everywhere_with_the_rate_that_is_possible(bundle, camera):
+    regions = [f"--region=r{n}=0,0,1,1" for n in range(64)]
+    with Service(bundle, camera.url, "--gear=r256-fp32", "--fps=200", "--http=0", *regions) as service:
+        wait_for(lambda: "frames a second are possible" in service.log())
+        wait_for(lambda: b"gearshift_overloaded 1" in service.get("metrics")[1])
+        status, health = service.get("health")
+        assert status == 200 and json.loads(health)["overloaded"] and service.lines()[-1]["late"]
+        possible = float(re.search(rb"^gearshift_possible_fps (.*)", service.get("metrics")[1], re.M)[1])
+        assert 0 < possible < 200 and 0 < json.loads(health)["possible_fps"] < 200
 
 
 def test_bad_outputs_are_refused(cli, bundle, photos, tmp_path):

@@ -40,7 +40,7 @@ def test_regions_lie_in_the_turned_frame(bundle, tmp_path, rotate, label):
         ("--rotate 45", "90, 180 or 270"),
     ],
 )
-def test_a_bad_aim_is_refused(cli, bundle, tmp_path, flags, message):
+def test_a_bad_view_is_refused(cli, bundle, tmp_path, flags, message):
     done = cli("run", bundle, write_image(tmp_path / "a.png", HALVES), *flags.split())
     assert (done.code, done.out) == (1, "") and message in done.err
 
@@ -61,3 +61,63 @@ def test_motion_skips_noise_but_not_a_small_visitor(bundle, tmp_path):
     left, right = ([result.frame for result in results if result.region == name] for name in halves)
     assert right == [*range(11), 60]  # a second to settle, then the recheck
     assert left == [*right, *range(80, 91)]
+
+
+CLEAN = "name,x,y,w,h\nleft,0,0,80,60\nright bay,0.5,0,0.5,1\n"
+
+
+@pytest.fixture
+def run_with(cli, bundle, tmp_path):
+    def run(text, *flags):
+        (path := tmp_path / "bays.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+        image = write_image(tmp_path / "a.png", HALVES)
+        return cli("run", bundle, image, "--gear", "r16-fp32", "--regions", path, "--jsonl", "-", *flags)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n") + ",,,,\r\n\r\n",
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", "\t"),
+        'X, Y, Width, Height, Name, note\n0, 0, 80.0, 60, "left", a\n.5, 0, .5, 1, right bay',
+    ],
+)
+def test_a_file_of_regions_as_people_save_it(run_with, text):
+    lines = map(json.loads, run_with(text).out.splitlines())
+    assert [(line["region"], line["label"]) for line in lines] == [("left", "red"), ("right bay", "blue")]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.partition("\n")[2], "needs the header name,x,y,w,h"),
+        (CLEAN.partition("\n")[0], "has no regions"),
+        (CLEAN + "left,1,1,5,5", "line 4: there is already a region 'left'"),
+        (CLEAN + "a,1,one,5,5", "line 4: y is 'one'"),
+        (CLEAN + "a,1,1,5", "line 4: h is ''"),
+        (CLEAN + "a,0,5,0,5,0,1,0,1", "more cells than headings"),
+        (CLEAN + 'a,"1,024",0,5,5', "could be 1024"),
+        (CLEAN + "a,1,1,0,5", "above zero"),
+        (CLEAN + "a,150,1,50,5", "reaches outside"),
+        (CLEAN.encode("utf-16"), "Save it as UTF-8"),
+        pytest.param(CLEAN + "".join(f"{at},0,0,9,9\n" for at in range(255)), "up to 256", id="257"),
+    ],
+)
+def test_a_mistake_in_the_file_is_named(run_with, text, message):
+    done = run_with(text)
+    assert (done.code, done.out) == (1, "") and message in done.err
+
+
+def test_a_camera_takes_256_regions(run_with):
+    assert len(run_with(CLEAN + "".join(f"{at},0,0,9,9\n" for at in range(254))).out.splitlines()) == 256
+
+
+def test_more_states_than_the_limit_are_refused_before_any_frame(bundle, tmp_path):
+    videos = [write_video(tmp_path / f"{at}.avi", [HALVES]) for at in range(17)]
+    classifier = Classifier(bundle, realtime=True, regions={str(at): (0, 0, 9, 9) for at in range(256)})
+    with pytest.raises(GearshiftError, match=r"4,352 regions in all.*at most 4,096"):
+        next(classifier.stream(*videos))

@@ -1,15 +1,12 @@
-"""Turning a frame, finding its regions, and telling whether anything moved in them."""
+"""Turning a frame, cutting a crop from it, and telling whether anything moved in that."""
 
 import math
 
 import cv2
 import numpy as np
 
-from ...core.errors import GearshiftError
-from ..aim import Aim
+from ...core.box import Box
 from .images import Picture
-
-Box = tuple[int, int, int, int]  # x, y, width, height
 
 TURNS = {90: cv2.ROTATE_90_CLOCKWISE, 180: cv2.ROTATE_180, 270: cv2.ROTATE_90_COUNTERCLOCKWISE}
 CELLS = 48  # along each side
@@ -17,29 +14,14 @@ CHANGED_LEVELS, CHANGED_CELLS = 12, 4
 SETTLE_S, RECHECK_S = 1.0, 5.0
 
 
-def turned(picture: Picture, aim: Aim) -> Picture:
-    return cv2.rotate(picture, TURNS[aim.rotate]) if aim.rotate else picture
+def turned(picture: Picture, degrees: int) -> Picture:
+    return cv2.rotate(picture, TURNS[degrees]) if degrees else picture
 
 
-def boxes(aim: Aim, source: str, drawn_on: tuple[int, ...], shape: tuple[int, ...]) -> dict[str, Box]:
-    """The regions in a frame of `shape`. Pixels are those of the frame they were `drawn_on`."""
-    found = {}
-    for name, (x, y, width, height) in aim.regions.items():
-        rows, columns = (1, 1) if max(x, y, width, height) <= 1 else drawn_on[:2]
-        if x + width > columns + 1e-9 or y + height > rows + 1e-9:
-            raise GearshiftError(
-                f"The region '{name}' reaches outside {source}, which is {drawn_on[1]}x{drawn_on[0]}. "
-                "Regions are X,Y,W,H from the top left, after --rotate."
-            )
-        (left, right), (top, bottom) = (
-            (min(int(start * size / whole), size - 1), min(math.ceil((start + length) * size / whole), size))
-            for start, length, size, whole in ((x, width, shape[1], columns), (y, height, shape[0], rows))
-        )
-        found[name] = left, top, right - left, bottom - top
-    return found
-
-
-def cropped(picture: Picture, box: Box) -> Picture:
+def cropped(picture: Picture, box: Box | None) -> Picture:
+    """A view, which keeps the whole frame in memory."""
+    if box is None:
+        return picture
     x, y, width, height = box
     return picture[y : y + height, x : x + width]
 

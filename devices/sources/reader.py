@@ -1,0 +1,117 @@
+"""The frames of many streams, as they fall due: files in turn, then all that is live together."""
+
+import threading
+import time
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from ...core.errors import GearshiftError
+from ...core.progress import log
+from .files import read_ahead, read_stills, read_video
+from .live import Feed, Interval
+from .streams import Frame, Status, Stream
+
+RELEASE_S = 2.0  # for cameras to let go; one that hangs is left to its timeout
+
+Arrival = tuple[str, Frame | Status]  # with its stream's name
+
+
+class Reader:
+    def __init__(self, streams: Sequence[Stream], interval_s: Interval) -> None:
+        self._streams, self._interval_s = streams, interval_s
+        self._files = read_ahead(self._read_files([stream for stream in streams if not stream.live]))
+        self._lock = threading.RLock()  # entered directly, as a signal could leave it held inside Condition
+        self._changed, self._woken = threading.Condition(self._lock), False
+        self._feeds: dict[str, Feed] | None = None  # they start when the files are done
+        self._ended: set[str] = set()
+        self._total = sum(len(each.origin) if isinstance(each.origin, list) else 1 for each in streams)
+        self._failures = 0
+        self._first_failure: GearshiftError | None = None
+
+    def rounds(self) -> Iterator[Iterator[Arrival]]:
+        """Each round has at most one item of a stream, the longest wait first. What is not taken stays.
+
+        Unreadable files are logged, and raised after the last round.
+        """
+        for arrival in self._files:
+            yield iter([arrival])
+        self._feeds = {}
+        self.change(self._streams)
+        while self._feeds.keys() - self._ended:
+            with self._lock:
+                while (
+                    not (waiting := [f for f in self._feeds.values() if f.waiting_since]) and not self._woken
+                ):
+                    self._changed.wait(60)
+                waiting.sort(key=lambda feed: feed.waiting_since or 0)
+                self._woken = False
+            yield self._take(waiting)
+        if self._first_failure and self._total == 1:
+            raise self._first_failure
+        if self._failures:
+            raise GearshiftError(
+                f"{self._failures} of {self._total} files could not be read. Replace or remove them."
+            )
+
+    def change(self, streams: Sequence[Stream]) -> None:
+        """Between rounds. A live stream with the same name and origin stays connected."""
+        self._streams = streams
+        if self._feeds is None:
+            return
+        origins = {stream.name: stream.origin for stream in streams if stream.live}
+        for feed in [feed for feed in self._feeds.values() if origins.get(feed.name) != feed.origin]:
+            self._feeds.pop(feed.name).stop()
+            self._ended.discard(feed.name)
+        for stream in streams:
+            if stream.live and stream.name not in self._feeds:
+                self._feeds[stream.name] = Feed(stream, self._interval_s, self._changed)
+
+    def wake(self) -> None:
+        """From any thread: give a round now, even an empty one."""
+        with self._lock:
+            self._woken = True
+            self._changed.notify()
+
+    def close(self) -> None:
+        self._files.close()
+        feeds, give_up = (self._feeds or {}).values(), time.monotonic() + RELEASE_S
+        for feed in feeds:
+            feed.stop()
+        for feed in feeds:
+            feed.thread.join(max(0, give_up - time.monotonic()))
+            if feed.dropped:
+                log.info("Dropped %d frames of %s to stay in real time", feed.dropped, feed.name)
+
+    def _take(self, feeds: Sequence[Feed]) -> Iterator[Arrival]:
+        for feed in feeds:
+            with self._lock:
+                item = feed.take()
+            if item == "ended":
+                self._ended.add(feed.name)
+                if isinstance(feed.error, GearshiftError):
+                    self._report(feed.error)
+                elif feed.error:
+                    raise feed.error
+            if item:
+                yield feed.name, item
+
+    def _read_files(self, streams: Sequence[Stream]) -> Generator[Arrival, None, None]:
+        for stream in streams:
+            name, origin = stream.name, stream.origin
+            assert isinstance(origin, Path | list)
+            frames = (
+                read_video(origin, name) if isinstance(origin, Path) else read_stills(origin, self._report)
+            )
+            yield name, "online"
+            try:
+                with closing(frames):
+                    yield from ((name, frame) for frame in frames)
+            except GearshiftError as error:
+                self._report(error)
+            yield name, "ended"
+
+    def _report(self, error: GearshiftError) -> None:
+        self._failures, self._first_failure = self._failures + 1, self._first_failure or error
+        if self._total > 1:
+            log.warning("%s", error)

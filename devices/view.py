@@ -1,0 +1,67 @@
+"""Which parts of a source's frames to classify. Kept apart from the pixel code, which needs OpenCV."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..core.box import Box
+from ..core.errors import GearshiftError
+
+MAX_REGIONS = 256
+
+
+class Region(NamedTuple):
+    box: Box  # in the turned frame
+    model: str | None = None  # where it differs from its camera's
+
+
+@dataclass(frozen=True)
+class View:
+    regions: Mapping[str, Region] = field(default_factory=dict)
+    rotate: int = 0  # clockwise
+    capture_size: str | None = None
+    motion: bool = False
+    model: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.rotate not in (0, 90, 180, 270):
+            raise GearshiftError(f"--rotate takes 0, 90, 180 or 270 degrees clockwise, not {self.rotate!r}.")
+        if self.capture_size is not None and not self.capture:
+            raise GearshiftError(
+                f"--capture-size is WIDTHxHEIGHT, such as 1280x720, not {self.capture_size!r}."
+            )
+        if len(self.regions) > MAX_REGIONS:
+            raise GearshiftError(
+                f"A camera takes up to {MAX_REGIONS} regions, not {len(self.regions)}. "
+                "Share them out between two cameras with the same source."
+            )
+
+    @property
+    def capture(self) -> tuple[int, int] | None:
+        """The width and height to ask a camera for."""
+        found = re.fullmatch(r"([1-9]\d{1,3}) ?[xX] ?([1-9]\d{1,3})", str(self.capture_size))
+        return found and (int(found[1]), int(found[2]))
+
+    @property
+    def parts(self) -> list[str | None]:
+        """What gets an answer: each region by its name, or None for the whole frame."""
+        return [*self.regions] or [None]
+
+    def model_of(self, part: str | None) -> str | None:
+        return (part and self.regions[part].model) or self.model
+
+    def crops_by_model(self) -> Counter[str | None]:
+        return Counter(map(self.model_of, self.parts))
+
+    def boxes(self, source: str, shape: tuple[int, ...], drawn_on: tuple[int, ...]) -> dict[str, Box]:
+        """The regions in a turned frame of `shape`. Pixels are those of the frame they were `drawn_on`."""
+        found = {name: region.box.in_pixels(shape, drawn_on) for name, region in self.regions.items()}
+        for name, region in self.regions.items():
+            if not (region.box.lies_within(drawn_on) and found[name].width and found[name].height):
+                raise GearshiftError(
+                    f"The region '{name}' reaches outside {source}, which is {drawn_on[1]}x{drawn_on[0]}. "
+                    "Regions are X,Y,W,H from the top left, after --rotate."
+                )
+        return found

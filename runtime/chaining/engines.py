@@ -1,0 +1,82 @@
+"""A bundle's graphs as engines on one backend, each checked against its probes."""
+
+from collections.abc import Iterable
+from functools import partial
+
+from ...bundle.manifest import Gear
+from ...bundle.reading import RESTORE, Bundle
+from ...core.errors import EngineError, GearshiftError
+from ...core.files import digest_of
+from ...core.progress import log
+from ...devices.backends import Backend, Engine
+from .adapters import Adapter
+from .probes import check_probes
+
+MOST_ROWS = 32  # in a batch of the scheduler's choosing; more gains little, even at 64 pixels
+
+
+class Engines:
+    """Unless they are `batched`, or the adapter says otherwise, they take one row."""
+
+    def __init__(self, bundle: Bundle, backend: Backend, adapter: Adapter, batched: bool) -> None:
+        adapter.check(bundle)
+        self.bundle, self.backend, self.adapter = bundle, backend, adapter
+        self.most_rows = adapter.rows or (MOST_ROWS if batched else 1)
+        self._loaded: dict[str, Engine] = {}
+
+    def __getitem__(self, graph: str) -> Engine:
+        return self._loaded[graph]
+
+    def rows(self, gear: Gear) -> int:
+        detector = self.bundle.manifest.detector
+        height, width = max(gear.size, (detector and detector.size) or gear.size)
+        return self.adapter.rows or min(self.most_rows, self.backend.batch_pixels // (height * width) or 1)
+
+    def load(self, gears: Iterable[Gear], most: int | None = None) -> list[Gear]:
+        """The first `most` gears that this machine can run."""
+        for name in filter(None, (self.adapter.graph, "top")):
+            self._load(name, self.most_rows)
+        loaded, failed = [], []
+        for gear in gears:
+            try:
+                self._check_shapes(gear, self._load(gear.name, self.rows(gear)))
+                if gear.detector:
+                    self._load(gear.detector, self.most_rows)
+                loaded.append(gear)
+            except EngineError as error:
+                failed.append((gear, type(error), str(error)))  # not the error, which holds on to memory
+            if len(loaded) == most:
+                break
+        if failed and not loaded:
+            _, kind, reason = failed[0]
+            raise kind(reason + f" {len(failed) - 1} more gears failed too." * (len(failed) > 1))
+        for gear, _, reason in failed:
+            log.warning("Dropped %s. %s", gear.name, reason)
+        return loaded
+
+    def keep_only(self, gears: Iterable[Gear]) -> None:
+        needed = {name for gear in gears for name in self._graphs(gear)}
+        self._loaded = {name: engine for name, engine in self._loaded.items() if name in needed}
+
+    def key(self, gear: Gear) -> str:
+        """Equal for chains that take the same time."""
+        digests = (self.bundle.digest(name, self.backend.form) for name in self._graphs(gear))
+        return digest_of(self.backend.name, self.backend.fingerprint, self.most_rows, *digests)
+
+    def _graphs(self, gear: Gear) -> list[str]:
+        return [name for name in (gear.name, self.adapter.graph, "top", gear.detector) if name]
+
+    def _load(self, name: str, rows: int) -> Engine:
+        if name not in self._loaded:
+            graph = self.bundle.graph_file(name, self.backend.form)
+            check = partial(check_probes, self.bundle, name, self.backend)
+            self._loaded[name] = self.backend.load(graph, rows, check)
+        return self._loaded[name]
+
+    def _check_shapes(self, gear: Gear, engine: Engine) -> None:
+        labels, classes = len(self.bundle.manifest.labels), engine.outputs["probs"].shape[1]
+        if labels != classes or engine.inputs["image"].shape[1:3] != gear.size:
+            raise GearshiftError(
+                f"The manifest of {self.bundle.name} gives {gear.name} {labels} labels and size {gear.size}, "
+                f"but its graph has {classes} and {engine.inputs['image'].shape[1:3]}. {RESTORE}"
+            )

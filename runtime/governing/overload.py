@@ -1,0 +1,66 @@
+"""Telling the user when even the fastest gear cannot keep up, and what rate it can do."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ...core.progress import log
+from .budget import Budget
+from .governor import Governor
+
+LATE_FRAMES, WITHIN_FRAMES = 3, 10
+UPDATE_S = 0.5
+FIRST_QUIET_S, LONGEST_QUIET_S = 5.0, 600.0  # between lines of the log
+NEWSWORTHY = 1.25  # a change of the possible rate
+
+
+class Pace(NamedTuple):
+    overloaded: bool = False
+    possible_fps: float | None = None  # for every camera at once, on the fastest gear
+
+
+class Overload:
+    def __init__(self, budget: Budget, governor: Governor, fastest: str, clock: Callable[[], float]) -> None:
+        self._budget, self._governor, self._fastest, self._clock = budget, governor, fastest, clock
+        self._late: deque[bool] = deque(maxlen=WITHIN_FRAMES)  # on the fastest gear
+        self._updated = self._quiet_until = 0.0
+        self._quiet_s, self._told_fps = FIRST_QUIET_S, None
+        self.pace = Pace()
+
+    def note(self, late: bool, crops: int) -> None:
+        """After each frame."""
+        now = self._clock()
+        if self._governor.rung:
+            self._late.clear()
+        else:
+            self._late.append(late)
+        if self.pace.overloaded == any(self._late) and now - self._updated < UPDATE_S:
+            return
+        round_ms, late_frames = self._governor.round_ms(0), sum(self._late)
+        hopeless = self.pace.overloaded or round_ms > (self._budget.frame_ms or 0)
+        self._updated = now
+        self.pace = Pace(late_frames >= (1 if hopeless else LATE_FRAMES), float(f"{1000 / round_ms:.3g}"))
+        if now >= self._quiet_until:
+            self._tell(now, round_ms, crops)
+
+    def _tell(self, now: float, round_ms: float, crops: int) -> None:
+        told, fps = self._told_fps, 1000 / round_ms
+        if self.pace.overloaded and not (told and 1 / NEWSWORTHY < fps / told < NEWSWORTHY):
+            log.warning(
+                "No gear fits %s here. The fastest in use, %s, takes %.2f ms for %s, so %g frames a second "
+                "are possible.",
+                f"{self._budget.fps:g} frames a second"
+                if self._budget.fps
+                else f"{self._budget.frame_ms:g} ms",
+                self._fastest,
+                round_ms,
+                f"the {crops} crops of all cameras" if crops > 1 else "a frame",
+                self.pace.possible_fps,
+            )
+            self._told_fps = fps
+        elif told and not self.pace.overloaded:
+            log.info("Frames are on time again.")
+            self._told_fps = None
+        else:
+            return
+        self._quiet_until, self._quiet_s = now + self._quiet_s, min(2 * self._quiet_s, LONGEST_QUIET_S)

@@ -1,0 +1,175 @@
+"""What runs next: crops go in batches through the gear that the governor picks for the whole load."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+from ..core.errors import GearshiftError
+from .chaining.adapters import Adapter
+from .chaining.chain import Answer
+from .crop import Crop, Group, StateKey
+from .governing.budget import Budget
+from .governing.gearbox import Gearbox, Load, Models
+from .governing.latency import Pause
+from .model import Model
+from .result import Result
+
+
+class _Outcome(NamedTuple):
+    answer: Answer
+    gear: str
+    latency_ms: float
+
+
+class Scheduler:
+    """Any number of streams and threads may share it. Its models have one adapter."""
+
+    def __init__(
+        self, models: Models, budget: Budget, load: Load, root: Path, pause: Pause = nullcontext
+    ) -> None:
+        self.models, self._root = models, root
+        self.adapter = next(iter(models.values())).adapter
+        self.gearbox = Gearbox(models, budget, load, root, pause)
+        self.lock = threading.RLock()  # an abandoned stream may be cleaned up in the middle of a batch
+        self._load = load
+        self._standing: dict[object, Load] = {}  # of the streams that are being watched
+        self._closed = False
+
+    def capacity(self) -> int:
+        """The crops that fill a batch now."""
+        return max(model.chain.capacity(self.gearbox.gear(name)) for name, model in self.models.items())
+
+    def answer(
+        self, groups: Sequence[Group], load: Load, started: float, watcher: object = None
+    ) -> list[Result]:
+        """A result for each crop, in order. A `watcher`'s load counts until it leaves; a call's only now.
+
+        A frame that is not live counts its time from `started`.
+        """
+        with self.lock:
+            self._plan(load, watcher)
+            outcomes: dict[int, _Outcome] = {}
+            for model, adapter, crops in self._queues(groups):
+                outcomes.update(zip(map(id, crops), self._run(model, adapter, crops), strict=True))
+            end, results, lates = time.monotonic(), [], {}
+            for group in groups:
+                for crop in group:
+                    if (frame := id(crop.frame)) not in lates:
+                        lates[frame] = self._is_late(crop, len(group) if watcher else 1, started, end)
+                    results.append(self._result(crop, outcomes[id(crop)], end, lates[frame]))
+            for late in lates.values() if self.gearbox.budget.frame_ms else ():
+                self.gearbox.overload.note(late, sum(self._load.crops.values()))
+        return results
+
+    def forget(self, matches: Callable[[StateKey], bool]) -> None:
+        with self.lock:
+            for model in self.models.values():
+                model.states.forget(key for key in model.states if isinstance(key, StateKey) and matches(key))
+
+    def leave(self, watcher: object) -> None:
+        with self.lock:
+            self._standing.pop(watcher, None)
+            self.forget(lambda key: key.watcher is watcher)
+
+    def set_budget(self, budget: Budget, reason: str = "the budget changed") -> None:
+        with self.lock:
+            self._check_open()
+            earlier, self.gearbox = self.gearbox, Gearbox(self.models, budget, self._load, self._root)
+            self.gearbox.take_over(earlier, reason)
+            earlier.close()
+
+    @contextmanager
+    def pause(self) -> Iterator[None]:
+        """Hold answers off while another model is timed, then leave them as long to catch up."""
+        with self.lock:
+            start = time.monotonic()
+            yield
+        time.sleep(time.monotonic() - start)
+
+    def close(self, but: Collection[Model] = ()) -> None:
+        with self.lock:
+            if not self._closed:
+                self._closed = True
+                self.gearbox.close()
+                for model in self.models.values():
+                    if model not in but:
+                        model.close()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise GearshiftError("This Classifier is closed. Make a new one.")
+
+    def _plan(self, load: Load, watcher: object) -> None:
+        self._check_open()
+        if watcher:
+            self._standing[watcher] = load
+        others = [each for owner, each in self._standing.items() if owner is not watcher]
+        earlier, self._load = self._load, Load.sum([load, *others]) if others else load
+        budget, crops = self.gearbox.budget, self._load.crops
+        if crops != earlier.crops and not all(self.models[n].is_ready_for(budget, crops[n]) for n in crops):
+            self.set_budget(budget, "crops now run in batches")
+        self.gearbox.plan(self._load)
+
+    def _queues(self, groups: Sequence[Group]) -> Iterator[tuple[str | None, Adapter, list[Crop]]]:
+        """The crops that may share batches, in order."""
+        queues = defaultdict[tuple[str | None, bool, int], list[Group]](list)
+        for at, group in enumerate(groups):
+            queues[group[0].model, group[0].frame.still, at * self.adapter.joins_crops].append(group)
+        for (model, still, _), queue in queues.items():
+            yield (
+                model,
+                self.adapter.for_photos() if still else self.adapter,
+                list(chain.from_iterable(queue)),
+            )
+
+    def _run(self, name: str | None, adapter: Adapter, crops: list[Crop]) -> list[_Outcome]:
+        """The gear is chosen anew for each batch, so that a slow spell need not cost a long frame."""
+        graphs, outcomes = self.models[name].chain, []
+        while len(outcomes) < len(crops):
+            gear = self.gearbox.gear(name)
+            part = crops[len(outcomes) : len(outcomes) + graphs.capacity(gear)]
+            batch = graphs.run(gear, adapter, [crop.picture for crop in part], [crop.state for crop in part])
+            self.gearbox.observe(name, batch)
+            latency_ms = round((batch.host_ms + batch.graphs_ms) / len(part), 3)
+            outcomes += [_Outcome(answer, gear.name, latency_ms) for answer in batch.answers]
+        return outcomes
+
+    def _is_late(self, crop: Crop, together: int, started: float, end: float) -> bool | None:
+        budget, frame = self.gearbox.budget, crop.frame
+        if not budget.frame_ms:
+            return False if frame.captured else None
+        if (self.adapter.for_photos() if frame.still else self.adapter).frames > 1:
+            return 1000 * (end - started) / together > budget.frame_ms  # the user chose that frames wait
+        # Under a frame rate, a newer frame does not excuse the one that it replaced.
+        return 1000 * (end - ((frame.due if budget.fps else frame.captured) or started)) > budget.frame_ms
+
+    def _result(self, crop: Crop, outcome: _Outcome, end: float, late: bool | None) -> Result:
+        labels, frame = self.models[crop.model].bundle.manifest.labels, crop.frame
+        raw, (indices, scores), ood, ood_score = outcome.answer
+        index, raw_index = int(indices[0]), int(raw[0][0])
+        return Result(
+            source=frame.source,
+            frame=frame.number,
+            time=frame.time,
+            label=labels[index],
+            index=index,
+            score=scores[0],
+            raw_label=labels[raw_index],
+            raw_index=raw_index,
+            gear=outcome.gear,
+            latency_ms=outcome.latency_ms,
+            top=[(labels[int(index)], score) for index, score in zip(indices, scores, strict=True)],
+            region=crop.region,
+            age_ms=frame.captured and round(1000 * (end - frame.captured), 3),
+            late=late,
+            ood=ood,
+            ood_score=ood_score,
+            box=crop.box,
+            track=crop.track,
+            model=crop.model,
+        )

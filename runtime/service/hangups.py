@@ -1,0 +1,50 @@
+"""SIGHUP, turned into calls on a thread of their own."""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from queue import SimpleQueue
+
+STOP_S = 1.0  # a reload that is building engines is not waited for
+
+
+class Hangups:
+    """Those that come before `start`, or during a call, make one more call.
+
+    Only the main thread can take a signal, and a program that handles SIGHUP itself keeps it.
+    """
+
+    def __init__(self) -> None:
+        self._requests = SimpleQueue[bool]()  # safe in a signal handler, unlike a lock
+        self._thread: threading.Thread | None = None
+        self._terminals = _terminals()
+        self._before = None
+        can_take_it = threading.current_thread() is threading.main_thread() and hasattr(signal, "SIGHUP")
+        if can_take_it and signal.getsignal(signal.SIGHUP) in (signal.SIG_DFL, signal.SIG_IGN):
+            self._before = signal.signal(signal.SIGHUP, self._handle)
+
+    def start(self, call: Callable[[], None]) -> None:
+        self._thread = threading.Thread(target=self._serve, args=[call], name="gearshift reload", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        if self._before is not None:
+            signal.signal(signal.SIGHUP, self._before)
+        self._requests.put(False)
+        if self._thread:
+            self._thread.join(STOP_S)
+
+    def _handle(self, number: int, _: object) -> None:
+        if self._before == signal.SIG_DFL and _terminals() < self._terminals:
+            sys.exit(128 + number)  # the signal's first meaning: the terminal was closed, and not under nohup
+        self._requests.put(True)
+
+    def _serve(self, call: Callable[[], None]) -> None:
+        while all(self._requests.get() for _ in range(self._requests.qsize() or 1)):
+            call()
+
+
+def _terminals() -> int:
+    return sum(map(os.isatty, range(3)))

@@ -1,0 +1,71 @@
+"""The outputs that a config asks for. A reload keeps open those whose settings have not changed."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from ....core.errors import needs_extra
+from ....devices.sources import Stream
+from ...options import RunOptions
+from .contract import Output, Queued
+from .lines import Lines
+from .snapshots import Snapshots
+
+QUEUED_LINES = 8192  # two for each of the most regions that there can be
+SPARE_PICTURES = 16  # besides one for each region, since all their events may end at once
+
+Key = tuple[object, ...]  # a kind of output, and the settings that it was opened with
+
+
+class Outputs:
+    def __init__(self, options: RunOptions, streams: Sequence[Stream], earlier: "Outputs | None") -> None:
+        self._queues: list[Queued] = earlier._queues if earlier else []  # a web server that stays reads these
+        self._open: dict[Key, Output] = {}
+        kept = earlier._open if earlier else {}
+        try:
+            for key, open_output in _wanted(options, streams, self._queues, reloading=bool(earlier)):
+                self._open[key] = kept.get(key) or open_output()
+        except BaseException:
+            self.close(but=earlier)
+            raise
+
+    @property
+    def all(self) -> list[Output]:
+        return list(self._open.values())
+
+    def start(self) -> None:
+        """Once the earlier outputs are closed, or a broker could hear their goodbye last."""
+        self._queues[:] = [output.queue for output in self.all if output.queue]
+        for output in self.all:
+            output.start()
+
+    def close(self, but: "Outputs | None" = None) -> None:
+        with ExitStack() as stack:
+            for key, output in self._open.items():
+                if not (but and key in but._open):
+                    stack.callback(output.close)
+
+
+def _wanted(
+    options: RunOptions, streams: Sequence[Stream], queues: Sequence[Queued], reloading: bool
+) -> Iterator[tuple[Key, Callable[[], Output]]]:
+    live = any(stream.live for stream in streams)
+    pictures = SPARE_PICTURES + sum(len(stream.view.regions) for stream in streams)
+
+    def lines() -> Output:
+        """Files wait for a slow reader, and cameras cannot. Restarting a live run loses no earlier line."""
+        output = Lines(options.jsonl, options.events, append=live or reloading)
+        return Queued("results", output, QUEUED_LINES) if live else output
+
+    if (folder := options.snapshots) is not None:
+        key = "snapshots", folder, options.snapshots_mb, pictures
+        yield key, lambda: Queued("snapshots", Snapshots(Path(folder), options.snapshots_mb), pictures)
+    if (broker := options.mqtt) is not None:
+        with needs_extra("serve"):
+            from .mqtt import Mqtt
+        yield ("mqtt", broker, options.mqtt_ca), lambda: Mqtt(broker, options.mqtt_ca, streams)
+    if (address := options.http) is not None:
+        with needs_extra("serve"):
+            from .web import Web
+        yield ("http", str(address)), lambda: Web(address, streams, queues)
+    yield ("lines", options.jsonl, options.events, live), lines
