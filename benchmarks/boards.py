@@ -7,8 +7,10 @@ import math
 import random
 from collections.abc import Iterator
 
+from common import sized
+
 FPS = 30
-FRAMES = 600 * FPS
+FRAMES = sized(600, 20) * FPS
 DEADLINE_MS = 16.0
 NOISE = 0.1  # the standard deviation of each frame's log latency
 # name: (milliseconds on an idle board, accuracy in %)

@@ -4,7 +4,6 @@ Name parts to run only those: restarts, soak, stall, blocked, motion, events, sc
 """
 
 import json
-import os
 import signal
 import socket
 import statistics
@@ -38,10 +37,7 @@ def film(picture: np.ndarray, name: str = "view") -> Path:
 def held(service: Service) -> tuple[int, int, float]:
     """Threads, file handles, and resident megabytes."""
     proc = Path(f"/proc/{service.process.pid}")
-    pages = int((proc / "statm").read_text().split()[1])
-    return *(len(list((proc / name).iterdir())) for name in ("task", "fd")), pages * os.sysconf(
-        "SC_PAGESIZE"
-    ) / 1e6
+    return *(len(list((proc / name).iterdir())) for name in ("task", "fd")), service.megabytes()
 
 
 def status(service: Service) -> str:

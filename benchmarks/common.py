@@ -1,22 +1,57 @@
-"""What the benchmarks share: the data, a scratch folder, one exported ResNet-18, and timing in turns."""
+"""What the benchmarks share: the data, a scratch folder, one exported ResNet-18, and timing in turns.
+
+With GEARSHIFT_TINY=1 each runs at a tiny size, which shows that it works and measures nothing.
+"""
 
 import os
+import shutil
 import statistics
 import sys
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 import platformdirs
 
 MODEL = "resnet18.a1_in1k"
+TINY = bool(os.environ.get("GEARSHIFT_TINY"))
 WORK = Path(os.environ.get("GEARSHIFT_WORK") or platformdirs.user_cache_dir("gearshift-benchmarks"))
+WORK /= "tiny" * TINY
+WORK.mkdir(parents=True, exist_ok=True)
+SKIPPED = 77  # the exit status where something that a benchmark needs is missing
+TINY_CLASSES, TINY_IMAGES = 4, 12
+
+T = TypeVar("T")
+
+
+def sized(full: T, tiny: T) -> T:
+    return tiny if TINY else full
+
+
+def skip(reason: str) -> None:
+    print(reason, file=sys.stderr)
+    sys.exit(SKIPPED)
 
 
 def data(name: str) -> Path:
-    if "GEARSHIFT_DATA" not in os.environ:
-        sys.exit("Set GEARSHIFT_DATA to the folder that holds data/ (see docs/results.md).")
-    return Path(os.environ["GEARSHIFT_DATA"], "data", name)
+    path = Path(os.environ.get("GEARSHIFT_DATA", ""), "data", name)
+    if "GEARSHIFT_DATA" not in os.environ or not path.exists():
+        skip(f"Set GEARSHIFT_DATA to the folder that holds data/{name} (see docs/results.md).")
+    is_labelled = path.is_dir() and all(each.is_dir() for each in path.iterdir())
+    return _thinned(path, WORK / "data" / name) if TINY and is_labelled else path
+
+
+def _thinned(whole: Path, thin: Path) -> Path:
+    """A few images of a few classes, or of more where each has only one."""
+    if not thin.exists():
+        files = [
+            file for folder in sorted(whole.iterdir()) for file in sorted(folder.iterdir())[:TINY_IMAGES]
+        ]
+        for file in files[: TINY_CLASSES * TINY_IMAGES]:
+            (thin / file.parent.name).mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, thin / file.parent.name / file.name)
+    return thin
 
 
 def resnet18_bundle() -> Path:
@@ -40,11 +75,11 @@ def bundle_of(model: str, resolutions: list[int]) -> Path:
 def in_turns(calls: Mapping[str, Callable[[], object]], turns: int = 15, runs: int = 10) -> dict[str, float]:
     """Median milliseconds of each call. They take turns, so that a slow spell hits all alike."""
     times: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(turns):
+    for _ in range(sized(turns, 1)):
         for name, call in calls.items():
             time.sleep(0.1)  # the last call's threads may still be spinning
             call()
-            for _ in range(runs):
+            for _ in range(sized(runs, 1)):
                 start = time.perf_counter()
                 call()
                 times[name].append(time.perf_counter() - start)

@@ -8,12 +8,13 @@ import time
 from collections import Counter, deque
 
 from boards import BOARDS, DEADLINE_MS, FPS, FRAMES, GEARS, NOISE, Board
-from common import report
+from common import report, sized
 
-from gearshift.runtime.governing.governor import Governor, Rung
+from gearshift.runtime.governing.governor import Governor
+from gearshift.runtime.governing.outlook import Work
 
-LADDER = [Rung(name, ms) for name, (ms, _) in GEARS.items()]
-SEEDS = range(int(sys.argv[1]) if len(sys.argv) > 1 else 0, 1000)[:5]
+TIMES_MS, ACCURACIES = zip(*GEARS.values(), strict=True)
+SEEDS = range(int(sys.argv[1]) if len(sys.argv) > 1 else 0, 1000)[: sized(5, 1)]
 MARGIN = math.exp(statistics.NormalDist().inv_cdf(0.98) * NOISE)  # on time in 98% of frames
 
 
@@ -21,7 +22,7 @@ class Fixed:
     def __init__(self, rung: int) -> None:
         self.rung = rung
 
-    def observe(self, host_ms: float, chain_ms: float) -> None:
+    def observe(self, slow_down: float, host_ms: float) -> None:
         pass
 
 
@@ -29,13 +30,13 @@ class SlidingMean:
     """One gear down when a second's mean nears the deadline, and one up when it is far below."""
 
     def __init__(self) -> None:
-        self.rung, self.window = len(LADDER) - 1, deque(maxlen=FPS)
+        self.rung, self.window = len(GEARS) - 1, deque(maxlen=FPS)
 
-    def observe(self, host_ms: float, chain_ms: float) -> None:
-        self.window.append(chain_ms)
+    def observe(self, slow_down: float, host_ms: float) -> None:
+        self.window.append(slow_down * TIMES_MS[self.rung])
         share = statistics.fmean(self.window) / DEADLINE_MS
         step = -1 if share > 0.85 else 1 if share < 0.6 else 0
-        if len(self.window) == FPS and step and 0 <= self.rung + step < len(LADDER):
+        if len(self.window) == FPS and step and 0 <= self.rung + step < len(GEARS):
             self.rung += step
             self.window.clear()
 
@@ -47,10 +48,10 @@ def simulate(board: Board, policy: str, seed: int) -> Counter:
     """
     noise, totals, frame = random.Random(seed), Counter(), 0
     chooser = {
-        "governor": Governor(LADDER, DEADLINE_MS, lambda: frame / FPS),
+        "governor": Governor(Work(TIMES_MS), DEADLINE_MS, lambda: frame / FPS),
         "sliding mean": SlidingMean(),
         "fixed small": Fixed(0),
-    }.get(policy, Fixed(len(LADDER) - 1))
+    }.get(policy, Fixed(len(GEARS) - 1))
     for frame in range(FRAMES):  # noqa: B007
         slow_down, luck = board.slow_down(), noise.lognormvariate(0, NOISE)
         if policy in ("oracle", "clairvoyant"):
@@ -58,15 +59,15 @@ def simulate(board: Board, policy: str, seed: int) -> Counter:
             slow_down *= getattr(board, "clock", 1)
             foreseen = slow_down * (MARGIN if policy == "oracle" else luck)
             chooser.rung = max(
-                (at for at, rung in enumerate(LADDER) if rung[1] * foreseen <= DEADLINE_MS), default=0
+                (at for at, ms in enumerate(TIMES_MS) if ms * foreseen <= DEADLINE_MS), default=0
             )
         rung = chooser.rung
-        ms = LADDER[rung].latency_ms * slow_down * luck
+        ms = TIMES_MS[rung] * slow_down * luck
         board.worked(ms)
         start = time.perf_counter()
-        chooser.observe(0, ms)
+        chooser.observe(slow_down * luck, 0)
         totals["seconds"] += time.perf_counter() - start
-        accuracy, fits = GEARS[LADDER[rung].gear][1], LADDER[0].latency_ms * slow_down * luck <= DEADLINE_MS
+        accuracy, fits = ACCURACIES[rung], TIMES_MS[0] * slow_down * luck <= DEADLINE_MS
         totals.update(frames=1, accuracy=accuracy, fits=fits, late=fits and ms > DEADLINE_MS)
         totals.update(useful=accuracy * (ms <= DEADLINE_MS), changes=chooser.rung != rung)
     return totals

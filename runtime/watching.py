@@ -161,8 +161,13 @@ class Watcher:
         return messages
 
     def _load(self, groups: list[Group]) -> Load:
-        """Where no camera is left, or none is awake, the crops that had been waiting stand in."""
-        croppers = [self._croppers[name] for name in self._online or [groups[0][0].camera or ""]]
+        """A camera that is still connecting counts. Where none is left or awake, `groups` stands in."""
+        first = self._croppers[groups[0][0].camera or ""]
+        croppers = [
+            cropper
+            for name, cropper in self._croppers.items()
+            if name in self._online or (first.stream.live and name not in self._statuses)
+        ] or [first]
         crops: dict[str | None, int] = {}
         for cropper in croppers:
             for model, count in cropper.awake.items():

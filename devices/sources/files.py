@@ -14,7 +14,7 @@ from ...core.errors import GearshiftError
 from ...core.progress import log
 from ...core.text import printable
 from ..pixels import read_image
-from .streams import Frame, Frames
+from .streams import Frame, Frames, Wanted
 
 AHEAD = 3
 T = TypeVar("T")
@@ -37,19 +37,22 @@ def read_stills(paths: Sequence[Path], report: Callable[[GearshiftError], None])
             report(error)
 
 
-def read_video(path: Path, name: str) -> Frames:
+def read_video(path: Path, name: str, wanted: Wanted = lambda *_: True) -> Frames:
     if printable(str(path.absolute())) != str(path.absolute()):  # OpenCV would crash
         raise GearshiftError(f"Cannot read {str(path)!r}: its path is not valid UTF-8. Rename it.")
     # The absolute path keeps FFmpeg from taking a name with a colon for a protocol.
     capture = cv2.VideoCapture(str(path.absolute()), cv2.CAP_FFMPEG)
     try:
         fps, promised = capture.get(cv2.CAP_PROP_FPS), capture.get(cv2.CAP_PROP_FRAME_COUNT)
-        count, position = 0, 0.0
+        count, position, rate = 0, 0.0, fps if fps > 0 else 30
         is_text = capture.get(cv2.CAP_PROP_FOURCC) == cv2.VideoWriter.fourcc(*"ansi")  # FFmpeg would draw it
-        while not is_text and (read := capture.read())[0]:
+        while not is_text and capture.grab():
             position = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
-            clock = position or count / (fps if fps > 0 else 30)  # a bare stream has no times
-            yield Frame(read[1], name, count, round(clock, 6), clock, fps=fps if fps > 0 else 30)
+            clock = position or count / rate  # a bare stream has no times
+            if wanted(clock, rate):
+                if (picture := capture.retrieve()[1]) is None:
+                    break
+                yield Frame(picture, name, count, round(clock, 6), clock, fps=rate)
             count += 1
     finally:
         capture.release()

@@ -10,9 +10,10 @@ from pathlib import Path
 from .cameras import Camera
 from .capturing import capture_for_ever
 from .files import read_video
-from .streams import Frame, Frames, Status, Stream
+from .streams import Frame, Status, Stream
 
 STALE_S = 1.0
+REFRESH_S = 0.2  # between beats, a frame that has waited this long gives way to a newer one
 
 Interval = Callable[[float], float]  # from a source's frame rate, to the least seconds between answers
 
@@ -30,6 +31,7 @@ class Feed:
         self._status: Status | None = None
         self._told: Status | None = None
         self._next_due: float | None = None
+        self._video_start: float | None = None
         self.thread = threading.Thread(target=self._fill, name="gearshift camera", daemon=True)
         self.thread.start()
 
@@ -73,7 +75,8 @@ class Feed:
         with self._changed:
             if not isinstance(item, Frame):
                 self._status = item
-            elif self._is_due(now, item.fps) or self._frame:
+            elif self._wants(now, item.fps):
+                self._beat(now, item.fps)
                 due = self._frame.due if self._frame else now
                 self._frame, self._status = replace(item, captured=now, due=due), "online"
             else:
@@ -81,25 +84,30 @@ class Feed:
             self.waiting_since = self.waiting_since or now
             self._changed.notify()
 
+    def _wants(self, now: float, fps: float) -> bool:
+        waiting = self._frame
+        return self._is_due(now, fps) or bool(waiting and now - (waiting.captured or 0) > REFRESH_S)
+
     def _is_due(self, now: float, fps: float) -> bool:
         """Takes the frame nearest to each beat, so that a cap at the source's own rate drops nothing."""
         interval_s, due = self._interval_s(fps), self._next_due or now
-        if now < due - min(interval_s, 1 / fps) / 2 and due - now <= 2 * interval_s:
-            return False
-        self._next_due = min(max(due, now - interval_s / 2), now + interval_s / 2) + interval_s
-        return True
+        return now >= due - min(interval_s, 1 / fps) / 2 or due - now > 2 * interval_s
+
+    def _beat(self, now: float, fps: float) -> None:
+        if self._is_due(now, fps):
+            interval_s, due = self._interval_s(fps), self._next_due or now
+            self._next_due = min(max(due, now - interval_s / 2), now + interval_s / 2) + interval_s
 
     def _items(self) -> Generator[Frame | Status, None, None]:
         if isinstance(self.origin, Camera):
-            return capture_for_ever(self.origin, self.name, self._stop)
+            return capture_for_ever(self.origin, self.name, self._stop, self._wanted)
         assert isinstance(self.origin, Path)
-        return _at_own_pace(read_video(self.origin, self.name), self._stop)
+        return read_video(self.origin, self.name, self._wanted_at_own_pace)
 
+    def _wanted(self, _clock: float, fps: float) -> bool:
+        return self._stop.is_set() or self._wants(time.monotonic(), fps)  # a frame lets `_fill` see the stop
 
-def _at_own_pace(frames: Frames, stop: threading.Event) -> Frames:
-    with closing(frames):
-        start = None
-        for frame in frames:
-            start = time.monotonic() - frame.clock if start is None else start
-            stop.wait(max(0, start + frame.clock - time.monotonic()))
-            yield frame
+    def _wanted_at_own_pace(self, clock: float, fps: float) -> bool:
+        self._video_start = self._video_start or time.monotonic() - clock
+        self._stop.wait(max(0, self._video_start + clock - time.monotonic()))
+        return self._wanted(clock, fps)

@@ -1,7 +1,7 @@
 """What sources give: frames that belong together, and word of when they stop."""
 
 import os
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -37,11 +37,11 @@ class Frame:
     still: bool = False
     fps: float = 30  # of its source
     captured: float | None = None  # the monotonic time, if it is live
-    due: float | None = (
-        None  # when its stream began to wait for an answer: this frame or one that it replaced
-    )
+    due: float | None = None  # when this frame, or one that it replaced, began to wait
     dropped: int = 0  # by its stream, so far
 
 
 Status = Literal["online", "offline", "ended"]
 Frames = Generator[Frame, None, None]
+# Asked with a frame's clock and its source's rate, before the work of making it a picture.
+Wanted = Callable[[float, float], bool]

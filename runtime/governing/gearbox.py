@@ -19,10 +19,9 @@ from .budget import Budget
 from .governor import Governor
 from .latency import Pause
 from .limits import Limiter
-from .outlook import Work
+from .outlook import SAMPLE_MS, Work
 from .overload import Overload
 
-SAMPLE_MS = 25  # of work, unless a round is shorter: less would show the system's time slices, not its speed
 NEAR_THROTTLING_C, CLEAR_OF_THROTTLING_C = 3, 6
 CAUTION = 1.3  # the slow-down to plan for near a throttling temperature
 LOWERED_CAP = 1.05

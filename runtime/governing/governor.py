@@ -22,12 +22,18 @@ ERRATIC_SPREAD = 0.15
 CHANGED = 1.15  # a slow-down that moves by this factor has really moved
 # Before a shift up when nothing seems to have changed: after a slow spell, at first, and after a failure.
 SHORTEST_WAIT_S, FIRST_PATIENCE_S, MARGINAL_PATIENCE_S, LONGEST_WAIT_S = 1.0, 2.0, 20.0, 120.0
+RECOVERY_S = 2.0
 FIRST_PROBE_S, PROBE_LASTS_S, PROBE_SAMPLES = 30.0, 0.6, 10
 
 
 @dataclass(frozen=True)
 class Settled:
     """The measurements chose this gear."""
+
+
+@dataclass(frozen=True)
+class Recovering:
+    """A slow spell has just ended, and the samples that showed it may still have held some of it."""
 
 
 @dataclass(frozen=True)
@@ -44,10 +50,13 @@ class Probing:
     before: Outlook
 
 
+State = Settled | Recovering | Hopeful | Probing
+
+
 class Shift(NamedTuple):
     rung: int
     reason: str
-    state: Settled | Hopeful | Probing = Settled()
+    state: State = Settled()
 
 
 class Governor:
@@ -62,7 +71,7 @@ class Governor:
         self._round_share = self._round_ms = 0.0
         self._patience_s, self._probe_after_s = FIRST_PATIENCE_S, FIRST_PROBE_S
         self._shifted = self._reviewed = clock()
-        self.state: Settled | Hopeful | Probing = Settled()
+        self.state: State = Settled()
         self.rung = self._best(IDLE, 0)
 
     def observe(self, slow_down: float, host_ms: float, share: float = 1) -> str | None:
@@ -145,16 +154,21 @@ class Governor:
 
     def _faster_again(self, whole: Outlook, recent: Outlook) -> Shift | None:
         faster = recent.factor(1) * max(CHANGED, math.exp(whole.spread)) < whole.factor(1)
-        if not faster or (rung := self._best(recent, ENTER)) <= self.rung:
+        recovering = isinstance(self.state, Recovering) and self._held_s < RECOVERY_S
+        if not (faster or recovering) or (rung := self._best(recent, ENTER)) <= self.rung:
             return None
         self._samples.keep_recent()
         self._patience_s = SHORTEST_WAIT_S
-        return Shift(rung, "frames are faster again")
+        return Shift(rung, "frames are faster again", Recovering())
 
     def _time_to_spare(self, whole: Outlook) -> Shift | None:
-        """Erratic times mean a shared processor, which slows a long job more than a short one."""
-        wait_s = max(self._patience_s, MARGINAL_PATIENCE_S * (whole.spread > ERRATIC_SPREAD))
-        if self._held_s < wait_s or (rung := self._best(whole, ENTER)) <= self.rung:
+        """Erratic times mean a shared processor, which slows a long job more than a short one.
+
+        A try is still cheap where its failure would show, and be undone, within one round.
+        """
+        rung = self._best(whole, ENTER)
+        is_risky = whole.spread > ERRATIC_SPREAD and self._work.samples(rung) < LATE
+        if rung <= self.rung or self._held_s < max(self._patience_s, MARGINAL_PATIENCE_S * is_risky):
             return None
         return Shift(rung, "there is time to spare", Hopeful(self.rung))
 

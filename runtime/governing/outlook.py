@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
+SAMPLE_MS = 25  # of work, unless a round is shorter: less would show the system's time slices, not its speed
 WINDOW = 90  # samples
 # The evidence for a shift up: a second of samples, at least ten. Where they are rare, three will do.
 RECENT_S, RECENT_SAMPLES = 1.0, 10
 RARE_S, RARE_SAMPLES = 1.8, 3
 USUAL_SPREAD = 0.08  # assumed until there are samples enough to show another
+AVERAGED_UP_TO = 6  # samples of one round; a slow spell lasts through more than that
 KEEPS_UP_TO = 0.9  # of the time between a camera's frames
 
 
@@ -40,7 +42,12 @@ class Work(NamedTuple):
     def answer_ms(self, rung: int, outlook: Outlook, spreads: float) -> float:
         """Where a round outlasts the time between frames, the newest one has waited up to that long."""
         waits = self.round_ms(rung, outlook) > KEEPS_UP_TO * self.interval_ms
+        # A round varies less than its samples do, but not as little as if they were unrelated.
+        spreads /= min(self.samples(rung), AVERAGED_UP_TO) ** 0.25
         return self.round_ms(rung, outlook, spreads) + waits * self.interval_ms
+
+    def samples(self, rung: int) -> float:
+        return max(min(self.crops, self.graphs_ms[rung] / SAMPLE_MS), 1)
 
 
 class Sample(NamedTuple):

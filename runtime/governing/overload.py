@@ -25,6 +25,7 @@ class Overload:
         self._late: deque[bool] = deque(maxlen=WITHIN_FRAMES)  # on the fastest gear
         self._updated = self._quiet_until = 0.0
         self._quiet_s, self._told_fps = FIRST_QUIET_S, None
+        self._on_time = clock()
         self.pace = Pace()
 
     def note(self, late: bool, crops: int) -> None:
@@ -34,12 +35,15 @@ class Overload:
             self._late.clear()
         else:
             self._late.append(late)
+        if not any(self._late):
+            self._on_time = now
         if self.pace.overloaded == any(self._late) and now - self._updated < UPDATE_S:
             return
-        round_ms, late_frames = self._governor.round_ms(0), sum(self._late)
-        hopeless = self.pace.overloaded or round_ms > (self._budget.frame_ms or 0)
-        self._updated = now
-        self.pace = Pace(late_frames >= (1 if hopeless else LATE_FRAMES), float(f"{1000 / round_ms:.3g}"))
+        round_ms, frame_ms = self._governor.round_ms(0), self._budget.frame_ms or 0
+        hopeless = any(self._late) and (self.pace.overloaded or round_ms > frame_ms)
+        # One hitch makes a frame of every camera late, so a count alone would not do.
+        lasting = sum(self._late) >= LATE_FRAMES and now - self._on_time > LATE_FRAMES * frame_ms / 1000
+        self._updated, self.pace = now, Pace(hopeless or lasting, float(f"{1000 / round_ms:.3g}"))
         if now >= self._quiet_until:
             self._tell(now, round_ms, crops)
 

@@ -99,11 +99,14 @@ def test_retries_back_off_until_a_good_frame(classifier, monkeypatch):
         def __init__(self, *_):
             self.left = next(frames, None)
 
-        def read(self):
+        def grab(self):
             if self.left is None:
-                return True, picture("green")
+                return True
             self.left -= 1
-            return self.left >= 0, picture("red")
+            return self.left >= 0
+
+        def retrieve(self):
+            return True, picture("green" if self.left is None else "red")
 
         def release(self):
             pass
@@ -242,8 +245,11 @@ def test_a_usb_camera_is_asked_for_its_size_and_released(bundle, monkeypatch):
 
         set = staticmethod(calls.__setitem__)
 
-        def read(self):
-            return time.sleep(0.01) or True, picture("blue")
+        def grab(self):
+            return time.sleep(0.01) or True
+
+        def retrieve(self):
+            return True, picture("blue")
 
         def release(self):
             calls["released"] = True

@@ -143,6 +143,14 @@ def test_a_change_of_load_is_followed_before_a_frame_runs():
         assert GEARS[drive.governor.rung] == gear
 
 
+def test_a_slow_spell_that_ends_by_degrees_is_followed_all_the_way():
+    drive = Drive(noise=0.05)
+    drive.run(6, slow_down=4)
+    while drive.run(1 / 30, slow_down=1.7)[0] == ["small"]:
+        pass
+    assert drive.run(1.2, slow_down=1.3)[0][-1] == "large"
+
+
 def test_a_long_round_is_saved_while_it_runs():
     governor = Governor(crops(100), 1600, lambda: 0)
     reasons = [governor.observe(4, 0, share=0.02) for _ in range(3)]

@@ -165,6 +165,11 @@ class Service:
     def latest(self):
         return json.loads(self.get("latest")[1])
 
+    def megabytes(self):
+        """Those that are resident."""
+        pages = int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1])
+        return pages * os.sysconf("SC_PAGESIZE") / 1e6
+
     def connections_to(self, url):
         """The local addresses of its open connections to a server."""
         proc, port = Path(f"/proc/{self.process.pid}"), f":{urllib.parse.urlsplit(url).port:04X}"

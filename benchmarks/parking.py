@@ -1,0 +1,76 @@
+"""The car park: a model from its earlier days, made as in the README, and its later days as a camera."""
+
+import csv
+from functools import cache
+from itertools import cycle, islice
+from pathlib import Path
+
+import cv2
+from common import WORK, data, sized
+
+FIRST_LATER_DAY = "2013-03-12"
+RESOLUTIONS = sized([224, 160, 128, 96, 64], [96, 64])
+EVERY = sized(10, 200)  # of the earlier frames
+FPS, HOLD = 30, 5  # each photo lasts HOLD frames
+
+
+@cache
+def table(name: str) -> dict[str, dict[str, str]]:
+    with (data("parking") / name).open() as file:
+        return {next(iter(row.values())): row for row in csv.DictReader(file)}
+
+
+def bays() -> dict[str, list[int]]:
+    return {name: [int(row[key]) for key in "xywh"] for name, row in table("bays.csv").items()}
+
+
+def photos(later: bool) -> list[Path]:
+    frames = sorted((data("parking") / "frames").iterdir())
+    return [path for path in frames if (path.name >= FIRST_LATER_DAY) == later]
+
+
+def crops(name: str, frames: list[Path]) -> Path:
+    for path in frames:
+        picture = cv2.imread(str(path))
+        for bay, (x, y, width, height) in bays().items():
+            if label := table("truth.csv")[path.name][bay]:
+                (folder := WORK / name / label).mkdir(parents=True, exist_ok=True)
+                cv2.imwrite(str(folder / f"{path.stem}-{bay}.png"), picture[y : y + height, x : x + width])
+    return WORK / name
+
+
+def network() -> Path:
+    if not (net := WORK / "parking.safetensors").exists():
+        from gearshift.training import train
+
+        train(crops("parking-train", photos(later=False)[::EVERY]), net, frozen=True)
+    return net
+
+
+def other_crops() -> Path:
+    return crops("parking-other", photos(later=False)[5 :: 4 * EVERY])
+
+
+def bundle() -> Path:
+    if not (folder := WORK / "parking.bundle").exists():
+        from gearshift.export import calibrate, export
+
+        export(network(), partial := folder.with_suffix(".partial"), resolutions=RESOLUTIONS)
+        calibrate(partial, other_crops(), max_drop=100)
+        partial.rename(folder)
+    return folder
+
+
+def video(frames: int) -> Path:
+    if not (path := WORK / f"parking-{frames}.avi").exists():
+        writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"MJPG"), FPS, (416, 416))
+        held = (picture for photo in cycle(photos(later=True)) for picture in [cv2.imread(str(photo))] * HOLD)
+        for picture in islice(held, frames):
+            writer.write(picture)
+        writer.release()
+    return path
+
+
+def truth() -> list[dict[str, str]]:
+    """For each frame of one pass through the video, each bay's label; blank where it is unknown."""
+    return [table("truth.csv")[photo.name] for photo in photos(later=True) for _ in range(HOLD)]
