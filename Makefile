@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo test test-slow
 
 demo: .venv/.demo
 	$(BIN)/gearshift demo
@@ -10,7 +10,10 @@ test: .venv/.test .venv/.nvidia
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/pyright
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
+
+test-slow: .venv/.test .venv/.nvidia
+	$(BIN)/pytest -n 2 --dist loadgroup -m slow
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

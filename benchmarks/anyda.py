@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import torch
-from common import WORK, data, report, run_parts
+from common import WORK, data, report, run_parts, sized
 
 from gearshift.calibration.dataset import Dataset
 from gearshift.devices.pixels import find_images
@@ -31,7 +31,7 @@ def trained(name: str, **options: object) -> Path:
     net = WORK / f"{name}.safetensors"
     if not net.exists():
         start, cpu = time.perf_counter(), time.process_time()
-        train(AMAZON, net, **options)
+        train(AMAZON, net, **options | ({} if "frozen" in options else sized({}, {"steps": 2})))
         minutes = f"{(time.perf_counter() - start) / 60:.0f}, {(time.process_time() - cpu) / 60:.0f}"
         report(f"{name}: minutes of training, and of CPU time", minutes)
     return net
@@ -41,7 +41,7 @@ def exported(net: Path, **options: object) -> Path:
     from gearshift.export import export
 
     if not (bundle := net.with_suffix(".bundle")).exists():
-        export(net, bundle, **options)
+        export(net, bundle, **sized({}, {"resolutions": ENDS}) | options)
     return bundle
 
 
@@ -78,7 +78,7 @@ def cut_down() -> None:
     full = load_net(trained("full-size", target=WEBCAM, widths=[1], depths=[1], resolutions=[224], steps=100))
     cut = ElasticResNet(full.module.standalone(full.module.subnets[0]), Recipe().grid)
     ladder = Ladder(full.card, Dataset.scan(AMAZON), None, Recipe(), 0, Cluster(torch.device("cpu")))
-    ladder.recompute_statistics(cut, random.Random(0).sample(find_images(WEBCAM), 256))
+    ladder.recompute_statistics(cut, random.Random(0).sample(find_images(WEBCAM), sized(256, 16)))
     save_net(Net(cut, full.architecture, full.card), net := WORK / "cut-down.safetensors")
     show(net, CORNERS, resolutions=ENDS)
 
@@ -88,9 +88,9 @@ def lopsided() -> None:
     folder, draw = WORK / "lopsided", random.Random(0)
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    common = find_images(WEBCAM / "monitor")
+    common = find_images(WEBCAM / sized("monitor", "bike"))
     rest = [path for path in find_images(WEBCAM) if path not in common]
-    for number, path in enumerate(draw.choices(common, k=700) + draw.sample(rest, 300)):
+    for number, path in enumerate(draw.choices(common, k=sized(700, 28)) + draw.sample(rest, sized(300, 12))):
         (folder / f"{number}.jpg").symlink_to(path)
     show(trained("lopsided", target=folder, steps=SHORT_STEPS), [CORNERS[0], CORNERS[-1]], resolutions=ENDS)
 

@@ -16,17 +16,17 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from common import WORK, data, report, resnet18_bundle, run_parts
+from common import CHECKOUT, DOCS, WORK, data, report, resnet18_bundle, run_parts, sized
 
 from gearshift.cli.load import Load
 from gearshift.export.samples import sample_photos
 from gearshift.runtime import Classifier, run
 
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
+sys.path.append(str(CHECKOUT / "tests"))
 from servers import Service, Subscriber, broker, browse, mjpeg_camera, rtsp_camera, wait_for
 
 CAT, COFFEE, ROCKET = (cv2.resize(photo, (640, 480)) for photo in sample_photos())
-RESTARTS, SOAK_S, WARM_UP_S = 20, 900, 120
+RESTARTS, SOAK_S, WARM_UP_S = sized((20, 900, 120), (1, 5, 1))
 
 
 def film(picture: np.ndarray, name: str = "view") -> Path:
@@ -143,7 +143,7 @@ def blocked() -> None:
 
         def watched(what: str) -> None:
             start = time.time()
-            for picture in islice(cycle((COFFEE, CAT)), 240):
+            for picture in islice(cycle((COFFEE, CAT)), sized(240, 8)):
                 film(picture)
                 time.sleep(0.125)
             times = [
@@ -169,7 +169,7 @@ def motion() -> None:
     writer = cv2.VideoWriter(
         str(video := WORK / "still.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 30, (1280, 720)
     )
-    for frame in islice(cycle(noisy), 900):
+    for frame in islice(cycle(noisy), sized(900, 40)):
         writer.write(frame)
     writer.release()
 
@@ -190,7 +190,7 @@ def motion() -> None:
 
 
 def events() -> None:
-    for name in ("cockatoo.mp4", "bottle-detection.mp4"):
+    for name in ("cockatoo.mp4", "bottle-detection.mp4")[: sized(2, 1)]:
         run(
             resnet18_bundle(),
             data("videos") / name,
@@ -218,7 +218,7 @@ def screenshot() -> None:
         )
         with Service(resnet18_bundle(), "--config", config, "--http=0", "--gear=r224-int8") as service:
             wait_for(lambda: len(service.lines()) > 100)
-            out = Path(__file__).parent.parent.resolve() / "docs/preview.png"
+            out = DOCS / "preview.png"
             browse(service.url(), f"--screenshot={out}", "--window-size=900,450", "--hide-scrollbars")
 
 

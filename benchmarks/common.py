@@ -19,6 +19,8 @@ TINY = bool(os.environ.get("GEARSHIFT_TINY"))
 WORK = Path(os.environ.get("GEARSHIFT_WORK") or platformdirs.user_cache_dir("gearshift-benchmarks"))
 WORK /= "tiny" * TINY
 WORK.mkdir(parents=True, exist_ok=True)
+CHECKOUT = Path(__file__).resolve().parent.parent
+DOCS = WORK if TINY else CHECKOUT / "docs"  # where pictures are drawn
 SKIPPED = 77  # the exit status where something that a benchmark needs is missing
 TINY_CLASSES, TINY_IMAGES = 4, 12
 
@@ -38,7 +40,7 @@ def data(name: str) -> Path:
     path = Path(os.environ.get("GEARSHIFT_DATA", ""), "data", name)
     if "GEARSHIFT_DATA" not in os.environ or not path.exists():
         skip(f"Set GEARSHIFT_DATA to the folder that holds data/{name} (see docs/results.md).")
-    is_labelled = path.is_dir() and all(each.is_dir() for each in path.iterdir())
+    is_labelled = name != "parking" and any(path.glob("*/*"))
     return _thinned(path, WORK / "data" / name) if TINY and is_labelled else path
 
 
@@ -46,7 +48,7 @@ def _thinned(whole: Path, thin: Path) -> Path:
     """A few images of a few classes, or of more where each has only one."""
     if not thin.exists():
         files = [
-            file for folder in sorted(whole.iterdir()) for file in sorted(folder.iterdir())[:TINY_IMAGES]
+            file for folder in sorted(whole.glob("*/")) for file in sorted(folder.glob("*"))[:TINY_IMAGES]
         ]
         for file in files[: TINY_CLASSES * TINY_IMAGES]:
             (thin / file.parent.name).mkdir(parents=True, exist_ok=True)

@@ -12,7 +12,7 @@ from itertools import islice
 
 import cv2
 import numpy as np
-from common import MODEL, WORK, data, report, resnet18_bundle, run_parts
+from common import MODEL, WORK, data, report, resnet18_bundle, run_parts, sized
 
 from gearshift.bundle.reading import Bundle
 from gearshift.runtime import Classifier, build
@@ -38,7 +38,7 @@ PEAK_KB = "print(next(line.split()[1] for line in open('/proc/self/status') if l
 def first_answer(script: str, *arguments: object) -> tuple[float, float]:
     """Seconds to the first answer, and peak megabytes: medians of three fresh processes."""
     seconds, peaks = [], []
-    for _ in range(3):
+    for _ in range(sized(3, 1)):
         start = time.perf_counter()
         command = [sys.executable, "-c", script + PEAK_KB, *map(str, arguments)]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
@@ -72,7 +72,7 @@ def sixteen_gears() -> None:
 
     if not (bundle := WORK / "sixteen.bundle").exists():
         train(data("ood_caltech101"), WORK / "sixteen.safetensors", steps=1)
-        export(WORK / "sixteen.safetensors", bundle)
+        export(WORK / "sixteen.safetensors", bundle, resolutions=sized(None, [128]))
     gears = Bundle(bundle).manifest.gears
     largest = max(gears, key=lambda gear: gear.macs).name
     extract(bundle, WORK / "largest.onnx", gear=largest, backend="cpu")
@@ -89,7 +89,7 @@ def sixteen_gears() -> None:
     build(bundle, backend="cpu")
     script = "import sys; from gearshift.runtime import Classifier\n"
     script += "classifier = Classifier(sys.argv[1], backend='cpu', deadline_ms=eval(sys.argv[2]))\n"
-    script += "print(len(classifier._driver.gearbox.gears), end=' ')\n"
+    script += "print(len(classifier._model.ladder), end=' ')\n"
     for deadline_ms in (None, 33):
         command = [sys.executable, "-c", script + PEAK_KB, bundle, str(deadline_ms)]
         loaded, peak_kb = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
@@ -98,7 +98,9 @@ def sixteen_gears() -> None:
 
 def waiting() -> None:
     """A frame every 5 s, with a deadline, so that the sensors are read too."""
-    writer = cv2.VideoWriter(str(video := WORK / "slow.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 0.2, (64, 64))
+    writer = cv2.VideoWriter(
+        str(video := WORK / "slow.avi"), cv2.VideoWriter.fourcc(*"MJPG"), sized(0.2, 5), (64, 64)
+    )
     for _ in range(6):
         writer.write(np.zeros((64, 64, 3), np.uint8))
     writer.release()

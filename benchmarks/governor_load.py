@@ -1,19 +1,18 @@
 """The governor under real load: one busy process for each core comes and goes. Draws docs/shifting.png."""
 
 import statistics
-import sys
 import time
 from contextlib import closing
-from itertools import pairwise
+from itertools import chain, pairwise, repeat
 from pathlib import Path
 
-from common import data, report, resnet18_bundle
+from common import DOCS, data, report, resnet18_bundle, sized
 from matplotlib.figure import Figure
 
 from gearshift.cli.load import Load
 from gearshift.runtime import Classifier, Result, build
 
-PHASE_S, PHASES = 15, 5  # idle, loaded, idle, loaded, idle
+PHASE_S, PHASES = sized(15, 1), 5  # idle, loaded, idle, loaded, idle
 SETTLE_S = 3
 VIDEO = data("videos/bottle-detection.mp4")  # 30 fps
 
@@ -24,7 +23,7 @@ def play(seconds: float, loads: bool, **options: object) -> Run:
     run: Run = []
     with Classifier(resnet18_bundle(), realtime=True, **options) as classifier, closing(Load()) as load:
         start = time.monotonic()
-        for result in classifier.stream(*[VIDEO] * 9):
+        for result in chain.from_iterable(map(classifier.stream, repeat(VIDEO))):
             if (elapsed := time.monotonic() - start) >= seconds:
                 break
             load.switch(loads and int(elapsed / PHASE_S) % 2 == 1)
@@ -34,7 +33,7 @@ def play(seconds: float, loads: bool, **options: object) -> Run:
 
 def late(run: Run, deadline_ms: float, loaded_only: bool = False) -> str:
     frames = [result for elapsed, result in run if not loaded_only or int(elapsed / PHASE_S) % 2]
-    return f"{statistics.fmean(result.latency_ms > deadline_ms for result in frames):.1%}"
+    return f"{statistics.fmean(result.age_ms > deadline_ms for result in frames):.1%}"
 
 
 def plot(governed: Run, fixed: Run, deadline_ms: float, gears: list[str], path: Path) -> None:
@@ -42,14 +41,14 @@ def plot(governed: Run, fixed: Run, deadline_ms: float, gears: list[str], path: 
     above, below = figure.subplots(2, sharex=True, height_ratios=(2.2, 1))
     for run, colour, label in ((fixed, "#b8bfc8", "best gear, fixed"), (governed, "#1f6feb", "gearshift")):
         above.plot(
-            *zip(*((at, result.latency_ms) for at, result in run), strict=True),
+            *zip(*((at, result.age_ms) for at, result in run), strict=True),
             ".",
             ms=2.5,
             color=colour,
             label=label,
         )
     above.axhline(deadline_ms, color="#d93c32", linewidth=1, label="deadline")
-    above.set(ylabel="latency (ms)", ylim=(0, 3 * deadline_ms))
+    above.set(ylabel="frame to answer (ms)", ylim=(0, 3 * deadline_ms))
     above.legend(loc="upper left", frameon=False, markerscale=3)
     below.step(
         [at for at, _ in governed], [gears.index(result.gear) for _, result in governed], color="#1f6feb"
@@ -66,8 +65,8 @@ def plot(governed: Run, fixed: Run, deadline_ms: float, gears: list[str], path: 
 
 def main() -> None:
     times = build(resnet18_bundle())
-    idle = play(4, loads=False)
-    top, idle_ms = idle[0][1].gear, statistics.median(result.latency_ms for _, result in idle)
+    idle = play(sized(4, 1), loads=False)
+    top, idle_ms = idle[0][1].gear, statistics.median(result.age_ms for _, result in idle)
     deadline_ms = 2 * idle_ms
     print(f"The top gear, {top}, takes {idle_ms:.1f} ms when idle; the deadline is {deadline_ms:.1f} ms")
     governed = play(PHASES * PHASE_S, loads=True, deadline_ms=deadline_ms)
@@ -90,9 +89,8 @@ def main() -> None:
     report(
         f"Changes in each steady {PHASE_S - SETTLE_S} s, idle and loaded in turn", str(steady), "1 in 10 s"
     )
-    if "--plot" in sys.argv:
-        used = sorted({result.gear for _, result in governed}, key=times.get)
-        plot(governed, fixed, deadline_ms, used, Path(__file__).parent.parent / "docs" / "shifting.png")
+    used = sorted({result.gear for _, result in governed}, key=times.get)
+    plot(governed, fixed, deadline_ms, used, DOCS / "shifting.png")
 
 
 if __name__ == "__main__":

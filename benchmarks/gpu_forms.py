@@ -2,8 +2,7 @@
 
 import numpy as np
 import onnxruntime as ort
-import tensorrt_rtx
-from common import MODEL, WORK, data, report
+from common import MODEL, WORK, data, report, skip
 
 from gearshift.bundle.reading import Bundle
 from gearshift.calibration.dataset import Dataset
@@ -12,6 +11,10 @@ from gearshift.export import calibrate, calibrating, export
 
 
 def main() -> None:
+    try:
+        import tensorrt_rtx
+    except ImportError:
+        skip("TensorRT-RTX is not installed; the dev extra has it on x86-64 Linux.")
     export(f"timm:{MODEL}", folder := WORK / "gpu-forms.bundle", resolutions=[224])
     calibrating.GATE_IMAGES = 20  # the check that counts is the one below, on other photos
     calibrate(folder, data("imagenet_val_wide"), precision="int8,fp16", max_drop=100)

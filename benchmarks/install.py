@@ -6,9 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from common import data, report, resnet18_bundle
-
-CHECKOUT = Path(__file__).resolve().parent.parent
+from common import CHECKOUT, data, report, resnet18_bundle
 
 
 def main() -> None:

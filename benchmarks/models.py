@@ -18,7 +18,7 @@ import timm
 import torch
 import torchvision
 import transformers
-from common import MODEL, WORK, data, report, resnet18_bundle, run_parts
+from common import MODEL, WORK, data, report, resnet18_bundle, run_parts, sized
 from PIL import Image, ImageOps
 
 from gearshift.devices.pixels import find_images
@@ -64,7 +64,7 @@ def agreement() -> None:
         "PyTorch's ONNX file", lambda image: session.run(None, {"x": preset(image)[None].numpy()})[0], file
     )
 
-    for name in ("microsoft/resnet-50", "google/vit-base-patch16-224"):
+    for name in ("microsoft/resnet-50", "google/vit-base-patch16-224")[: sized(2, 1)]:
         model = transformers.AutoModelForImageClassification.from_pretrained(name).eval()
         processor = transformers.AutoImageProcessor.from_pretrained(name)
         compare(
@@ -85,6 +85,7 @@ def onnx() -> None:
         return [classifier(Image.fromarray(image)) for image in images], own
 
     test = np.load(data("cifar10/test.npz"))
+    test = {key: test[key][: sized(None, 50)] for key in ("images", "labels")}
     ours, own = both("cifar10_tf2onnx_nhwc", list(test["images"]), (0, 1, 2))
     ours, own = (
         (np.array(each) == test["labels"]).mean() for each in ([r.index for r in ours], own.argmax(1))
@@ -184,7 +185,7 @@ def video(frames: int) -> Path:
 def scale() -> None:
     export(f"timm:{MODEL}", BUNDLE, resolutions=[96])
     figures: dict[str, list[tuple[float, ...]]] = {}
-    for times in (1, 10):
+    for times in (1, sized(10, 2)):
         shutil.rmtree(folder := WORK / f"photos-{times}", ignore_errors=True)
         for photo in find_images(data("imagenette_val")):
             (folder / photo.parent.name).mkdir(parents=True, exist_ok=True)
@@ -192,7 +193,7 @@ def scale() -> None:
                 (folder / photo.parent.name / f"{copy}-{photo.name}").symlink_to(photo)
         commands = {
             "run, a folder": ("run", BUNDLE, folder, "--gear=r96-fp32"),
-            "run, a video": ("run", BUNDLE, video(500 * times), "--gear=r96-fp32"),
+            "run, a video": ("run", BUNDLE, video(sized(500, 20) * times), "--gear=r96-fp32"),
             "eval": ("eval", BUNDLE, folder, "--gear=r96-fp32"),
             "calibrate": ("calibrate", BUNDLE, "--images", folder),
         }

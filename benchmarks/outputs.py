@@ -1,12 +1,13 @@
 """Gears' outputs on the benchmark sets, computed once, so that adapters can be tried on many orders."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 import cv2
 import numpy as np
-from common import WORK, data, resnet18_bundle
+from common import WORK, data, resnet18_bundle, sized
 
 from gearshift.bundle.reading import Bundle
 from gearshift.calibration.dataset import Dataset
@@ -16,7 +17,7 @@ from gearshift.devices.sources.files import read_video
 
 SETS = ("office31/webcam", "caltech101_imagenet", "imagenette_val")
 VIDEOS = {"cockatoo.mp4": 89, "bottle-detection.mp4": 898}
-HELD_FRAMES = 1000
+HELD_FRAMES = sized(1000, 20)
 
 Pictures = Iterable[tuple[np.ndarray, int]]
 
@@ -69,7 +70,7 @@ def of_set(name: str, gear: str = "r224-fp32") -> Outputs:
 
 
 def of_video(name: str) -> Outputs:
-    frames = read_video(data("videos") / name, name)
+    frames = islice(read_video(data("videos") / name, name), sized(None, 20))
     return cached(name, "r224-int8", lambda _: ((frame.picture, VIDEOS[name]) for frame in frames))
 
 

@@ -14,16 +14,17 @@ from itertools import islice
 from unittest import mock
 
 import cv2
-from common import MODEL, WORK, bundle_of, data, in_turns, report, resnet18_bundle, run_parts
+from common import MODEL, WORK, bundle_of, data, in_turns, report, resnet18_bundle, run_parts, sized
 from peers import PEERS, Classify, openvino_request, plain_stem
 
 from gearshift.bundle.reading import Bundle
 from gearshift.devices.backends import Step, ort
 from gearshift.devices.pixels import find_images, read_image, resize
-from gearshift.devices.sources import Source, find_streams, read_streams
+from gearshift.devices.sources import Reader, Source, find_streams
+from gearshift.devices.sources.files import read_video
 from gearshift.runtime import Classifier
 
-RESNET50 = "resnet50.a1_in1k"
+RESNET50 = sized("resnet50.a1_in1k", MODEL)
 VIDEO = data("videos/cockatoo.mp4")
 FRAME = cv2.VideoCapture(str(VIDEO)).read()[1]
 FRAMES = {"720p": FRAME, "1080p": cv2.resize(FRAME, (1920, 1080))}
@@ -87,7 +88,7 @@ def accuracy() -> None:
 
 def stages() -> None:
     bundle, classifier = Bundle(resnet18_bundle()), Classifier(resnet18_bundle(), gear="r224-int8")
-    backend = classifier._driver.backend
+    backend = classifier._model.backend
 
     def network(gear: str) -> Callable[[], None]:
         engine = backend.load(bundle.graph_file(gear, backend.form), 1, lambda _: None)
@@ -126,7 +127,7 @@ def overlap() -> None:
     """The network gets one thread, so that on two cores one is free for decoding."""
     shutil.rmtree(folder := WORK / "frames", ignore_errors=True)
     folder.mkdir()
-    for _, frame in islice(read_streams(find_streams([Source(VIDEO)])), 1, 201):
+    for frame in islice(read_video(VIDEO, "video"), sized(200, 5)):
         cv2.imwrite(str(folder / f"{frame.number:03}.jpg"), frame.picture)
     cv2.setNumThreads(1)
     with mock.patch.object(ort, "MAX_THREADS", 1):
@@ -138,9 +139,9 @@ def overlap() -> None:
 
     for name, source in {"A 720p video": VIDEO, "A folder of 720p JPEGs": folder}.items():
         shares = []
-        for _ in range(5):
-            decoding = rate(read_streams(find_streams([Source(source)])))
-            inference = rate(classifier(FRAME, "camera") for _ in range(200))
+        for _ in range(sized(5, 1)):
+            decoding = rate(Reader(find_streams([Source(source)]), lambda _: 0).rounds())
+            inference = rate(classifier(FRAME, "camera") for _ in range(sized(200, 5)))
             shares.append(rate(classifier.stream(source)) / min(decoding, inference))
         what = f"{name}, decoded at {decoding:.0f} and classified at {inference:.0f} a second"
         report(what, f"{statistics.median(shares):.0%} of the slower", "90%")

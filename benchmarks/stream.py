@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
-from common import in_turns, report, resnet18_bundle
+from common import in_turns, report, resnet18_bundle, sized
 from outputs import SETS, VIDEOS, Outputs, of_held_photo, of_set, of_video
 
 from gearshift.calibration.dataset import in_runs
@@ -14,7 +14,7 @@ from gearshift.export import lame_graph
 from gearshift.export.graphs.stream import stream_graph
 from gearshift.runtime import Classifier
 
-ORDERS = range(10, 15)  # the constants were chosen on other orders
+ORDERS = range(10, sized(15, 11))  # the constants were chosen on other orders
 RUNS = (1, 4, 16)
 HELD_PHOTOS = range(4)
 
@@ -30,9 +30,13 @@ def session_for(classes: int, width: int) -> object:
     return open_session(stream_graph(classes, width).SerializeToString(), small=True)
 
 
+def zeros_for(inputs: list) -> dict[str, np.ndarray]:
+    return {each.name: np.zeros([1, *each.shape[1:]], np.float32) for each in inputs}
+
+
 def stream(frames: Outputs, gear_changes_every: int = 0) -> np.ndarray:
     session = session_for(frames.probs.shape[1], frames.features.shape[1])
-    state = {each.name: np.zeros(each.shape, np.float32) for each in session.get_inputs()[2:]}
+    state = zeros_for(session.get_inputs()[2:])
     answers = []
     for at, (probs, features) in enumerate(zip(frames.probs, frames.features, strict=True)):
         if gear_changes_every and at % gear_changes_every == 0:
@@ -136,7 +140,7 @@ def following(clips: dict[str, Outputs]) -> None:
     """The new object is one that the gear itself gets right."""
     photos, random = of_set("imagenette_val"), np.random.default_rng(0)
     waits: dict[str, list[int]] = {"a still scene or video": [], "200 photos of one class": []}
-    for trial in range(18):
+    for trial in range(sized(18, 2)):
         new = photos.take([random.choice(np.flatnonzero(raw(photos) == photos.truth))] * 12)
         other = random.choice(np.setdiff1d(photos.truth, new.truth))
         run = photos.take(random.choice(np.flatnonzero(photos.truth == other), 200))
@@ -154,7 +158,7 @@ def following(clips: dict[str, Outputs]) -> None:
 def cost() -> None:
     frames = of_set("imagenette_val")
     session = session_for(1000, 512)
-    feed = {each.name: np.zeros(each.shape, np.float32) for each in session.get_inputs()}
+    feed = zeros_for(session.get_inputs())
     feed |= {"probs": frames.probs[:1], "features": frames.features[:1]}
     picture = np.zeros((235, 235, 3), np.uint8)
     with Classifier(resnet18_bundle(), gear="r224-int8", adapt="off") as classifier:

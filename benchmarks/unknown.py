@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from common import WORK, data, in_turns, report, resnet18_bundle, run_parts
+from common import WORK, data, in_turns, report, resnet18_bundle, run_parts, sized
 from PIL import Image
 
 from gearshift.bundle.reading import Bundle
@@ -38,8 +38,9 @@ from gearshift.training.pretrained import BACKBONE
 GEAR = "r224-fp32"
 AMAZON, CALTECH = "office31/amazon", "caltech101_imagenet"
 FAR = ("ood_flowers", "ood_dtd")
-ONE_CLASS = {"airplane": 0, "cat": 3, "ship": 8}
-CIFAR_TEST = 3000
+SETS = (AMAZON, CALTECH, *FAR, "ood_caltech101", "office31/webcam")
+ONE_CLASS = sized({"airplane": 0, "cat": 3, "ship": 8}, {"cat": 3})
+CIFAR_TEST = sized(3000, 30)
 Scorer = Callable[[Sequence[Path]], np.ndarray]
 
 
@@ -63,7 +64,7 @@ def _of_set(name: str, gear: str) -> dict[Path, np.ndarray]:
 
 
 def features(files: Sequence[Path], gear: str = GEAR) -> Features:
-    rows = _of_set(files[0].parent.parent.relative_to(data("")).as_posix(), gear)
+    rows = _of_set(next(name for name in SETS if files[0] in paths(name)), gear)
     return Features(np.stack([rows[file] for file in files]), np.array([file.parent.name for file in files]))
 
 
@@ -78,7 +79,7 @@ def split(name: str, seed: int = 1, classes: int | None = None) -> tuple[Dataset
 
 def tasks() -> dict[str, tuple[Dataset, list[Path], dict[str, list[Path]]]]:
     far = {name: paths(name) for name in FAR}
-    first_20 = split(AMAZON, classes=20)
+    first_20 = split(AMAZON, classes=sized(20, 3))
     last_11 = sorted(set(paths(AMAZON)) - {*first_20[0].paths, *first_20[1]})
     return {
         "amazon": (*split(AMAZON), far),
@@ -152,7 +153,9 @@ def false_alarms() -> None:
     gears = [gear.name for gear in Bundle(resnet18_bundle()).manifest.gears]
     for name, names in ((CALTECH, gears), (AMAZON, [GEAR, "r96-fp32", "r96-int8"])):
         for candidate in (Candidate(), Candidate(sed.Settings(128))):
-            rates = [np.mean([rate(name, gear, candidate, seed) for seed in range(5)]) for gear in names]
+            rates = [
+                np.mean([rate(name, gear, candidate, seed) for seed in range(sized(5, 1))]) for gear in names
+            ]
             figure = f"{min(rates):.1%} to {max(rates):.1%}"
             report(
                 f"False alarms of {candidate.method} on {name}, {len(names)} gears, five splits",
@@ -204,7 +207,7 @@ def cifar() -> None:
     test, truth = written("test", np.arange(CIFAR_TEST), "test"), test_labels[:CIFAR_TEST]
     test_rows = on_gear(test.pictures())
     for name, label in ONE_CLASS.items():
-        images = written("train", train_labels == label, name)
+        images = written("train", np.flatnonzero(train_labels == label)[: sized(None, 40)], name)
         graph = Candidate().fit(Features(on_gear(hold_back(images, 4)[0].pictures()), np.zeros(0)))
         scores = birdm_scorer(images)[0](test.paths), scores_of(graph, test_rows)[0]
         figures = ", ".join(

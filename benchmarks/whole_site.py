@@ -1,4 +1,4 @@
-"""A whole site under one budget, on the car park. About fifteen minutes.
+"""A whole site under one budget, on the car park. About twenty minutes.
 
 Name parts to run only those: bays, cameras, first-release, reloads, many-regions.
 """
@@ -17,14 +17,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import parking
-from common import WORK, data, report, run_parts, sized, skip
+from common import CHECKOUT, MODEL, WORK, data, report, run_parts, sized, skip
 
 from gearshift.cli.load import Load
 from gearshift.runtime import build, inspect
 
-CHECKOUT = Path(__file__).resolve().parent.parent
 sys.path.append(str(CHECKOUT / "tests"))
-from servers import GEARSHIFT, Service, mjpeg_camera, wait_for  # noqa: E402
+from servers import GEARSHIFT, Service, mjpeg_camera, wait_for
 
 FIRST_RELEASE = "a1145cc"
 PHASE_S, PHASES = sized(15, 2), sized(5, 3)  # idle, loaded, idle...
@@ -141,7 +140,7 @@ def frames_in_turns(gear: str, frames: int, *runs: tuple[Path, dict, Path | None
             python(FRAME_SCRIPT, bundle, video, gear, json.dumps(regions), code=code)
             for bundle, regions, code in runs
         ]
-        for _ in range(sized(7, 1))
+        for _ in range(sized(9, 1))
     ]
     return [
         [statistics.median(map(float, figures)) for figures in zip(*run, strict=True)]
@@ -149,29 +148,37 @@ def frames_in_turns(gear: str, frames: int, *runs: tuple[Path, dict, Path | None
     ]
 
 
-def first_release() -> None:
-    """It runs its own export of the same network."""
-    code, theirs, sides = WORK / FIRST_RELEASE, WORK / f"{FIRST_RELEASE}.bundle", parking.RESOLUTIONS
-    if not (theirs / "done").exists():
+def first_release_code() -> Path:
+    if not (code := WORK / FIRST_RELEASE).exists():
         archive = subprocess.run(["git", "archive", FIRST_RELEASE], cwd=CHECKOUT, capture_output=True)
         if archive.returncode:
             skip(f"This checkout's history lacks {FIRST_RELEASE}.")
-        (code / "gearshift").mkdir(parents=True, exist_ok=True)
+        (code / "gearshift").mkdir(parents=True)
         subprocess.run(["tar", "-xC", code / "gearshift"], input=archive.stdout, check=True)
-        python(EXPORT_SCRIPT, parking.network(), theirs, parking.other_crops(), sides[0], 64, code=code)
-        (theirs / "done").touch()
-    one = {"bay": parking.bays()["bay01"]}
-    for gear, regions, frames, target in (
-        ("r64-fp32", parking.bays(), 30, "2x"),
-        ("r64-int8", parking.bays(), 50, "3x"),
-        ("r64-int8", one, 1000, "1x"),
-        (f"r{sides[0]}-int8", one, 200, "1x"),
-        (f"r{sides[0]}-fp32", one, 80, "1x"),
-    ):
-        runs = (theirs, regions, code), (parking.bundle(), regions, None), (theirs, regions, None)
-        (then, _), (now, _), (on_theirs, _) = frames_in_turns(gear, frames, *runs)
-        what = f"{len(regions)} of {gear}: {then:.2f} ms to {now:.2f}; and on its bundle"
-        report(what, f"{then / now:.2f}x; {then / on_theirs:.2f}x", target)
+    return code
+
+
+def first_release() -> None:
+    """Each release runs its own export of one network. We also run the older export."""
+    code, one, large = first_release_code(), {"bay": parking.bays()["bay01"]}, parking.RESOLUTIONS[0]
+    models = {"2 classes": (parking.network(), parking.other_crops())}
+    models |= sized({"1,000 classes": (f"timm:{MODEL}", data("imagenet_val_wide"))}, {})
+    for name, (model, images) in models.items():
+        old, new = (WORK / f"{name} {side}.bundle" for side in ("then", "now"))
+        for bundle, exporter in ((old, code), (new, None)):
+            if not bundle.exists():
+                python(EXPORT_SCRIPT, model, WORK / "partial.bundle", images, large, 64, code=exporter)
+                (WORK / "partial.bundle").rename(bundle)
+        for gear, regions, frames, target in (
+            ("r64-fp32", parking.bays(), 12, "2x"),
+            ("r64-int8", parking.bays(), 25, "3x"),
+            ("r64-int8", one, 500, "1x"),
+            (f"r{large}-int8", one, 100, "1x"),
+        ):
+            runs = (old, regions, code), (new, regions, None), (old, regions, None)
+            (then, _), (now, _), (on_old, _) = frames_in_turns(gear, frames, *runs)
+            what = f"{name}, {len(regions)} of {gear}: {then:.2f} ms to {now:.2f}; on the old bundle"
+            report(what, f"{then / now:.2f}x; {then / on_old:.2f}x", target)
 
 
 def many_regions() -> None:

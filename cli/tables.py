@@ -8,6 +8,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+from ..runtime.diagnosis import Diagnosis
+from ..runtime.inspection import BundleReport
+
 CLASSES_SHOWN = 40
 BAR = 24
 
@@ -21,7 +24,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     Console(markup=False, emoji=False, highlight=False).print(table)
 
 
-def print_gears(report: dict[str, Any]) -> None:
+def print_gears(report: BundleReport) -> None:
     """The table of what `inspect` returned."""
     gears = report["gears"]
     figure = "agreement" if gears[0]["accuracy"] is None and gears[0]["agreement"] is not None else "accuracy"
@@ -99,7 +102,7 @@ def print_fit(fit: dict[str, Any]) -> None:
     print(f"Added {fit['method']}. {fit['held_back']} held-back images set each gear's threshold.")
 
 
-def print_diagnosis(report: dict[str, Any]) -> None:
+def print_diagnosis(report: Diagnosis) -> None:
     """What `doctor` returned."""
 
     def listed(values: dict[str, Any], unit: str = "") -> str:

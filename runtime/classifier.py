@@ -45,6 +45,7 @@ class Classifier:
             )
         self._calls: Counter[str | None] = Counter()
         self._tracks = Tracks()
+        self._boxes: tuple[tuple[int, ...], dict[str, Box]] = (), {}  # of the regions, in the last frame
         self._model = Model(Bundle(bundle), adapter, given.gear, given.backend, Cache(given.cache))
         try:
             load = Load(self._view.crops_by_model())
@@ -163,17 +164,12 @@ class Classifier:
     def _region_crops(self, frame: "Frame", camera: str | None) -> list[Crop]:
         from ..devices.pixels import cropped
 
-        shape = frame.picture.shape
-        boxes: dict[Any, Box] = self._view.boxes(frame.source, shape, shape)
+        if (shape := frame.picture.shape) != self._boxes[0]:
+            self._boxes = shape, self._view.boxes(frame.source, shape, shape)
+        pictures = {part: cropped(frame.picture, self._boxes[1].get(part or "")) for part in self._view.parts}
         return [
-            Crop(
-                camera,
-                frame,
-                cropped(frame.picture, boxes.get(part)),
-                StateKey(None, camera, part),
-                region=part,
-            )
-            for part in self._view.parts
+            Crop(camera, frame, picture, StateKey(None, camera, part), region=part)
+            for part, picture in pictures.items()
         ]
 
     def _make_room(self, keys: list[StateKey]) -> None:

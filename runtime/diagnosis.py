@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from ..core.cache import Cache
 from ..core.errors import GearshiftError
@@ -21,25 +21,49 @@ PACKAGES = (
 )
 
 
-def doctor(root: StrPath = "/") -> dict[str, Any]:
+class Check(TypedDict):
+    ok: bool
+    detail: str
+
+
+class OpenCvCheck(Check):
+    gstreamer: bool
+
+
+class Diagnosis(TypedDict):
+    model: str | None
+    l4t: str | None
+    power_mode: str | None
+    temperatures_c: dict[str, float]
+    throttle_c: dict[str, float]
+    rails_w: dict[str, float]
+    gpu_max_mhz: float | None
+    cpu_max_mhz: float | None
+    watts: float | None
+    python: str
+    packages: dict[str, str]
+    backends: dict[str, Check]
+    opencv: OpenCvCheck
+
+
+def doctor(root: StrPath = "/") -> Diagnosis:
     """What `gearshift doctor --json` prints. /sys, /proc and /etc are read under `root`."""
     if not Path(root).is_dir():
         raise GearshiftError(f"{root} is not a folder. --root names the one that holds sys, proc and etc.")
     sensors = Sensors(Path(root), gpu=True)
     board, reading = describe_board(sensors.files), sensors.read()
     packages = {name: found.version for name in PACKAGES for found in metadata.distributions(name=name)}
-    return {
-        **board,
-        **asdict(reading),
-        "watts": reading.watts,
-        "python": platform.python_version(),
-        "packages": packages,
-        "backends": {name: _try_backend(name, packages) for name in BACKENDS},
-        "opencv": _try_opencv(on_jetson=board["l4t"] is not None),
-    }
+    return Diagnosis(
+        **dict[str, Any](board | asdict(reading)),
+        watts=reading.watts,
+        python=platform.python_version(),
+        packages=packages,
+        backends={name: _try_backend(name, packages) for name in BACKENDS},
+        opencv=_try_opencv(on_jetson=board["l4t"] is not None),
+    )
 
 
-def _try_backend(name: str, packages: dict[str, str]) -> dict[str, Any]:
+def _try_backend(name: str, packages: dict[str, str]) -> Check:
     try:
         with tempfile.TemporaryDirectory() as folder, closing(BACKENDS[name](Cache(folder))) as backend:
             self_test(backend)
@@ -52,7 +76,7 @@ def _try_backend(name: str, packages: dict[str, str]) -> dict[str, Any]:
     return {"ok": True, "detail": backend.fingerprint}
 
 
-def _try_opencv(on_jetson: bool) -> dict[str, Any]:
+def _try_opencv(on_jetson: bool) -> OpenCvCheck:
     try:
         from ..devices.sources import has_gstreamer, opencv_version
     except GearshiftError as error:

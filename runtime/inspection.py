@@ -1,10 +1,11 @@
 """`inspect`: what a bundle holds, and how fast its gears are here."""
 
 from contextlib import closing
-from typing import Any
+from typing import Any, TypedDict, cast
 
 import msgspec
 
+from ..bundle.manifest import Gear
 from ..bundle.reading import Bundle
 from ..core.cache import Cache
 from ..core.errors import GearshiftError
@@ -16,7 +17,38 @@ from .governing.selection import frontier, suitable_gears
 from .model import chain_for
 
 
-def inspect(bundle: StrPath, *, backend: str = "auto", cache: StrPath | None = None) -> dict[str, Any]:
+class GearReport(TypedDict):
+    """The manifest's `Gear`, and how it does here."""
+
+    name: str
+    size: list[int]
+    precision: str
+    macs: int
+    accuracy: float | None
+    agreement: float | None
+    detector: str | None
+    thresholds: dict[str, float]
+    latency_ms: float | None
+    frontier: bool
+
+
+class GraphReport(TypedDict):
+    name: str
+    role: str
+    files: dict[str, str | None]
+
+
+class BundleReport(TypedDict):
+    format: int
+    model: str
+    backend: str | None
+    labels: list[str]
+    detector: dict[str, Any] | None
+    gears: list[GearReport]
+    graphs: list[GraphReport]
+
+
+def inspect(bundle: StrPath, *, backend: str = "auto", cache: StrPath | None = None) -> BundleReport:
     """Verify a bundle and describe it, as `gearshift inspect --json` prints it."""
     opened = Bundle(bundle)
     opened.verify()
@@ -32,8 +64,7 @@ def inspect(bundle: StrPath, *, backend: str = "auto", cache: StrPath | None = N
         "labels": manifest.labels,
         "detector": msgspec.to_builtins(manifest.detector),
         "gears": [
-            msgspec.structs.asdict(gear)
-            | {"size": list(gear.size), "latency_ms": times.get(gear.name), "frontier": gear in best}
+            _describe(gear, times.get(gear.name), gear in best)
             for gear in sorted(manifest.gears, key=lambda gear: gear.rank, reverse=True)
         ],
         "graphs": [
@@ -45,6 +76,11 @@ def inspect(bundle: StrPath, *, backend: str = "auto", cache: StrPath | None = N
             for graph in manifest.graphs
         ],
     }
+
+
+def _describe(gear: Gear, latency_ms: float | None, on_frontier: bool) -> GearReport:
+    here = {"size": list(gear.size), "latency_ms": latency_ms, "frontier": on_frontier}
+    return cast(GearReport, msgspec.structs.asdict(gear) | here)
 
 
 def _cached_times(bundle: Bundle, backend: str, cache: Cache) -> tuple[str | None, dict[str, float]]:

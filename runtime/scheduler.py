@@ -2,10 +2,8 @@
 
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -117,15 +115,12 @@ class Scheduler:
 
     def _queues(self, groups: Sequence[Group]) -> Iterator[tuple[str | None, Adapter, list[Crop]]]:
         """The crops that may share batches, in order."""
-        queues = defaultdict[tuple[str | None, bool, int], list[Group]](list)
+        queues: dict[tuple[str | None, bool, int], list[Crop]] = {}
         for at, group in enumerate(groups):
-            queues[group[0].model, group[0].frame.still, at * self.adapter.joins_crops].append(group)
-        for (model, still, _), queue in queues.items():
-            yield (
-                model,
-                self.adapter.for_photos() if still else self.adapter,
-                list(chain.from_iterable(queue)),
-            )
+            key = group[0].model, group[0].frame.still, at * self.adapter.joins_crops
+            queues.setdefault(key, []).extend(group)
+        for (model, still, _), crops in queues.items():
+            yield model, self.adapter.for_photos() if still else self.adapter, crops
 
     def _run(self, name: str | None, adapter: Adapter, crops: list[Crop]) -> list[_Outcome]:
         """The gear is chosen anew for each batch, so that a slow spell need not cost a long frame."""

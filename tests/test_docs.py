@@ -48,7 +48,8 @@ def readers_files(known_photos, tmp_path, monkeypatch):
     for width in (16, 32):
         layers = nn.ModuleDict({"0": nn.Conv2d(3, width, 3, 2), "4": nn.Linear(width, 3)})
         torch.save(layers.state_dict(), f"width-{width}.pt")
-    Path("current.bundle").symlink_to("birds.bundle")
+    for name in ("current", "gate", "bins"):
+        Path(f"{name}.bundle").symlink_to("birds.bundle")
 
 
 def shrunk(text):
@@ -67,6 +68,8 @@ def test_the_manual_runs(cli, gpu, readers_files, monkeypatch):
             if language == "toml":
                 Path("site.toml").write_text(shrunk(block))
                 commands = ["run --config site.toml --ignore red"]
+            elif language == "csv":
+                Path("regions.csv").write_text(block)
             elif language == "python":
                 exec(shrunk(block), {})
             for command in commands:

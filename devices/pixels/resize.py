@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import cv2
@@ -14,6 +14,7 @@ from .images import Picture
 
 Edges = tuple[float, float, float, float]  # left, top, right, bottom, in source pixels
 
+SHAPES_KEPT = 4096  # a region has the same in every frame
 EXACT_BELOW = 1.2  # shrinking less than this, or enlarging, the model's own filter matters and is cheap
 AVERAGE_FROM = 4  # halving by 2x2 means is fastest, but nearer the output size it would alias
 PYRAMID_FROM = 2.5
@@ -24,8 +25,27 @@ LINEAR_VARIANCE = 1 / 6  # the blur that linear interpolation adds, in its own p
 
 def resize(picture: Picture, size: Size, framing: Framing) -> Picture:
     """Frame `picture` as the model's own transform would, to a fraction of a pixel."""
-    height, width = picture.shape[:2]
-    scaled_height, scaled_width = _scaled_size((height, width), size, framing)
+    resample, box, kept, padding = _layout(picture.shape[:2], size, framing)
+    out = resample(picture, box, kept, framing)
+    return out if kept == size else cv2.copyMakeBorder(out, *padding, cv2.BORDER_CONSTANT, value=framing.fill)
+
+
+def resize_into(target: memoryview, pictures: Sequence[Picture], size: Size, framing: Framing) -> None:
+    """Fill the first rows of a batch."""
+    for row, picture in zip(np.frombuffer(target, np.uint8).reshape(-1, *size, 3), pictures, strict=False):
+        row[...] = resize(picture, size, framing)
+
+
+class _Layout(NamedTuple):
+    resample: Callable[[Picture, Edges, Size, Framing], Picture]
+    box: Edges
+    kept: Size
+    padding: tuple[int, int, int, int]  # above, below, before and after
+
+
+@functools.lru_cache(SHAPES_KEPT)
+def _layout(source: Size, size: Size, framing: Framing) -> _Layout:
+    (height, width), (scaled_height, scaled_width) = source, _scaled_size(source, size, framing)
     top, bottom, above, below = _centre(scaled_height, size[0])
     left, right, before, after = _centre(scaled_width, size[1])
     box = (
@@ -36,16 +56,7 @@ def resize(picture: Picture, size: Size, framing: Framing) -> Picture:
     )
     shrinking = min(width / scaled_width, height / scaled_height) >= EXACT_BELOW
     resample = _shrink if shrinking and framing.interpolation != "nearest" else _resample_exactly
-    out = resample(picture, box, (bottom - top, right - left), framing)
-    if out.shape[:2] != size:
-        out = cv2.copyMakeBorder(out, above, below, before, after, cv2.BORDER_CONSTANT, value=framing.fill)
-    return out
-
-
-def resize_into(target: memoryview, pictures: Sequence[Picture], size: Size, framing: Framing) -> None:
-    """Fill the first rows of a batch."""
-    for row, picture in zip(np.frombuffer(target, np.uint8).reshape(-1, *size, 3), pictures, strict=False):
-        row[...] = resize(picture, size, framing)
+    return _Layout(resample, box, (bottom - top, right - left), (above, below, before, after))
 
 
 def _scaled_size(source: Size, size: Size, framing: Framing) -> Size:
@@ -70,7 +81,10 @@ def _centre(length: int, wanted: int) -> tuple[int, int, int, int]:
 
 def _resample_exactly(picture: Picture, box: Edges, size: Size, framing: Framing) -> Picture:
     resample = Image.Resampling[framing.interpolation.upper()]
-    return np.asarray(Image.fromarray(picture).resize((size[1], size[0]), resample, box))
+    height, width, _ = picture.shape
+    image = Image.frombytes("RGB", (width, height), picture.tobytes())  # the channels' order is kept
+    resized = image.resize((size[1], size[0]), resample, box)
+    return np.frombuffer(resized.tobytes(), np.uint8).reshape(*size, 3)
 
 
 def _shrink(picture: Picture, box: Edges, size: Size, framing: Framing) -> Picture:
@@ -102,7 +116,7 @@ class _Plan(NamedTuple):
     sharpen: tuple[np.ndarray, np.ndarray]
 
 
-@functools.lru_cache(256)  # a camera's frames all have the same
+@functools.lru_cache(SHAPES_KEPT)
 def _plan(box: Edges, size: Size, interpolation: str) -> _Plan:
     start = np.array(box[:2])  # these hold x, then y
     scale = (np.array(box[2:]) - start) / size[::-1]

@@ -1,1 +1,1 @@
-"""Where answers go. Each output is one file behind the `Output` protocol."""
+"""Where answers go. Each output is one file that extends `Output`."""
