@@ -17,6 +17,7 @@ def program():
     return Path(python).with_name("gearshift")
 
 
+@pytest.mark.slow
 def test_commands_give_what_they_give_here(program, cli, guarded, photos, tmp_path):
     def there(*arguments):
         return subprocess.run([program, *map(str, arguments)], stdout=subprocess.PIPE, check=True).stdout

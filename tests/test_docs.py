@@ -56,6 +56,7 @@ def shrunk(text):
     return functools.reduce(lambda text, swap: re.sub(*swap, text), INSTEAD.items(), text)
 
 
+@pytest.mark.slow
 def test_the_manual_runs(cli, gpu, readers_files, monkeypatch):
     def no_camera(address, _):
         assert os.path.lexists(address), address

@@ -68,7 +68,7 @@ class Governor:
         self._samples = Samples()
         self._late_samples: deque[bool] = deque(maxlen=SUDDEN_WITHIN)
         self._late_rounds: deque[bool] = deque(maxlen=OCCASIONAL_WITHIN)
-        self._round_share = self._round_ms = 0.0
+        self._round_share = self._round_ms = self._wait_ms = 0.0
         self._patience_s, self._probe_after_s = FIRST_PATIENCE_S, FIRST_PROBE_S
         self._shifted = self._reviewed = clock()
         self.state: State = Settled()
@@ -208,8 +208,11 @@ class Governor:
 
     def _count_late(self, round_ms: float, share: float) -> bool:
         """Whether the sample was too slow, or ended a round that was."""
-        self._late_samples.append(late := round_ms > self._deadline_ms)
-        self._round_share, self._round_ms = self._round_share + share, self._round_ms + share * round_ms
+        answer_ms, interval_ms = self._wait_ms + round_ms, self._work.interval_ms
+        # Frames wait ever longer while rounds outlast the time between them, until a newer one takes over.
+        self._wait_ms = min(max(self._wait_ms + share * (round_ms - interval_ms), 0), interval_ms)
+        self._late_samples.append(late := answer_ms > self._deadline_ms)
+        self._round_share, self._round_ms = self._round_share + share, self._round_ms + share * answer_ms
         if self._round_share > 0.999:
             self._late_rounds.append(self._round_ms / self._round_share > self._deadline_ms)
             self._round_share = self._round_ms = 0.0
@@ -232,5 +235,5 @@ class Governor:
         self.rung, self._shifted = shift.rung, self._clock()
         self._late_samples.clear()
         self._late_rounds.clear()
-        self._round_share = self._round_ms = 0.0
+        self._round_share = self._round_ms = self._wait_ms = 0.0
         return shift.reason

@@ -96,6 +96,7 @@ def test_a_stopped_run_ends_without_a_traceback(bundle, tmp_path, stop):
         assert "Error" not in run.stderr.read()
 
 
+@pytest.mark.slow
 def test_the_demo_exports_a_real_model_and_knows_the_cat(cli, cache, monkeypatch):
     monkeypatch.setattr("gearshift.cli.demo.RESOLUTIONS", (128, 96))  # for speed
     monkeypatch.setattr("gearshift.cli.demo.PHASE_S", 1)

@@ -33,6 +33,7 @@ def pooled(*head):
         ("test_vit", {"depth": 2}, 96),  # not its own size, so the position embedding is resampled
     ],
 )
+@pytest.mark.slow
 def test_timm_architectures_agree_with_timm_from_file_to_scores(photos, tmp_path, name, options, side):
     torch.manual_seed(0)
     model = timm.create_model(name, num_classes=5, **options).eval()

@@ -65,6 +65,7 @@ def test_an_unknown_frame_leaves_no_trace_in_the_adapter(guarded, adapt):
 
 
 @pytest.mark.parametrize("fitted", ["guarded", "with_birdm"])
+@pytest.mark.slow
 def test_batches_and_tensorrt_give_the_same_scores(request, fitted, photos, unknown_photos, gpu):
     bundle = request.getfixturevalue(fitted)
 
@@ -93,6 +94,7 @@ def test_birdm_needs_no_gear_and_counts_in_the_budget(with_birdm, photos, tmp_pa
     assert flagged(copy, [strange(20)], gear="r16-int8") == 1
 
 
+@pytest.mark.slow
 def test_auto_prints_its_comparison_and_pds_chooses_its_settings(
     cli, own_bundle, known_photos, unknown_photos
 ):

@@ -126,10 +126,10 @@ def test_settings_that_do_not_go_together(bundle, options, message):
 
 
 def test_eval_compares_the_adapters(cli, bundle, tmp_path):
-    shades = {"red": [NEARLY_RED] * 3 + [["red", "red", "green"]] * 9}
+    shades = {"red": [STILL[-1]] * 3 + [STILL[0]] * 9}
     for colour in LABELS:
-        for seed, shade in enumerate(shades.get(colour, [colour] * 12)):
-            write_image(tmp_path / "photos" / colour / f"{seed}.png", picture(shade, seed))
+        for number, shade in enumerate(shades.get(colour, [picture(colour)] * 12)):
+            write_image(tmp_path / "photos" / colour / f"{number}.png", shade)
     command = "eval", bundle, tmp_path / "photos", "--gear", "r16-fp32", "--run-length", 12, "--views", 2
     accuracy = {row["name"]: row["accuracy"] for row in json.loads(cli(*command, "--json").out)["adapters"]}
     assert list(accuracy) == ["off", "stream", "lame", "tact"]

@@ -151,6 +151,14 @@ def test_a_slow_spell_that_ends_by_degrees_is_followed_all_the_way():
     assert drive.run(1.2, slow_down=1.3)[0][-1] == "large"
 
 
+@pytest.mark.parametrize(("interval_ms", "gear"), [(0, "large"), (12, "medium")])
+def test_the_wait_behind_a_slow_frame_counts_against_a_deadline(interval_ms, gear):
+    governor = Governor(Work(TIMES_MS, interval_ms=interval_ms), 16, lambda: 0)
+    for _ in range(6):
+        governor.observe(1.4, 0)
+    assert GEARS[governor.rung] == gear
+
+
 def test_a_long_round_is_saved_while_it_runs():
     governor = Governor(crops(100), 1600, lambda: 0)
     reasons = [governor.observe(4, 0, share=0.02) for _ in range(3)]

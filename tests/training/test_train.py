@@ -49,6 +49,7 @@ def source_only(source, target, tmp_path_factory):
     return accuracy
 
 
+@pytest.mark.slow
 def test_adaptation_helps_every_gear_and_gears_are_physically_smaller(source, target, source_only, tmp_path):
     net = tmp_path / "net.safetensors"
     train(source, net, target=target, backbone=BACKBONE, steps=50, **GRID)
@@ -65,6 +66,7 @@ def test_adaptation_helps_every_gear_and_gears_are_physically_smaller(source, ta
         export(net, bundle, resolutions=[64])
 
 
+@pytest.mark.slow
 def test_a_lopsided_target_does_no_harm(source, target, source_only, tmp_path):
     lopsided = write_domain(tmp_path / "lopsided", shifted=True, counts=(42, 9, 9))
     train(
@@ -116,6 +118,7 @@ def test_a_nan_loss_keeps_the_last_checkpoint(source, tmp_path, monkeypatch):
     assert not (tmp_path / "net").exists()
 
 
+@pytest.mark.slow
 def test_two_processes_under_torchrun(source, target, tmp_path):
     flags = f"--backbone {BACKBONE} --widths 1,0.5 --depths 1 --resolutions 32 --steps 7"
     launch = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"

@@ -172,6 +172,7 @@ VIT = transformers.ViTConfig(
         (VIT, "ViT", {}),
     ],
 )
+@pytest.mark.slow
 def test_a_hugging_face_folder(photo, tmp_path, caplog, config, processor, options):
     torch.manual_seed(0)
     model = transformers.AutoModelForImageClassification.from_config(config).eval()
