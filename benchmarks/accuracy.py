@@ -6,7 +6,7 @@ import numpy as np
 import onnxruntime as ort
 import timm
 import torch
-from common import MODEL, data, report, resnet18_bundle
+from common import MODEL, data, report, resnet18_bundle, sized
 from PIL import Image
 
 from gearshift.calibration.dataset import in_runs
@@ -43,7 +43,8 @@ def main() -> None:
     for form, rounds in (("looped", None), ("20 rounds", 20)):
         report(f"LAME ({form}) against the authors' outputs", f"{lame_error(rounds):.1e}", "2e-3")
 
-    for name, side in (("imagenette_val", 224), ("caltech101_imagenet", 224), ("imagenette_val", 128)):
+    small = sized(128, 96)
+    for name, side in (("imagenette_val", 224), ("caltech101_imagenet", 224), ("imagenette_val", small)):
         files = sorted(data(name).glob("*/*"))
         same = answers(files, gear=f"r{side}-fp32") == timm_answers(files, side)
         report(f"Top-1 agreement with timm, {name} at {side}", f"{same.mean():.1%}", "98%" * (side == 224))

@@ -10,12 +10,12 @@ import time
 from pathlib import Path
 
 import torch
-from common import WORK, data, report, run_parts, sized
+from common import MIDDLE, WORK, data, report, run_parts, sized
 
 from gearshift.calibration.dataset import Dataset
 from gearshift.devices.pixels import find_images
 from gearshift.training import train
-from gearshift.training.anyda.elastic import ElasticResNet
+from gearshift.training.anyda.elastic import ElasticResNet, Grid
 from gearshift.training.anyda.ladder import Ladder
 from gearshift.training.anyda.recipe import Recipe
 from gearshift.training.cluster import Cluster
@@ -24,14 +24,15 @@ from gearshift.training.net_file import Net, load_net, save_net
 AMAZON, WEBCAM = data("office31/amazon"), data("office31/webcam")
 SOURCE_STEPS = 240  # as many source images as the default run sees
 SHORT_STEPS = 150
-ENDS = (224, 128)
+ENDS = sized((224, 128), (32,))
+TINY_GRID = {"widths": [1, 0.75], "depths": [1], "resolutions": ENDS}
 
 
 def trained(name: str, **options: object) -> Path:
     net = WORK / f"{name}.safetensors"
     if not net.exists():
         start, cpu = time.perf_counter(), time.process_time()
-        train(AMAZON, net, **options | ({} if "frozen" in options else sized({}, {"steps": 2})))
+        train(AMAZON, net, **options | ({} if "frozen" in options else sized({}, TINY_GRID | {"steps": 2})))
         minutes = f"{(time.perf_counter() - start) / 60:.0f}, {(time.process_time() - cpu) / 60:.0f}"
         report(f"{name}: minutes of training, and of CPU time", minutes)
     return net
@@ -41,7 +42,7 @@ def exported(net: Path, **options: object) -> Path:
     from gearshift.export import export
 
     if not (bundle := net.with_suffix(".bundle")).exists():
-        export(net, bundle, **sized({}, {"resolutions": ENDS}) | options)
+        export(net, bundle, **options)
     return bundle
 
 
@@ -57,7 +58,10 @@ def show(net: Path, gears: list[str], **options: object) -> None:
         )
 
 
-CORNERS = ["w1.0-d1.0-r224", "w1.0-d0.5-r224", "w0.75-d1.0-r224", "w0.75-d0.5-r128"]
+CORNERS = sized(
+    ["w1.0-d1.0-r224", "w1.0-d0.5-r224", "w0.75-d1.0-r224", "w0.75-d0.5-r128"],
+    ["w1.0-d1.0-r32", "w0.75-d1.0-r32"],
+)
 
 
 def anyda() -> None:
@@ -66,7 +70,7 @@ def anyda() -> None:
 
 
 def frozen() -> None:
-    show(trained("frozen", frozen=True), ["r224"], resolutions=[224, 160])
+    show(trained("frozen", frozen=True), ["r224"], resolutions=[224, MIDDLE])
 
 
 def source_only() -> None:
@@ -76,7 +80,9 @@ def source_only() -> None:
 def cut_down() -> None:
     """Adapt the full network alone, then cut it, giving each cut its own statistics on the target."""
     full = load_net(trained("full-size", target=WEBCAM, widths=[1], depths=[1], resolutions=[224], steps=100))
-    cut = ElasticResNet(full.module.standalone(full.module.subnets[0]), Recipe().grid)
+    cut = ElasticResNet(
+        full.module.standalone(full.module.subnets[0]), sized(Recipe().grid, Grid(**TINY_GRID))
+    )
     ladder = Ladder(full.card, Dataset.scan(AMAZON), None, Recipe(), 0, Cluster(torch.device("cpu")))
     ladder.recompute_statistics(cut, random.Random(0).sample(find_images(WEBCAM), sized(256, 16)))
     save_net(Net(cut, full.architecture, full.card), net := WORK / "cut-down.safetensors")

@@ -26,7 +26,7 @@ sys.path.append(str(CHECKOUT / "tests"))
 from servers import Service, Subscriber, broker, browse, mjpeg_camera, rtsp_camera, wait_for
 
 CAT, COFFEE, ROCKET = (cv2.resize(photo, (640, 480)) for photo in sample_photos())
-RESTARTS, SOAK_S, WARM_UP_S = sized((20, 900, 120), (1, 5, 1))
+RESTARTS, SOAK_S, WARM_UP_S = sized((20, 900, 120), (1, 7, 1))
 
 
 def film(picture: np.ndarray, name: str = "view") -> Path:
@@ -84,6 +84,7 @@ def soak() -> None:
         port = stack.enter_context(broker(WORK)).port
         outputs = "--http=0", f"--mqtt=127.0.0.1:{port}", f"--snapshots={WORK / 'shots'}", "--min-score=0"
         service = stack.enter_context(Service(resnet18_bundle(), *urls, "--deadline-ms=40", *outputs))
+        wait_for(service.lines)
         load, megabytes, start = stack.enter_context(closing(Load())), [], time.time()
         for picture in cycle((CAT, COFFEE, ROCKET)):
             if (elapsed := time.time() - start) > SOAK_S:

@@ -31,6 +31,9 @@ def sized(full: T, tiny: T) -> T:
     return tiny if TINY else full
 
 
+MIDDLE = sized(160, 96)  # a side between the largest and the smallest
+
+
 def skip(reason: str) -> None:
     print(reason, file=sys.stderr)
     sys.exit(SKIPPED)
@@ -57,7 +60,7 @@ def _thinned(whole: Path, thin: Path) -> Path:
 
 
 def resnet18_bundle() -> Path:
-    return bundle_of(MODEL, [224, 160, 128, 96])
+    return bundle_of(MODEL, sized([224, 160, 128, 96], [224, 96]))
 
 
 def bundle_of(model: str, resolutions: list[int]) -> Path:

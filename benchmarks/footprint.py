@@ -71,8 +71,9 @@ def sixteen_gears() -> None:
     from gearshift.training import train
 
     if not (bundle := WORK / "sixteen.bundle").exists():
-        train(data("ood_caltech101"), WORK / "sixteen.safetensors", steps=1)
-        export(WORK / "sixteen.safetensors", bundle, resolutions=sized(None, [128]))
+        grid = sized({}, {"widths": [1], "resolutions": [32]})
+        train(data("ood_caltech101"), WORK / "sixteen.safetensors", steps=1, **grid)
+        export(WORK / "sixteen.safetensors", bundle)
     gears = Bundle(bundle).manifest.gears
     largest = max(gears, key=lambda gear: gear.macs).name
     extract(bundle, WORK / "largest.onnx", gear=largest, backend="cpu")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from common import WORK, data, resnet18_bundle, sized
+from common import MIDDLE, WORK, data, resnet18_bundle, sized
 
 from gearshift.bundle.reading import Bundle
 from gearshift.calibration.dataset import Dataset
@@ -37,7 +37,7 @@ def bundle_for(name: str) -> Path:
         return resnet18_bundle()
     from anyda import exported, trained
 
-    return exported(trained("frozen", frozen=True), resolutions=[224, 160])
+    return exported(trained("frozen", frozen=True), resolutions=[224, MIDDLE])
 
 
 def cached(name: str, gear: str, pictures: Callable[[Bundle], Pictures]) -> Outputs:

@@ -9,7 +9,7 @@ import cv2
 from common import WORK, data, sized
 
 FIRST_LATER_DAY = "2013-03-12"
-RESOLUTIONS = sized([224, 160, 128, 96, 64], [96, 64])
+RESOLUTIONS = sized([224, 160, 128, 96, 64], [64])
 EVERY = sized(10, 200)  # of the earlier frames
 FPS, HOLD = 30, 5  # each photo lasts HOLD frames
 

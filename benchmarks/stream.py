@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
-from common import in_turns, report, resnet18_bundle, sized
+from common import MIDDLE, in_turns, report, resnet18_bundle, sized
 from outputs import SETS, VIDEOS, Outputs, of_held_photo, of_set, of_video
 
 from gearshift.calibration.dataset import in_runs
@@ -104,7 +104,7 @@ def changing_gears() -> None:
     for run in RUNS:
         gains = np.zeros(2)
         for name in SETS:
-            large, small = (orders(of_set(name, gear), run) for gear in ("r224-fp32", "r160-fp32"))
+            large, small = (orders(of_set(name, gear), run) for gear in ("r224-fp32", f"r{MIDDLE}-fp32"))
             odd = np.arange(len(large[0].truth))[:, None] // 10 % 2 == 1
             mixed = [
                 Outputs(np.where(odd, b.probs, a.probs), np.where(odd, b.features, a.features), a.truth)

@@ -5,7 +5,7 @@ import sys
 import cv2
 import numpy as np
 import onnx
-from common import report, sized
+from common import MIDDLE, report, sized
 from onnx import numpy_helper
 from outputs import bundle_for, dataset
 
@@ -15,7 +15,7 @@ from gearshift.devices.pixels import add_views
 
 VIEWS = (1, 2, 4, 8)
 IMAGES = sized(400, 8)
-GEAR = "r160-fp32"
+GEAR = f"r{MIDDLE}-fp32"
 CAST = np.diag([0.45, 0.9, 1.5])  # BGR gains: a camera set for daylight, under a warm lamp
 SHIFTS = {"webcam": ("office31/webcam", np.eye(3)), "imagenette with a cast": ("imagenette_val", CAST)}
 

@@ -185,7 +185,7 @@ def birdm_scorer(images: Dataset, modulation: bool = True) -> tuple[Scorer, np.n
 
 
 def birdm() -> None:
-    for task, (images, fresh, unknown) in tasks().items():
+    for task, (images, fresh, unknown) in list(tasks().items())[: sized(None, 1)]:
         for modulation in (True, False)[: 1 + (FAR[0] in unknown)]:
             score, held = birdm_scorer(images, modulation)
             show(task, "birdm" + " without modulation" * (not modulation), score, fresh[:400], unknown)
@@ -237,12 +237,17 @@ def cost() -> None:
         (link := folder / file.relative_to(images.root)).parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(file)
     frame = resize(read_image(images.paths[0]), (224, 224), Bundle(resnet18_bundle()).manifest.framing)
-    for method in ("knn", "pds", "birdm"):
+    for method in ("knn", "pds", "birdm")[: sized(None, 1)]:
         bundle = WORK / f"{method}.bundle"
         if not (bundle / "timed").exists():
             shutil.rmtree(bundle, ignore_errors=True)
             start = time.perf_counter()
-            fit_ood(shutil.copytree(resnet18_bundle(), bundle), folder, method=method)
+            fit_ood(
+                shutil.copytree(resnet18_bundle(), bundle),
+                folder,
+                method=method,
+                false_alarms=sized(0.05, 0.2),
+            )
             (bundle / "timed").write_text(f"{(time.perf_counter() - start) / 60:.1f} minutes")
         report(f"fit-ood --method {method}, 1,500 images, 8 gears", (bundle / "timed").read_text())
         report(

@@ -174,7 +174,7 @@ def first_release() -> None:
             ("r64-int8", parking.bays(), 25, "3x"),
             ("r64-int8", one, 500, "1x"),
             (f"r{large}-int8", one, 100, "1x"),
-        ):
+        )[: sized(None, 2)]:
             runs = (old, regions, code), (new, regions, None), (old, regions, None)
             (then, _), (now, _), (on_old, _) = frames_in_turns(gear, frames, *runs)
             what = f"{name}, {len(regions)} of {gear}: {then:.2f} ms to {now:.2f}; on the old bundle"
