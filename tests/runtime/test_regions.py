@@ -1,10 +1,13 @@
 """Regions, rotation and motion."""
 
 import json
+import os
+import subprocess
 
 import numpy as np
 import pytest
 from helpers import picture, write_image, write_video
+from servers import GEARSHIFT
 
 from gearshift.runtime import Classifier, GearshiftError
 
@@ -121,3 +124,10 @@ def test_more_states_than_the_limit_are_refused_before_any_frame(bundle, tmp_pat
     classifier = Classifier(bundle, realtime=True, regions={str(at): (0, 0, 9, 9) for at in range(256)})
     with pytest.raises(GearshiftError, match=r"4,352 regions in all.*at most 4,096"):
         next(classifier.stream(*videos))
+
+
+def test_names_stay_utf8_whatever_the_terminal(bundle, tmp_path):
+    image = write_image(tmp_path / "a.png", picture("red"))
+    plain = os.environ | {"PYTHONIOENCODING": "ascii", "PYTHONUNBUFFERED": "1"}
+    command = [GEARSHIFT, "run", bundle, image, "--region", "Zoë=0,0,9,9", "--jsonl", "-"]
+    assert json.loads(subprocess.run(command, env=plain, capture_output=True).stdout)["region"] == "Zoë"

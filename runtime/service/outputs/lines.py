@@ -49,7 +49,8 @@ class Lines(Output):
     def _write(self, message: Result | Event) -> None:
         line = (msgspec.json.encode(message).decode() if self._as_json else _readable(message)) + "\n"
         # Unbuffered where it can be: a write that is stuck then holds no lock that exiting needs.
-        if raw := self._file or getattr(getattr(sys.stdout, "buffer", None), "raw", None):
+        stdout = getattr(sys.stdout, "buffer", None)
+        if raw := self._file or getattr(stdout, "raw", stdout):
             data = b"\n" * self._torn + line.encode()
             while data:
                 data = data[raw.write(data) :]
