@@ -69,8 +69,12 @@ def anyda() -> None:
     show(trained("anyda", target=WEBCAM), CORNERS)
 
 
+def frozen_heads() -> Path:
+    return trained("frozen", frozen=True, resolutions=[224, MIDDLE])
+
+
 def frozen() -> None:
-    show(trained("frozen", frozen=True), ["r224"], resolutions=[224, MIDDLE])
+    show(frozen_heads(), ["r224"])
 
 
 def source_only() -> None:

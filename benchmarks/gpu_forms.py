@@ -1,13 +1,16 @@
 """The GPU forms of ResNet-18, run on the CPU, and NVIDIA's builder on every one of them. No GPU runs."""
 
 import numpy as np
-import onnxruntime as ort
-from common import MODEL, WORK, data, report, skip
+from common import MODEL, WORK, data, report, sized, skip
 
 from gearshift.bundle.reading import Bundle
+from gearshift.calibration import checks
 from gearshift.calibration.dataset import Dataset
+from gearshift.calibration.scoring import session_of
 from gearshift.devices.backends.trt_builder import build_plan
-from gearshift.export import calibrate, calibrating, export
+from gearshift.export import calibrate, export
+
+SIDE = sized(224, 64)
 
 
 def main() -> None:
@@ -15,16 +18,16 @@ def main() -> None:
         import tensorrt_rtx
     except ImportError:
         skip("TensorRT-RTX is not installed; the dev extra has it on x86-64 Linux.")
-    export(f"timm:{MODEL}", folder := WORK / "gpu-forms.bundle", resolutions=[224])
-    calibrating.GATE_IMAGES = 20  # the check that counts is the one below, on other photos
+    export(f"timm:{MODEL}", folder := WORK / "gpu-forms.bundle", resolutions=[SIDE])
+    checks.GATE_IMAGES = 20  # the check that counts is the one below, on other photos
     calibrate(folder, data("imagenet_val_wide"), precision="int8,fp16", max_drop=100)
     bundle = Bundle(folder)
     manifest = bundle.manifest
     images = Dataset.scan(data("imagenette_val")).labelled(manifest.labels, manifest.class_ids)
-    pictures, truth = zip(*images.resized((224, 224), manifest.framing), strict=True)
+    pictures, truth = zip(*images.resized((SIDE, SIDE), manifest.framing), strict=True)
     answers = {}
     for precision in ("fp32", "fp16", "int8"):
-        session = ort.InferenceSession(bundle.graph_file(f"r224-{precision}", "gpu").path)
+        session = session_of(bundle.graph_file(f"r{SIDE}-{precision}", "gpu").path, "gpu")
         answers[precision] = np.array(
             [session.run(["probs"], {"image": each[None]})[0].argmax() for each in pictures]
         )

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from common import MIDDLE, WORK, data, resnet18_bundle, sized
+import small_photos
+from common import WORK, data, resnet18_bundle, sized
 
 from gearshift.bundle.reading import Bundle
 from gearshift.calibration.dataset import Dataset
@@ -32,12 +33,14 @@ class Outputs(NamedTuple):
 
 
 def bundle_for(name: str) -> Path:
-    """ResNet-18 with its ImageNet head or, for Office-31, with a head fitted on amazon."""
+    """ResNet-18 with its ImageNet head or, for another set, with a fitted head: on amazon for Office-31."""
+    if name in small_photos.NAMES:
+        return small_photos.bundle(name)
     if not name.startswith("office31"):
         return resnet18_bundle()
-    from anyda import exported, trained
+    from anyda import exported, frozen_heads
 
-    return exported(trained("frozen", frozen=True), resolutions=[224, MIDDLE])
+    return exported(frozen_heads())
 
 
 def cached(name: str, gear: str, pictures: Callable[[Bundle], Pictures]) -> Outputs:
@@ -63,6 +66,8 @@ def dataset(name: str, bundle: Bundle) -> Dataset:
 
 def of_set(name: str, gear: str = "r224-fp32") -> Outputs:
     def pictures(bundle: Bundle) -> Pictures:
+        if name in small_photos.NAMES:
+            return small_photos.pictures(name, "test", small_photos.TEST_EACH)
         images = dataset(name, bundle)
         return ((read_image(path), images.label_of(path)) for path in images.paths)
 

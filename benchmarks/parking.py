@@ -9,7 +9,7 @@ import cv2
 from common import WORK, data, sized
 
 FIRST_LATER_DAY = "2013-03-12"
-RESOLUTIONS = sized([224, 160, 128, 96, 64], [64])
+RESOLUTIONS = sized(None, [64])
 EVERY = sized(10, 200)  # of the earlier frames
 FPS, HOLD = 30, 5  # each photo lasts HOLD frames
 
@@ -39,24 +39,28 @@ def crops(name: str, frames: list[Path]) -> Path:
     return WORK / name
 
 
+def training_crops() -> Path:
+    return crops("parking-train", photos(later=False)[::EVERY])
+
+
 def network() -> Path:
     if not (net := WORK / "parking.safetensors").exists():
         from gearshift.training import train
 
-        train(crops("parking-train", photos(later=False)[::EVERY]), net, frozen=True)
+        train(training_crops(), net, frozen=True, resolutions=RESOLUTIONS)
     return net
 
 
 def other_crops() -> Path:
-    return crops("parking-other", photos(later=False)[5 :: 4 * EVERY])
+    return crops("parking-other", photos(later=False)[5 :: 2 * EVERY])
 
 
 def bundle() -> Path:
     if not (folder := WORK / "parking.bundle").exists():
         from gearshift.export import calibrate, export
 
-        export(network(), partial := folder.with_suffix(".partial"), resolutions=RESOLUTIONS)
-        calibrate(partial, other_crops(), max_drop=100)
+        export(network(), partial := folder.with_suffix(".partial"))
+        calibrate(partial, other_crops())
         partial.rename(folder)
     return folder
 

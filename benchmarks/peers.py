@@ -81,7 +81,7 @@ def plain_stem(bundle: Bundle) -> Path:
         from gearshift.export import calibrate
 
         partial = shutil.copytree(bundle.folder, copy.with_suffix(".partial"), dirs_exist_ok=True)
-        with mock.patch("gearshift.calibration.int8.with_fast_stem", lambda model: model):
+        with mock.patch("gearshift.calibration.int8.choosing.with_fast_stem", lambda model: model):
             calibrate(partial, data("imagenet_val_wide"), max_drop=100)
         partial.rename(copy)
     return Bundle(copy).graph_file("r224-int8", "cpu").path

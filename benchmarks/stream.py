@@ -3,12 +3,15 @@
 import statistics
 from collections.abc import Callable
 from functools import cache
+from itertools import product
 
 import numpy as np
+import small_photos
 from common import MIDDLE, in_turns, report, resnet18_bundle, sized
 from outputs import SETS, VIDEOS, Outputs, of_held_photo, of_set, of_video
 
 from gearshift.calibration.dataset import in_runs
+from gearshift.calibration.temperature import calibration_error
 from gearshift.devices.backends.ort import open_session
 from gearshift.export import lame_graph
 from gearshift.export.graphs.stream import stream_graph
@@ -35,15 +38,22 @@ def zeros_for(inputs: list) -> dict[str, np.ndarray]:
 
 
 def stream(frames: Outputs, gear_changes_every: int = 0) -> np.ndarray:
+    return stream_scores(frames, gear_changes_every).argmax(1)
+
+
+def stream_scores(frames: Outputs, gear_changes_every: int = 0) -> np.ndarray:
+    """The frames are under two seconds apart, so nothing fades."""
     session = session_for(frames.probs.shape[1], frames.features.shape[1])
-    state = zeros_for(session.get_inputs()[2:])
+    state = zeros_for(session.get_inputs()[3:])
     answers = []
     for at, (probs, features) in enumerate(zip(frames.probs, frames.features, strict=True)):
         if gear_changes_every and at % gear_changes_every == 0:
             state = {name: value * (not name.startswith("feature_")) for name, value in state.items()}
-        adapted, *after = session.run(None, {"probs": probs[None], "features": features[None], **state})
+        adapted, *after = session.run(
+            None, {"probs": probs[None], "features": features[None], "seconds": [[1]], **state}
+        )
         state = dict(zip(state, after, strict=True))
-        answers.append(adapted.argmax())
+        answers.append(adapted[0])
     return np.array(answers)
 
 
@@ -97,6 +107,45 @@ def compare_on_sets() -> None:
     report(
         "714 classes that never recur: raw to stream",
         f"{accuracy(raw, wide):.1f} to {accuracy(stream, wide):.1f}",
+    )
+
+
+def on_fresh_sets() -> None:
+    """With 288 of a class, each of LAME's batches is exactly one run of 16, which is its best case."""
+    for name, side in product(small_photos.NAMES, small_photos.SIDES):
+        photos = of_set(name, f"r{side}-fp32")
+        each = len(photos.truth) // 10
+        aligned = photos.take(np.flatnonzero(np.arange(10 * each) % each < each // 16 * 16))
+        cases = [orders(photos, run) for run in RUNS] + [orders(aligned, 16)]
+        error = calibration_error(photos.probs.max(1), raw(photos) == photos.truth)
+        report(
+            f"{name} at {side}: raw accuracy; calibration error",
+            f"{accuracy(raw, [photos]):.1f}; {error:.1%}",
+            "5%",
+        )
+        for adapter, target in ((lame_in_batches, ""), (stream, "above LAME")):
+            figures = " / ".join(f"{accuracy(adapter, case):.1f}" for case in cases)
+            report(f"  {adapter.__name__}, runs of 1 / 4 / 16 / 16 aligned", figures, target)
+        scored = ((stream_scores(case[0]), case[0].truth) for case in cases)
+        errors = (calibration_error(probs.max(1), probs.argmax(1) == truth) for probs, truth in scored)
+        report("  stream's calibration error", " / ".join(f"{each:.1%}" for each in errors), "5%")
+
+
+def rare_classes() -> None:
+    usual, rare = of_set("imagenette_val"), of_set("imagenet_val_wide")
+    both, hits = Outputs(*map(np.concatenate, zip(usual, rare, strict=True))), []
+    for seed in ORDERS:
+        random, count = np.random.default_rng(seed), len(usual.truth)
+        order = random.permutation(
+            [*range(count), *(count + random.permutation(len(rare.truth))[: count // 6])]
+        )
+        frames = both.take(order)
+        hits.append([np.mean((adapter(frames) == frames.truth)[order >= count]) for adapter in (raw, stream)])
+    before, after = 100 * np.mean(hits, 0)
+    report(
+        "Classes that show once, shuffled among imagenette: raw to stream",
+        f"{before:.1f} to {after:.1f}",
+        "no lower",
     )
 
 
@@ -174,7 +223,9 @@ if __name__ == "__main__":
     clips = {name: of_video(name) for name in VIDEOS} | {
         f"held photo {rank}": of_held_photo(rank) for rank in HELD_PHOTOS
     }
+    on_fresh_sets()
     compare_on_sets()
+    rare_classes()
     changing_gears()
     steadiness(clips)
     following(clips)

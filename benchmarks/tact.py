@@ -23,7 +23,7 @@ SHIFTS = {"webcam": ("office31/webcam", np.eye(3)), "imagenette with a cast": ("
 def measure(shift: str, augment: str) -> None:
     name, cast = SHIFTS[shift]
     bundle = Bundle(bundle_for(name))
-    size, tact_file = bundle.gear(GEAR).size, bundle.graph_file("tact", "cpu").path
+    size, tact_file = bundle.gear(GEAR).size, bundle.graph_file(bundle.gear(GEAR).tact, "cpu").path
     gear, tact = open_session(bundle.graph_file(GEAR, "cpu").path), open_session(tact_file, small=True)
     weight = next(
         numpy_helper.to_array(each)

@@ -117,6 +117,11 @@ ends = {result.frame: time.perf_counter() for result in classifier.stream(video)
 print(1000 * statistics.median(after - before for before, after in pairwise(ends.values())))
 print(int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1000)
 """
+TRAIN_SCRIPT = """
+import sys
+from gearshift.training import train
+train(*sys.argv[1:], frozen=True)
+"""
 EXPORT_SCRIPT = """
 import sys
 from gearshift.export import calibrate, export
@@ -159,9 +164,13 @@ def first_release_code() -> Path:
 
 
 def first_release() -> None:
-    """Each release runs its own export of one network. We also run the older export."""
-    code, one, large = first_release_code(), {"bay": parking.bays()["bay01"]}, parking.RESOLUTIONS[0]
-    models = {"2 classes": (parking.network(), parking.other_crops())}
+    """Each release runs its own export of one model. We also run the older export."""
+    code, one, large = first_release_code(), {"bay": parking.bays()["bay01"]}, sized(224, 64)
+    if not (network := WORK / f"parking-{FIRST_RELEASE}.safetensors").exists():
+        python(
+            TRAIN_SCRIPT, parking.crops("parking-few", parking.photos(later=False)[:1]), network, code=code
+        )
+    models = {"2 classes": (network, WORK / "parking-few")}
     models |= sized({"1,000 classes": (f"timm:{MODEL}", data("imagenet_val_wide"))}, {})
     for name, (model, images) in models.items():
         old, new = (WORK / f"{name} {side}.bundle" for side in ("then", "now"))

@@ -22,3 +22,7 @@ class Framing(Struct, frozen=True):
     def cropping(cls, side: int, scaled: int, interpolation: Interpolation, fit: Fit = "crop") -> "Framing":
         """Scale to `scaled` and keep `side`. The nudge keeps `side / crop` from rounding down."""
         return cls(fit, side / (scaled + 1e-6), interpolation)
+
+
+def size_name(size: Size) -> str:
+    return str(size[0]) if size[0] == size[1] else f"{size[0]}x{size[1]}"

@@ -2,15 +2,16 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 from .framing import Framing
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 MAX_CLASSES = 100_000
 MAX_SIDE = 4096
 NEXT = "next_"  # an adapter's input X is state if it has an output next_X
+ELAPSED = "seconds"  # an adapter's input: the time since its state was written
 ABOUT_FEATURES = "feature_"  # such state means nothing to another gear
 
 # No separator and no leading dot, so a name cannot leave the bundle's folder.
@@ -65,6 +66,21 @@ class Detector(Struct, frozen=True):
     macs: Annotated[int, Meta(ge=0)] = 0
 
 
+class Recall(Struct, frozen=True):
+    """An operating point: this share of a class is to be found."""
+
+    index: Annotated[int, Meta(ge=0)]
+    share: Share
+
+
+class Figures(Struct, frozen=True):
+    """What `calibrate` measured of one form of a lower-precision gear."""
+
+    accuracy: Share | None
+    agreement: Share | None
+    fp32_agreement: Share  # with the gear that it is a copy of
+
+
 class Gear(Struct, frozen=True):
     """A row of the query table. Its graph has the same name."""
 
@@ -76,6 +92,15 @@ class Gear(Struct, frozen=True):
     agreement: Share | None = None  # with the largest gear, where the images had no labels
     detector: str | None = None  # the graph that scores how strange its frames are
     thresholds: dict[Form, float] = {}  # a frame with a higher score is unknown
+    temperature: float | None = None  # in its graph, where its scores were fitted to held-back images
+    tact: str = "tact"  # the graph that holds its head
+    by_form: dict[Form, Figures] = {}
+    recall_thresholds: dict[Form, float] = {}  # from this score, the watched class is the answer
+
+    def on(self, form: Form) -> "Gear":
+        """With the figures of that form."""
+        own = self.by_form.get(form)
+        return structs.replace(self, accuracy=own.accuracy, agreement=own.agreement) if own else self
 
     @property
     def stem(self) -> str:
@@ -99,6 +124,8 @@ class Manifest(Struct, frozen=True):
     graphs: list[Graph]
     files: dict[FileName, File]
     detector: Detector | None = None
+    recall: Recall | None = None
+    trained_on: list[str] = []  # fingerprints of a few of the training images
 
     def __post_init__(self) -> None:
         graphs = {graph.name: graph for graph in self.graphs}
@@ -113,9 +140,15 @@ class Manifest(Struct, frozen=True):
             raise ValueError("its class ids and labels differ in number")
         if bool(detectors) != bool(self.detector):
             raise ValueError("its gears and its detector do not match")
+        if self.recall and self.recall.index >= len(self.labels):
+            raise ValueError("its operating point is for a class that it does not have")
         for gear in self.gears:
-            if gear.detector and gear.thresholds.keys() != graphs[gear.name].forms.keys():
-                raise ValueError(f"it lacks a threshold for {gear.name}")
+            for needed, thresholds in (
+                (gear.detector, gear.thresholds),
+                (self.recall, gear.recall_thresholds),
+            ):
+                if needed and thresholds.keys() != graphs[gear.name].forms.keys():
+                    raise ValueError(f"it lacks a threshold for {gear.name}")
 
 
 def used_files(graphs: list[Graph]) -> list[str]:

@@ -65,7 +65,8 @@ class Bundle:
         entry = self.form(name, form)
         if entry.weights:
             self.path(entry.weights)
-        small = self.graph(name).role != "gear" and not entry.weights
+        role = self.graph(name).role
+        small = role != "gear" and not (role == "detector" and entry.weights)
         return GraphFile(name, self.path(entry.file), self.digest(name, form), small)
 
     def path(self, name: str) -> Path:

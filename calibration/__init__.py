@@ -3,6 +3,7 @@
 from ..core.errors import needs_extra
 
 with needs_extra("cpu"):
-    from .evaluation import evaluate
+    from .evaluating.command import evaluate
+    from .explaining import explain
 
-__all__ = ["evaluate"]
+__all__ = ["evaluate", "explain"]

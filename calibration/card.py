@@ -19,6 +19,7 @@ class Card(Struct, frozen=True):
     labels: list[str] = []
     class_ids: list[str] = []
     bgr: bool = False  # the order that the network takes; `mean` and `std` stay RGB
+    trained_on: list[str] = []  # fingerprints of a few of its training images
 
     def normalise(self, pictures: np.ndarray) -> np.ndarray:
         """BGR uint8 [N, H, W, 3] as the network takes it: [N, 3, H, W]."""

@@ -10,13 +10,14 @@ from urllib.parse import unquote
 
 from ..bundle.framing import Framing, Size
 from ..core.errors import GearshiftError
-from ..core.files import StrPath
+from ..core.files import StrPath, file_sha256
 from ..core.progress import log, track
 from ..devices.pixels import Picture, find_images, read_image, resize
 from ..devices.pixels.images import sub_folders
 from ..runtime.result import UNKNOWN
 
 NO_LABEL = -1
+FINGERPRINTS = 64
 TRAINING = ("train", "training")
 HELD_OUT = ("val", "valid", "validation", "test", "testing")
 
@@ -76,6 +77,18 @@ class Dataset:
 
     def label_of(self, path: Path) -> int:
         return self.classes.get(self.folder_of(path), NO_LABEL)
+
+    def truth(self) -> list[int]:
+        return [self.label_of(path) for path in self.paths]
+
+    def folds(self, count: int) -> list[int]:
+        """Each class is cut into `count` blocks by name, so that a camera's near copies stay together."""
+        fold = {path: count * at // len(group) for group in self.by_class() for at, path in enumerate(group)}
+        return [fold[path] for path in self.paths]
+
+    def fingerprints(self, most: int | None = FINGERPRINTS) -> list[str]:
+        """Enough to tell these images again, and nothing of what they show."""
+        return sorted(file_sha256(path)[:12] for path in (self.sample(most) if most else self).paths)
 
     def folders(self) -> list[str]:
         return sorted({self.folder_of(path) for path in self.paths})

@@ -1,7 +1,6 @@
 """A gear in half precision, with what could overflow left in FP32."""
 
 import warnings
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -18,8 +17,8 @@ SENSITIVE = (
 OUR_NODES = "gearshift/"  # normalising the image, and the probabilities
 
 
-def halve(gear: Path) -> onnx.ModelProto:
-    model = ir.from_proto(onnx.load(gear))
+def halve(gear: onnx.ModelProto) -> onnx.ModelProto:
+    model = ir.from_proto(gear)
     for node in list(model.graph):
         if node.op_type == "BatchNormalization":
             _as_scale_and_shift(model.graph, node)

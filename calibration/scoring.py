@@ -1,4 +1,4 @@
-"""How good a gear is, on labelled images or without labels."""
+"""Running gears on images, and how good a gear is, with labels or without."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -8,56 +8,71 @@ from msgspec.structs import replace
 from onnxruntime import InferenceSession
 
 from ..bundle.framing import Framing, Size
-from ..bundle.manifest import Gear
+from ..bundle.manifest import Form, Gear
 from ..devices.backends.ort import open_session
 from ..devices.pixels import Picture, resize
-from .dataset import Dataset
+from .dataset import NO_LABEL, Dataset
+
+
+def session_of(graph: Path | bytes, form: Form = "cpu") -> InferenceSession:
+    """The GPU's form is judged by its own arithmetic, not by this CPU's INT8 kernels."""
+    return open_session(graph, exact=form == "gpu")
+
+
+def outputs_of(
+    sessions: Sequence[InferenceSession], resized: Iterable[Picture], output: str
+) -> list[np.ndarray]:
+    """For each graph that reads images, one output with a row for each picture."""
+    rows = [
+        [session.run([output], {session.get_inputs()[0].name: picture[None]})[0] for session in sessions]
+        for picture in resized
+    ]
+    return [np.concatenate(column) for column in zip(*rows, strict=True)]
+
+
+def run_on(
+    graph: Path, pictures: Iterable[Picture], size: Size, framing: Framing, output: str, form: Form = "cpu"
+) -> np.ndarray:
+    return outputs_of([session_of(graph, form)], (resize(each, size, framing) for each in pictures), output)[
+        0
+    ]
+
+
+def answers_of(probs: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(probs).all(1), probs.argmax(1), NO_LABEL)
+
+
+def share(hits: np.ndarray | float) -> float:
+    return round(float(np.clip(np.mean(hits), 0, 1)), 6)
 
 
 def score_gears(
     gears: Sequence[Gear], paths: Mapping[str, Path], framing: Framing, images: Dataset
 ) -> list[Gear]:
     """The gears with their accuracy or, without labels, their agreement with the largest."""
-    answers = {}
-    for gear in gears:
-        session = open_session(paths[gear.name])
-        pictures = images.resized(gear.size, framing, f"Scoring {gear.name}")
-        answers[gear.name] = np.array([_probs(session, picture).argmax() for picture, _ in pictures])
+
+    def answers(gear: Gear) -> np.ndarray:
+        pictures = images.pictures(f"Scoring {gear.name}")
+        return answers_of(run_on(paths[gear.name], pictures, gear.size, framing, "probs"))
+
     if images.classes:
-        truth = [images.label_of(path) for path in images.paths]
-        return [replace(gear, accuracy=_share(answers[gear.name] == truth), agreement=None) for gear in gears]
-    largest = answers[max(gears, key=lambda gear: gear.macs).name]
-    return [replace(gear, agreement=_share(answers[gear.name] == largest)) for gear in gears]
+        truth = images.truth()
+        return [
+            gear if gear.accuracy else replace(gear, accuracy=share(answers(gear) == truth)) for gear in gears
+        ]
+    given = {gear.name: answers(gear) for gear in gears}
+    largest = given[max(gears, key=lambda gear: gear.macs).name]
+    return [replace(gear, agreement=share(given[gear.name] == largest)) for gear in gears]
 
 
-def accuracy_drops(
-    gear: Gear, original: Path, copies: Sequence[InferenceSession], framing: Framing, images: Dataset
-) -> list[float]:
-    """The share of accuracy that each lower-precision copy of a gear loses.
+def accuracy_drop(original: np.ndarray, copy: np.ndarray, truth: np.ndarray | None) -> float:
+    """The share of accuracy that a lower-precision copy loses, from the probabilities of both.
 
     Without labels, an answer is taken to be as often right as the original's probability for it says.
     Counting disagreements instead would blame a copy for every near tie.
     """
-    sessions = [open_session(original), *copies]
-    right = np.zeros(len(sessions))
-    for picture, label in images.resized(gear.size, framing, f"Checking copies of {gear.name}"):
-        probs = [_probs(session, picture) for session in sessions]
-        answers = np.array([each.argmax() for each in probs])
-        right += (answers == label if images.classes else probs[0][answers]) * np.isfinite(probs).all(1)
-    total = len(images) if images.classes else right[0]
-    return ((right[0] - right[1:]) / total).tolist()
-
-
-def run_on(graph: Path, pictures: Iterable[Picture], size: Size, framing: Framing, output: str) -> np.ndarray:
-    """One output of a graph that reads images, with a row for each picture."""
-    session = open_session(graph)
-    feeds = ({session.get_inputs()[0].name: resize(picture, size, framing)[None]} for picture in pictures)
-    return np.concatenate([np.asarray(session.run([output], feed)[0]) for feed in feeds])
-
-
-def _probs(session: InferenceSession, picture: np.ndarray) -> np.ndarray:
-    return np.asarray(session.run(["probs"], {"image": picture[None]})[0])[0]
-
-
-def _share(hits: np.ndarray) -> float:
-    return round(float(hits.mean()), 6)
+    before, after = answers_of(original), answers_of(copy)
+    if truth is not None:
+        return float(np.mean(before == truth) - np.mean(after == truth))
+    kept = original[np.arange(len(after)), after] * (after != NO_LABEL)
+    return float(1 - np.nansum(kept) / np.nansum(original.max(1)))

@@ -16,7 +16,7 @@ from ..core.errors import GearshiftError
 from ..core.progress import log
 from ..runtime.options import RunOptions, with_parameters
 from .flags import flags_of, split_flags
-from .options import Augment, Backend, Bundle, Cache, Json, Root, Views, regions
+from .options import Augment, Backend, Bundle, Cache, Json, Root, Views, named_regions
 from .tables import print_diagnosis, print_evaluation, print_gears
 
 
@@ -62,7 +62,7 @@ def run(
     if region:
         if "regions" in given:
             raise GearshiftError("--region and --regions both give the regions. Put them all in the file.")
-        given["regions"] = regions(region)
+        given["regions"] = named_regions(region)
     runtime.run(bundle, *sources or (), config=config, without=without, **given)
 
 
@@ -85,7 +85,11 @@ def inspect(bundle: Bundle, as_json: Json = False, backend: Backend = "auto", ca
 
 def evaluate(
     bundle: Bundle,
-    images: Annotated[Path, Argument(help="Labelled images, one folder a class.")],
+    images: Annotated[
+        Path, Argument(help="One folder a class or, with --truth, a camera's video or frames.")
+    ],
+    truth: Annotated[Path | None, Option(help="A CSV file: frame, then label or each region's name.")] = None,
+    regions: Annotated[Path | None, Option(help="With --truth: a CSV file of name,x,y,w,h.")] = None,
     gear: Annotated[str | None, Option(help="Measure this gear only.")] = None,
     run_length: Annotated[
         int | None, Option(help="Compare adapters, with N images of a class in a row.")
@@ -107,6 +111,8 @@ def evaluate(
     summary = evaluate(
         bundle,
         images,
+        truth=truth,
+        regions=regions,
         gear=gear,
         run_length=run_length,
         views=views,
@@ -128,6 +134,22 @@ def evaluate(
         )
 
 
+def explain(
+    bundle: Bundle,
+    image: Annotated[Path, Argument(help="A photo, or the crop of a region.")],
+    out: Annotated[Path, Option(help="The .png file to write.")],
+    gear: Annotated[str | None, Option(help="Default: the best.")] = None,
+    backend: Backend = "auto",
+    cache: Cache = None,
+) -> None:
+    """Draw a heat map of what the answer for an image rests on."""
+    from ..calibration import explain
+
+    found = explain(bundle, image, out, gear=gear, backend=backend, cache=cache)
+    print(f"{found['label']} {found['score']:.0%} on {found['gear']}")
+    log.info("Wrote %s. The answer rests most on the red parts.", out)
+
+
 def doctor(as_json: Json = False, root: Root = Path("/")) -> None:
     """Show the board and its sensors, and prove each backend with a small computation."""
     report = runtime.doctor(root)
@@ -137,4 +159,11 @@ def doctor(as_json: Json = False, root: Root = Path("/")) -> None:
         print_diagnosis(report)
 
 
-COMMANDS = {"build": build, "run": run, "eval": evaluate, "inspect": inspect, "doctor": doctor}
+COMMANDS = {
+    "build": build,
+    "run": run,
+    "eval": evaluate,
+    "explain": explain,
+    "inspect": inspect,
+    "doctor": doctor,
+}

@@ -26,7 +26,7 @@ def numbers(flag: str, text: str | None, kind: Callable[[str], T] = float) -> li
         raise GearshiftError(f"{flag} takes numbers separated by commas, not '{text}'.") from error
 
 
-def regions(texts: list[str]) -> dict[str, list[float]]:
+def named_regions(texts: list[str]) -> dict[str, list[float]]:
     found: dict[str, list[float]] = {}
     for text in texts:
         name, _, box = text.rpartition("=")

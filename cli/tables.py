@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
@@ -11,7 +11,9 @@ from rich.table import Column, Table
 from ..runtime.diagnosis import Diagnosis
 from ..runtime.inspection import BundleReport
 
-CLASSES_SHOWN = 40
+if TYPE_CHECKING:
+    from ..calibration.evaluating.summary import Detection, Summary
+
 BAR = 24
 
 
@@ -32,6 +34,8 @@ def print_gears(report: BundleReport) -> None:
     print(f"{report['model']}: {len(report['labels'])} classes")
     if detector := report["detector"]:
         print(f"{detector['method']} flags unknown frames, at {detector['false_alarms']:.1%} false alarms")
+    for label, share in (report["recall"] or {}).items():
+        print(f"'{label}' is the answer from a score that finds {100 * share:g}% of it")
     print_table(
         ["gear", "MMACs", figure, f"ms on {report['backend']}" if timed else "ms", "frontier"],
         (
@@ -39,7 +43,9 @@ def print_gears(report: BundleReport) -> None:
                 gear["name"],
                 f"{gear['macs'] / 1e6:,.1f}",
                 shown(gear[figure], ".1%"),
-                shown(gear["latency_ms"], ".2f"),
+                f"not for {report['backend']}"
+                if gear["runs_here"] is False
+                else shown(gear["latency_ms"], ".2f"),
                 "*" if gear["frontier"] else "",
             ]
             for gear in gears
@@ -48,41 +54,24 @@ def print_gears(report: BundleReport) -> None:
     print("* no faster gear is as good" if timed else "* no smaller gear is as good; `build` measures times")
 
 
-def print_evaluation(summary: dict[str, Any]) -> None:
+def print_evaluation(summary: "Summary") -> None:
     """The tables of what `evaluate` returned."""
-    gears = summary["gears"]
+    from ..calibration.evaluating.tables import tables_of
+
     print(f"{summary['model']}: {summary['images']} images on {summary['backend']}")
-    styles = {"accuracy": ".1%", "mean_recall": ".1%", "latency_ms": ".2f", "p99_latency_ms": ".2f"}
-    print_table(
-        ["gear", "accuracy", "mean recall", "median ms", "p99 ms"],
-        ([gear["name"], *(shown(gear[key], style) for key, style in styles.items())] for gear in gears),
-    )
-    if recalls := sorted(gears[0]["recall"].items(), key=lambda item: item[1]):
-        print(f"\nRecall of {gears[0]['name']}, lowest first (--json has every gear and class)")
-        print_table(
-            ["class", "recall"], ([label, f"{share:.1%}"] for label, share in recalls[:CLASSES_SHOWN])
-        )
-    if "ood" in gears[0]:
-        _print_detection(gears)
-    if "adapters" in summary:
-        print(f"\nAdapters on {gears[0]['name']}, in runs of {summary['run_length']} of a class")
-        rows = (
-            [row["name"], f"{row['accuracy']:.1%}", f"{row['latency_ms']:.2f}"] for row in summary["adapters"]
-        )
-        print_table(["--adapt", "accuracy", "median ms"], rows)
+    for title, headers, rows in tables_of(summary):
+        print(f"\n{title}")
+        print_table(headers, rows)
+    if detection := summary["gears"][0].get("ood"):
+        _print_histogram(summary["gears"][0]["name"], detection)
 
 
-def _print_detection(gears: list[dict[str, Any]]) -> None:
-    keys = ("auroc", "false_alarm_rate", "miss_rate")
-    print("\nUnknown frames")
-    rows = ([gear["name"], *(f"{gear['ood'][key]:.1%}" for key in keys)] for gear in gears)
-    print_table(["gear", "AUROC", "false alarms", "missed"], rows)
-
-    def bars(counts: list[int]) -> list[str]:
+def _print_histogram(gear: str, detection: "Detection") -> None:
+    def bars(counts: list[float]) -> list[str]:
         return [f"{'#' * math.ceil(BAR * count / max(counts))} {count}" for count in counts]
 
-    histogram = gears[0]["ood"]["histogram"]
-    print(f"\nScores of {gears[0]['name']}, whose threshold is {gears[0]['ood']['threshold']:.3f}")
+    histogram = detection["histogram"]
+    print(f"\nScores of {gear}, whose threshold is {detection['threshold']:.3f}")
     edges = (f"{edge:.3f}" for edge in histogram["edges"])
     print_table(
         ["from", "known", "unknown"],

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from ..core.errors import GearshiftError
 from ..core.progress import log
 from ..runtime import inspect
 from .options import Bundle, numbers
@@ -26,14 +27,16 @@ def train(
     out: Annotated[Path, Option(help="The network file to write, such as birds.safetensors.")],
     target: Annotated[Path | None, Option(help="Unlabelled images from the camera, to adapt to.")] = None,
     backbone: Annotated[str, Option(help="timm:NAME.")] = "timm:resnet18.a1_in1k",
-    frozen: Annotated[bool, Option("--frozen", help="Fit only a head: quick, and for any backbone.")] = False,
+    frozen: Annotated[bool, Option("--frozen", help="Fit only heads: quick, and for any backbone.")] = False,
     soup: Annotated[bool, Option("--soup", help="With --frozen: the mean of SED's five heads.")] = False,
     steps: Annotated[int | None, Option(help="Training steps in all. Default: the preset's.")] = None,
     seed: int = 0,
     preset: Annotated[str, Option(help="default or paper.")] = "default",
     widths: Annotated[str | None, Option(help="Such as 1,0.75.")] = None,
     depths: Annotated[str | None, Option(help="Such as 1,0.5.")] = None,
-    resolutions: Annotated[str | None, Option(help="Such as 224,192,160,128.")] = None,
+    resolutions: Annotated[
+        str | None, Option(help="Default: 224,192,160,128; with --frozen, 96 and 64 too.")
+    ] = None,
     learning_rate: Annotated[float | None, Option(help="Default: the preset's.")] = None,
     even_target: Annotated[
         bool, Option("--even-target", help="The target's classes are equally common.")
@@ -107,11 +110,16 @@ def calibrate(
     images: Annotated[Path, Option(help="A few hundred images like the camera's; labels are optional.")],
     precision: Annotated[str, Option(help="int8, fp16 or int8,fp16.")] = "int8",
     max_drop: Annotated[float, Option(help="Points of accuracy that a new gear may lose.")] = 2.0,
+    recall: Annotated[
+        list[str] | None, Option(help="LABEL=0.99 finds that share of one class; off undoes it.")
+    ] = None,
 ) -> None:
-    """Add lower-precision gears to a bundle."""
+    """Add lower-precision gears to a bundle and, with labels, make every gear's scores honest."""
     from ..export import calibrate
 
-    calibrate(bundle, images, precision=precision, max_drop=max_drop)
+    if recall and recall[1:]:
+        raise GearshiftError("--recall takes one label. To find several, pool them with `export --classes`.")
+    calibrate(bundle, images, precision=precision, max_drop=max_drop, recall=recall[0] if recall else None)
     print_gears(inspect(bundle))
     log.info("Next, on the device: gearshift build %s", shlex.quote(str(bundle)))
 

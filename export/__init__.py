@@ -3,7 +3,7 @@
 from ..core.errors import needs_extra
 
 with needs_extra("cpu,export"):
-    from .calibrating import calibrate
+    from .calibrating.command import calibrate
     from .detecting.command import fit_ood
     from .exporting import export
     from .extracting import extract

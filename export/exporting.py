@@ -1,24 +1,28 @@
 """`export`: a classifier becomes a bundle of FP32 gears."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
+from msgspec import structs
 
-from ..bundle.framing import Framing, Size
+from ..bundle.framing import Framing, Size, size_name
 from ..bundle.manifest import Gear, Graph, GraphForm
+from ..calibration.card import Card
 from ..calibration.dataset import Dataset
 from ..calibration.scoring import run_on, score_gears
+from ..calibration.temperature import tempered
 from ..core.errors import GearshiftError
 from ..core.files import StrPath
 from ..core.progress import log, track
 from ..devices.pixels import Picture, resize
-from .graphs.gear import Head, NetworkGraph
+from .graphs.gear import NetworkGraph
+from .graphs.temperature import set_temperature
 from .labels import Labels
-from .methods import add_methods
+from .methods import add_methods, add_tact
 from .models.cards import labelled, preprocessed, report_guesses
 from .models.loading import load_variants
 from .models.variant import Variant
@@ -64,6 +68,7 @@ def export(
         variants = load_variants(model, resolutions, None if weights is None else Path(weights), output)
         variants = [replace(each, card=preprocessed(each, mean, std, fit, crop, bgr)) for each in variants]
         card = labelled(variants, labels)
+        variants, card = _with_own_heads(variants, card, dataset)
         if variants[0].guessed:
             report_guesses(card, mean, std, fit, crop)
         if any(each.card.framing != card.framing for each in variants):
@@ -78,21 +83,43 @@ def export(
             log.warning("The model's probabilities do not sum to 1. Here they are scaled so that they do.")
         width = max(each.network.width for each in traced)
         forms = dict(_write_gears(writer, traced, width, pooling))
-        gears = [Gear(each.variant.name, each.variant.size, "fp32", each.network.macs) for each in traced]
+        gears = [each.gear() for each in traced]
         if dataset:
             paths = {name: writer.path(form.file) for name, form in forms.items()}
             gears = score_gears(gears, paths, card.framing, dataset.labelled_if_possible(names, class_ids))
         graphs = [Graph(name, "gear", {"cpu": form, "gpu": form}) for name, form in forms.items()]
-        head = _shared_head(each.network for each in traced)
+        gears, tact = add_tact(writer, gears, [each.network.head for each in traced], width, pooling)
         writer.commit(
             model=", ".join(dict.fromkeys(each.card.name for each in variants)),
             labels=names,
             class_ids=class_ids,
             framing=card.framing,
             gears=gears,
-            graphs=graphs + add_methods(writer, len(names), width, head, pooling),
+            graphs=graphs + add_methods(writer, len(names), width) + tact,
+            trained_on=card.trained_on,
         )
     return list(forms)
+
+
+def _with_own_heads(
+    variants: list[Variant], card: Card, images: Dataset | None
+) -> tuple[list[Variant], Card]:
+    """A frozen backbone's gears that borrow a head get their own, where `images` show every class."""
+    if not (borrowing := [each for each in variants if each.refit]):
+        return variants, card
+    images = images and images.labelled_if_possible(card.labels, card.class_ids)
+    if not images or len(set(images.classes.values())) < len(card.labels):
+        log.warning(
+            "The network has no head for %s pixels. Those gears borrow another size's, so they may be "
+            "sure and wrong. Give --images with a folder for each class, or train it again.",
+            ", ".join(size_name(each.size) for each in borrowing),
+        )
+        return variants, card
+    refitted = [
+        replace(each.refit(each.card, images), prefix=each.prefix) if each.refit else each
+        for each in variants
+    ]
+    return refitted, structs.replace(card, trained_on=card.trained_on + images.fingerprints())
 
 
 class _Traced:
@@ -104,13 +131,24 @@ class _Traced:
         self._scores = variant.scores(variant.card.normalise(batch)).astype(float)
         self.network = NetworkGraph(variant.graph(), variant.size, self._scores)
 
+    def gear(self) -> Gear:
+        variant = self.variant
+        return Gear(
+            variant.name,
+            variant.size,
+            "fp32",
+            self.network.macs,
+            variant.accuracy,
+            temperature=variant.temperature,
+        )
+
     def check_parity(self, gear: Path, pooling: Pooling | None) -> None:
         expected = self.network.as_probabilities(self._scores)
         if pooling:
             expected = expected[:, list(pooling.owners)] @ pooling.matrix()
             expected /= expected.sum(1, keepdims=True)
         actual = run_on(gear, self.photos, self.variant.size, self.framing, "probs")
-        difference = float(np.abs(actual - expected).max())
+        difference = float(np.abs(actual - tempered(expected, self.variant.temperature)).max())
         if not difference <= PARITY:
             raise GearshiftError(
                 f"{self.variant.name} differs from the original by {difference:.2g} in probability, where "
@@ -124,18 +162,11 @@ def _write_gears(
 ) -> Iterator[tuple[str, GraphForm]]:
     for family, members in groupby(traced, lambda each: each.variant.family):
         protos = {each: each.network.into_gear(each.variant.card, width, pooling) for each in members}
+        for each, proto in protos.items():
+            set_temperature(proto, each.variant.temperature)
         weights = writer.add_weights(f"{family}-fp32", list(protos.values()))
         for each, proto in protos.items():
             name, probes = each.variant.name, gear_probes(each.variant.size, each.framing)
             form = writer.add_graph(name, proto, probes, weights=weights)
             each.check_parity(writer.path(form.file), pooling)
             yield name, form
-
-
-def _shared_head(networks: Iterable[NetworkGraph]) -> Head | None:
-    """The widest gear's classifier, if every gear's is its first columns, as a subnet's is."""
-    widest, *others = (each.head for each in sorted(networks, key=lambda each: each.width, reverse=True))
-    for head in others:
-        if not (widest and head and np.allclose(head.weight, widest.weight[:, : head.weight.shape[1]])):
-            return None
-    return widest

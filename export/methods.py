@@ -1,14 +1,19 @@
 """The graphs that every bundle carries after its gears, each with its probes."""
 
+import hashlib
+from collections.abc import Sequence
+
 import numpy as np
 import onnx
+from msgspec.structs import replace
 
-from ..bundle.manifest import Graph
+from ..bundle.manifest import ELAPSED, Gear, Graph
 from ..devices.backends.ort import open_session
 from .graphs.gear import Head
 from .graphs.lame import lame_graph
 from .graphs.stream import stream_graph
 from .graphs.tact import tact_adapter
+from .graphs.temperature import set_temperature
 from .graphs.top import top_graph
 from .pooling import Pooling
 from .writer import BundleWriter, Tensors
@@ -16,20 +21,19 @@ from .writer import BundleWriter, Tensors
 GPU_ROUNDS = 20  # a Loop cannot be captured in a CUDA graph
 
 
-def add_methods(
-    writer: BundleWriter, classes: int, width: int, head: Head | None, pooling: Pooling | None
-) -> list[Graph]:
+def add_methods(writer: BundleWriter, classes: int, width: int) -> list[Graph]:
     random = np.random.default_rng(0)
 
     def frames(rows: int) -> dict[str, np.ndarray]:
-        # Evenly spaced scores in a random order: no two are so close that rounding could swap them.
-        scores = np.exp(-np.stack([random.permutation(classes) for _ in range(rows)]).clip(max=60))
-        probs = (scores / scores.sum(1, keepdims=True)).astype(np.float32)
-        return {"probs": probs, "features": random.random((rows, width), np.float32)}
+        return {"probs": _probs(random, rows, classes), "features": random.random((rows, width), np.float32)}
 
-    def one_form(name: str, model: onnx.ModelProto, *probes: Tensors) -> Graph:
-        form = writer.add_graph(name, model, probes)
-        return Graph(name, "top" if name == "top" else "adapter", {"cpu": form, "gpu": form})
+    def run_of(rows: int) -> list[dict[str, np.ndarray]]:
+        """Classes that come in pairs and look alike, some seconds apart, so that every part has its say."""
+        pairs = [frames(rows) for _ in range(3)] * 4
+        shaken = [
+            each | {"features": each["features"] * frames(rows)["features"]} for each in pairs for _ in "ab"
+        ]
+        return [each | {ELAPSED: np.full((rows, 1), 4, np.float32)} for each in shaken]
 
     # More frames than LAME has neighbours, at angles so uneven that rounding cannot change who is nearest.
     angles = 0.07 * np.array([0, 1, 4, 9, 15, 22, 32, 34])
@@ -40,23 +44,82 @@ def add_methods(
         for rounds in (None, GPU_ROUNDS)
     )
     stream = stream_graph(classes, width)
-    graphs = [
+    streaming = writer.add_graph("stream", stream, [_after(stream, run_of(rows)) for rows in (1, 2)])
+    return [
         Graph("lame", "adapter", {"cpu": looped, "gpu": unrolled}),
-        one_form("stream", stream, *(_after(stream, [frames(rows) for _ in range(6)]) for rows in (1, 2))),
-        one_form("top", top_graph(classes), {"probs": frames(1)["probs"], "adapted": frames(1)["probs"]}),
+        Graph("stream", "adapter", {"cpu": streaming, "gpu": streaming}),
+        add_top(writer, classes),
     ]
-    if head:
-        # Small features keep the softmax from saturating, which would hide errors or magnify rounding.
-        views = frames(2)["features"] / np.float32(max(np.linalg.norm(head.weight, axis=1).max(), 1e-6))
-        graphs.append(one_form("tact", tact_adapter(head, pooling), {"features": views}))
-    return graphs
+
+
+def add_top(writer: BundleWriter, classes: int, watched: int | None = None) -> Graph:
+    probs, adapted = np.split(_probs(np.random.default_rng(0), 2, classes), 2)
+    form = writer.add_graph("top", top_graph(classes, watched), [{"probs": probs, "adapted": adapted}])
+    return Graph("top", "top", {"cpu": form, "gpu": form})
+
+
+def add_tact(
+    writer: BundleWriter,
+    gears: Sequence[Gear],
+    heads: Sequence[Head | None],
+    width: int,
+    pooling: Pooling | None,
+) -> tuple[list[Gear], list[Graph]]:
+    """A graph for each head, if every gear ends in one."""
+    models = [
+        tact_adapter(
+            Head(np.pad(head.weight, [(0, 0), (0, width - head.weight.shape[1])]), head.bias), pooling
+        )
+        for head in filter(None, heads)
+    ]
+    return stage_tact(writer, gears, models) if all(heads) else (list(gears), [])
+
+
+def stage_tact(
+    writer: BundleWriter, gears: Sequence[Gear], models: Sequence[onnx.ModelProto]
+) -> tuple[list[Gear], list[Graph]]:
+    """Each gear's graph, at the gear's temperature. Equal ones are stored once."""
+    named, distinct = [], {}
+    for gear, model in zip(gears, models, strict=True):
+        set_temperature(model, gear.temperature)
+        key = hashlib.sha256(model.SerializeToString(deterministic=True)).digest()
+        name, _ = distinct.setdefault(key, (f"tact-{gear.stem}" if distinct else "tact", model))
+        named.append(replace(gear, tact=name))
+    probes = {name: _tact_probe(model) for name, model in distinct.values()}
+    weights = (
+        writer.add_weights("tact", [model for _, model in distinct.values()]) if len(distinct) > 1 else None
+    )
+    forms = {
+        name: writer.add_graph(name, model, [probes[name]], weights=weights)
+        for name, model in distinct.values()
+    }
+    return named, [Graph(name, "adapter", {"cpu": form, "gpu": form}) for name, form in forms.items()]
+
+
+def _tact_probe(model: onnx.ModelProto) -> Tensors:
+    """Small features keep the softmax from saturating, which would hide errors or magnify rounding."""
+    weight = next(
+        onnx.numpy_helper.to_array(each) for each in model.graph.initializer if each.name == "weight"
+    )
+    views = np.random.default_rng(0).random((2, len(weight)), np.float32)
+    return {"features": views / np.float32(max(np.linalg.norm(weight, axis=0).max(), 1e-6))}
+
+
+def _probs(random: np.random.Generator, rows: int, classes: int) -> np.ndarray:
+    """Evenly spaced scores in a random order: no two are so close that rounding could swap them."""
+    scores = np.exp(-np.stack([random.permutation(classes) for _ in range(rows)]).clip(max=60))
+    return (scores / scores.sum(1, keepdims=True)).astype(np.float32)
 
 
 def _after(adapter: onnx.ModelProto, frames: list[dict[str, np.ndarray]]) -> Tensors:
     """The last of `frames`, with the state that the others leave."""
     session = open_session(adapter.SerializeToString(), small=True)
-    rows = len(frames[0]["probs"])
-    state = {each.name: np.zeros((rows, *each.shape[1:]), np.float32) for each in session.get_inputs()[2:]}
+    rows, inputs = len(frames[0]["probs"]), session.get_inputs()
+    state = {
+        each.name: np.zeros((rows, *each.shape[1:]), np.float32)
+        for each in inputs
+        if each.name not in frames[0]
+    }
     for frame in frames[:-1]:
         state = dict(zip(state, map(np.asarray, session.run(None, frame | state)[1:]), strict=True))
     return frames[-1] | state

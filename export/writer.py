@@ -17,7 +17,18 @@ import numpy as np
 import onnx
 from onnx.external_data_helper import set_external_data
 
-from ..bundle.manifest import FORMAT, MANIFEST, NEXT, File, GraphForm, Manifest, Precision, Probe, used_files
+from ..bundle.manifest import (
+    FORMAT,
+    MANIFEST,
+    NEXT,
+    File,
+    Form,
+    GraphForm,
+    Manifest,
+    Precision,
+    Probe,
+    used_files,
+)
 from ..core.errors import GearshiftError
 from ..core.files import StrPath, file_sha256, write_atomically
 from ..devices.backends.ort import open_session
@@ -47,10 +58,13 @@ class BundleWriter:
         probes: Sequence[Tensors],
         precision: Precision = "fp32",
         weights: str | None = None,
+        form: Form = "cpu",
     ) -> GraphForm:
         """Stage a graph, with its outputs for each of `probes`. State that a probe leaves out is zeros."""
         file = self._add(name, "onnx", model.SerializeToString(deterministic=True))
-        session = open_session(self.path(file))
+        if weights and not (self._staging / weights).exists():  # it must lie beside the graph
+            shutil.copyfile(self._folder / weights, self._staging / weights)
+        session = open_session(self.path(file), exact=form == "gpu")
         names = [output.name for output in session.get_outputs()]
         entries = []
         one_at_a_time = session.get_inputs()[0].shape[0] == 1

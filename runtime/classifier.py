@@ -90,17 +90,21 @@ class Classifier:
         list. One that is not seen for a minute is forgotten. `time` is in seconds, and now by default.
         """
         from ..devices.pixels import as_picture, turned
+        from ..devices.pixels.timestamps import time_taken
         from ..devices.sources import Frame
 
         if boxes is None and tracks is not None:
             raise GearshiftError("`tracks` names the track of each box. Give the boxes too.")
         seconds = clock.time() if time is None else _seconds(time)
-        source = printable(camera or (str(image) if isinstance(image, str | os.PathLike) else "image"))
+        path = Path(image) if isinstance(image, str | os.PathLike) else None
+        source = printable(camera or (str(image) if path else "image"))
         picture = as_picture(image)
+        taken = time_taken(path) if path and camera and time is None else None
         started = clock.monotonic()
+        steady = started if time is None else seconds
         with self._scheduler.lock:
             picture = turned(picture, self._view.rotate)
-            frame = Frame(picture, source, self._calls[camera], seconds, 0, still=camera is None)
+            frame = Frame(picture, source, self._calls[camera], seconds, steady, camera is None, taken=taken)
             crops = (
                 self._region_crops(frame, camera)
                 if boxes is None
@@ -109,9 +113,7 @@ class Classifier:
             if self._model.adapter.has_state:
                 states = [crop.state for crop in crops if crop.state]
                 if boxes is not None:
-                    self._model.states.forget(
-                        self._tracks.see(camera, states, started if time is None else seconds)
-                    )
+                    self._model.states.forget(self._tracks.see(camera, states, steady))
                 self._make_room(states)
             self._calls[camera] += 1
             return self._scheduler.answer([crops], Load({None: len(crops)}), started) if crops else []

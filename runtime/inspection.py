@@ -10,10 +10,10 @@ from ..bundle.reading import Bundle
 from ..core.cache import Cache
 from ..core.errors import GearshiftError
 from ..core.files import StrPath
-from ..devices.backends import open_backend
+from ..devices.backends import Backend, open_backend
 from .chaining.adapters import adapter_of
 from .governing.latency import Latencies
-from .governing.selection import frontier, suitable_gears
+from .governing.selection import frontier, runs_on, suitable_gears
 from .model import chain_for
 
 
@@ -28,6 +28,11 @@ class GearReport(TypedDict):
     agreement: float | None
     detector: str | None
     thresholds: dict[str, float]
+    temperature: float | None
+    tact: str
+    by_form: dict[str, dict[str, float | None]]
+    recall_thresholds: dict[str, float]
+    runs_here: bool | None  # None without a backend
     latency_ms: float | None
     frontier: bool
 
@@ -44,6 +49,7 @@ class BundleReport(TypedDict):
     backend: str | None
     labels: list[str]
     detector: dict[str, Any] | None
+    recall: dict[str, float] | None  # by label
     gears: list[GearReport]
     graphs: list[GraphReport]
 
@@ -53,19 +59,27 @@ def inspect(bundle: StrPath, *, backend: str = "auto", cache: StrPath | None = N
     opened = Bundle(bundle)
     opened.verify()
     manifest = opened.manifest
-    backend_name, times = _cached_times(opened, backend, Cache(cache))
-    usable = [gear for gear in manifest.gears if gear.detector or not manifest.detector]
+    device, times = _cached_times(opened, backend, Cache(cache))
+    gears = [gear.on(device.form) if device else gear for gear in manifest.gears]
+    usable = (
+        suitable_gears(opened, device)
+        if device
+        else [gear for gear in gears if gear.detector or not manifest.detector]
+    )
     timed = [gear for gear in usable if gear.name in times]
     best = frontier(timed or usable, times or {gear.name: gear.macs for gear in usable})
     return {
         "format": manifest.format,
         "model": manifest.model,
-        "backend": backend_name,
+        "backend": device.name if device else None,
         "labels": manifest.labels,
         "detector": msgspec.to_builtins(manifest.detector),
+        "recall": {manifest.labels[recall.index]: recall.share} if (recall := manifest.recall) else None,
         "gears": [
-            _describe(gear, times.get(gear.name), gear in best)
-            for gear in sorted(manifest.gears, key=lambda gear: gear.rank, reverse=True)
+            _describe(
+                gear, runs_on(opened, gear, device) if device else None, times.get(gear.name), gear in best
+            )
+            for gear in sorted(gears, key=lambda gear: gear.rank, reverse=True)
         ],
         "graphs": [
             {
@@ -78,12 +92,17 @@ def inspect(bundle: StrPath, *, backend: str = "auto", cache: StrPath | None = N
     }
 
 
-def _describe(gear: Gear, latency_ms: float | None, on_frontier: bool) -> GearReport:
-    here = {"size": list(gear.size), "latency_ms": latency_ms, "frontier": on_frontier}
-    return cast(GearReport, msgspec.structs.asdict(gear) | here)
+def _describe(gear: Gear, runs_here: bool | None, latency_ms: float | None, on_frontier: bool) -> GearReport:
+    here = {
+        "size": list(gear.size),
+        "runs_here": runs_here,
+        "latency_ms": latency_ms,
+        "frontier": on_frontier,
+    }
+    return cast(GearReport, msgspec.to_builtins(gear) | here)
 
 
-def _cached_times(bundle: Bundle, backend: str, cache: Cache) -> tuple[str | None, dict[str, float]]:
+def _cached_times(bundle: Bundle, backend: str, cache: Cache) -> tuple[Backend | None, dict[str, float]]:
     try:
         device = open_backend(backend, cache)
     except GearshiftError:
@@ -93,4 +112,4 @@ def _cached_times(bundle: Bundle, backend: str, cache: Cache) -> tuple[str | Non
     with closing(device):
         latencies = Latencies(chain_for(bundle, device, adapter_of()), cache)
         times = {gear.name: latencies.cached(gear) for gear in suitable_gears(bundle, device)}
-    return device.name, {name: timing.latency_ms for name, timing in times.items() if timing}
+    return device, {name: timing.latency_ms for name, timing in times.items() if timing}

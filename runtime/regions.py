@@ -1,20 +1,18 @@
 """Regions as users give them: a table of names and boxes, or a CSV file of them."""
 
-import csv
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ..core.box import Box
 from ..core.errors import GearshiftError
-from ..core.text import read_text
+from ..core.tables import read_table
 from ..devices.view import Region
 
 MAX_BYTES = 1 << 20
 COLUMNS = ("name", "x", "y", "w", "h")
 SPELLINGS = {"width": "w", "height": "h"}
-HEADER_WITHIN = 10  # lines; a title may stand above it
 
 
 def regions_of(given: Any) -> dict[str, Region]:
@@ -42,44 +40,26 @@ def _region(name: str, numbers: Any, model: str | None, where: str = "") -> Regi
 
 
 def _read(path: Path) -> dict[str, Region]:
+    def headings(cells: list[str]) -> list[str]:
+        return [SPELLINGS.get(cell.lower(), cell.lower()) for cell in cells]
+
+    header, rows = read_table(
+        path,
+        MAX_BYTES,
+        lambda cells: all(headings(cells).count(column) == 1 for column in COLUMNS),
+        f"the header {','.join(COLUMNS)}, with a line for each region below it",
+    )
     found: dict[str, Region] = {}
-    try:
-        for line, row in _rows(path):
-            where, name = f"{path}, line {line}: ", row["name"]
-            if name in found:
-                raise GearshiftError(f"{where}there is already a region '{name}'. Give each its own name.")
-            numbers = [_number(row[column], f"{where}{column}") for column in COLUMNS[1:]]
-            found[name] = _region(name, numbers, row.get("model"), where)
-    except csv.Error as error:
-        raise GearshiftError(f"{path} is not a CSV file: {error}.") from error
+    for line, cells in rows:
+        row = dict(zip(headings(header), cells, strict=True))
+        where, name = f"{path}, line {line}: ", row["name"]
+        if name in found:
+            raise GearshiftError(f"{where}there is already a region '{name}'. Give each its own name.")
+        numbers = [_number(row[column], f"{where}{column}") for column in COLUMNS[1:]]
+        found[name] = _region(name, numbers, row.get("model"), where)
     if not found:
         raise GearshiftError(f"{path} has no regions under its header. Add a line for each: name,x,y,w,h.")
     return found
-
-
-def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    lines = read_text(path, MAX_BYTES).splitlines()
-    at, delimiter, header = _header(path, lines)
-    rows = csv.reader(lines[at:], delimiter=delimiter, skipinitialspace=True)
-    for row in rows:
-        cells = [cell.strip() for cell in row]
-        if any(cells[len(header) :]):  # as a decimal comma or a comma in a name would make it
-            raise GearshiftError(f"{path}, line {at + rows.line_num}: there are more cells than headings.")
-        if any(cells):
-            yield at + rows.line_num, dict(zip(header, cells + [""] * len(header), strict=False))
-
-
-def _header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
-    """Its line's number, the delimiter that it shows, and its headings."""
-    for at, line in enumerate(lines[:HEADER_WITHIN], 1):
-        for delimiter in ",;\t":
-            cells = next(csv.reader([line.lower()], delimiter=delimiter, skipinitialspace=True), [])
-            header = [SPELLINGS.get(cell.strip(), cell.strip()) for cell in cells]
-            if all(header.count(column) == 1 for column in COLUMNS):
-                return at, delimiter, header
-    raise GearshiftError(
-        f"{path} needs the header {','.join(COLUMNS)}, with a line for each region below it."
-    )
 
 
 def _number(cell: str, where: str) -> float:

@@ -16,6 +16,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     score: float
     raw_label: str  # before adaptation
     raw_index: int
+    raw_score: float | None = None
     gear: str
     latency_ms: float  # from the crop to its answer; in a batch, its share
     top: list[tuple[str, float]]  # the best few labels with their scores

@@ -128,7 +128,8 @@ class Scheduler:
         while len(outcomes) < len(crops):
             gear = self.gearbox.gear(name)
             part = crops[len(outcomes) : len(outcomes) + graphs.capacity(gear)]
-            batch = graphs.run(gear, adapter, [crop.picture for crop in part], [crop.state for crop in part])
+            pictures, states = [crop.picture for crop in part], [crop.state for crop in part]
+            batch = graphs.run(gear, adapter, pictures, states, [crop.frame.scene_time for crop in part])
             self.gearbox.observe(name, batch)
             latency_ms = round((batch.host_ms + batch.graphs_ms) / len(part), 3)
             outcomes += [_Outcome(answer, gear.name, latency_ms) for answer in batch.answers]
@@ -156,6 +157,7 @@ class Scheduler:
             score=scores[0],
             raw_label=labels[raw_index],
             raw_index=raw_index,
+            raw_score=raw[1][0],
             gear=outcome.gear,
             latency_ms=outcome.latency_ms,
             top=[(labels[int(index)], score) for index, score in zip(indices, scores, strict=True)],

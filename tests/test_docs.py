@@ -70,7 +70,7 @@ def test_the_manual_runs(cli, gpu, readers_files, monkeypatch):
                 Path("site.toml").write_text(shrunk(block))
                 commands = ["run --config site.toml --ignore red"]
             elif language == "csv":
-                Path("regions.csv").write_text(block)
+                Path("truth.csv" if block.startswith("frame") else "regions.csv").write_text(block)
             elif language == "python":
                 exec(shrunk(block), {})
             for command in commands:
@@ -78,7 +78,7 @@ def test_the_manual_runs(cli, gpu, readers_files, monkeypatch):
                 done = cli(*arguments)  # two steps of training reach no accuracy
                 assert done.code == 0 or "below --min-accuracy" in done.err, (page.name, command, done.err)
                 ran.add(arguments[0])
-    assert len(ran) == 10  # all but demo, which has its own test
+    assert len(ran) == 11  # all but demo, which has its own test
     file_suits_tensorrt(Path("line.onnx").absolute())
 
 

@@ -23,7 +23,7 @@ BANNED = {
 }
 PUBLIC = {
     "runtime": {"Classifier", "GearshiftError", "Result", "build", "doctor", "inspect", "run"},
-    "calibration": {"evaluate"},
+    "calibration": {"evaluate", "explain"},
     "training": {"train"},
     "export": {"calibrate", "export", "extract", "fit_ood", "lame_graph", "tact_graph"},
 }

@@ -11,7 +11,6 @@ import msgspec
 import timm
 import torch
 from msgspec.structs import replace
-from torch import nn
 
 from ..calibration.dataset import Dataset
 from ..core.errors import GearshiftError
@@ -26,7 +25,8 @@ from .anyda.ladder import Ladder
 from .anyda.recipe import PRESETS, Recipe
 from .batches import Batches
 from .cluster import join_cluster
-from .head import cache_features, fit_head
+from .frozen import Frozen, fit_at, sizes_for
+from .head import fit_head
 from .net_file import Net, is_net, save_net
 from .pretrained import BACKBONE, load_pretrained, timm_name
 
@@ -50,16 +50,16 @@ def train(
 ) -> None:
     """Train a ladder of subnets on `images` (one folder a class), adapted to the unlabelled `target`.
 
-    With `frozen`, fit only a head; with `soup` too, the mean of SED's heads.
+    With `frozen`, fit only a head for each of `resolutions`; with `soup` too, the mean of SED's heads.
     An unfinished run resumes from its checkpoint beside `out`.
     """
     out = Path(out)
     recipe = _recipe(preset, steps, learning_rate, widths=widths, depths=depths, resolutions=resolutions)
     recipe = replace(recipe, even_target=even_target)
-    if frozen and (target or widths or depths or resolutions):
+    if frozen and (target or widths or depths):
         raise GearshiftError(
             "--frozen fits only a head, so it cannot adapt to a --target or train a grid of subnets. "
-            "Drop one or the other; `export --resolutions` sets a frozen backbone's gears."
+            "Drop one or the other."
         )
     if soup and not frozen:
         raise GearshiftError("--soup averages heads on a frozen backbone. Add --frozen.")
@@ -77,7 +77,7 @@ def train(
 
     with join_cluster() as cluster, torch.random.fork_rng(devices=[]):
         pretrained = load_pretrained(backbone)
-        card = replace(pretrained.card, labels=labels, class_ids=[])
+        card = replace(pretrained.card, labels=labels, class_ids=[], trained_on=source.fingerprints())
         module: Any = pretrained.module
         module.reset_classifier(0)
         log.info("Training on %s, from %d images of %d classes", cluster.device, len(source), len(labels))
@@ -92,11 +92,11 @@ def train(
             out, digest_of(backbone, seed, cluster.size, replace(recipe, learning_rate=0), files)
         )
         if frozen:
-            features = cache_features(
-                module.to(cluster.device), Batches(card, cluster.device), source.paths, card.size
+            batches, fit = Batches(card, cluster.device), sed.soup if soup else fit_head
+            sizes = sizes_for(module.to(cluster.device), card.size, resolutions and recipe.grid.resolutions)
+            network = Frozen(
+                module, {size: fit_at(module, size, batches, source, len(labels), fit) for size in sizes}
             )
-            truth = torch.tensor([source.label_of(path) for path in source.paths])
-            network = nn.Sequential(module, (sed.soup if soup else fit_head)(features, truth, len(labels)))
         else:
             network = Ladder(card, source, unlabelled, recipe, seed, cluster).train(module, checkpoint)
         if cluster.rank == 0:

@@ -9,12 +9,14 @@ import safetensors.torch
 import timm
 from torch import nn
 
+from ..bundle.framing import Size
 from ..calibration.card import Card
 from ..core.errors import GearshiftError, first_line
 from ..core.files import write_atomically
 from .anyda.elastic import ElasticResNet, Grid
+from .frozen import Frozen, SizedHead
 
-FORMAT = 1
+FORMAT = 2
 KEY = "gearshift"
 
 
@@ -25,22 +27,32 @@ class _Version(msgspec.Struct):
 class _Header(_Version):
     architecture: str  # timm's name for it
     card: Card
-    grid: Grid | None = None  # None for a frozen backbone under a head
+    grid: Grid | None = None  # None for a frozen backbone under heads
     share_norms: bool = True
+    sizes: list[Size] = []  # of the heads; format 1 has one, at the card's size
+    temperatures: list[float | None] = []  # of each head or subnet
 
 
 @dataclass(frozen=True)
 class Net:
-    module: nn.Module  # an ElasticResNet, or a Sequential of backbone and head
+    module: ElasticResNet | Frozen
     architecture: str
     card: Card
+    format: int = FORMAT
 
 
 def save_net(net: Net, path: Path) -> None:
     header, module = _Header(FORMAT, net.architecture, net.card), net.module
     if isinstance(module, ElasticResNet):
         header.grid, header.share_norms = module.grid, module.share_norms
-    tensors = module.tensors() if isinstance(module, ElasticResNet) else module.state_dict()
+        header.temperatures = [module.temperatures.get(subnet) for subnet in module.subnets]
+        tensors = module.tensors()
+    else:
+        header.sizes = list(module.heads)
+        header.temperatures = [head.temperature for head in module.heads.values()]
+        tensors = nn.ModuleList(
+            [module.backbone, *(head.layer for head in module.heads.values())]
+        ).state_dict()
     copies = {name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()}
     write_atomically(path, safetensors.torch.save(copies, {KEY: msgspec.json.encode(header).decode()}))
 
@@ -66,13 +78,17 @@ def load_net(path: Path) -> Net:
             resnet = timm.create_model(header.architecture, num_classes=classes)
             module = ElasticResNet(resnet, header.grid, header.share_norms)
             module.load_tensors(tensors)
+            module.temperatures = dict(zip(module.subnets, header.temperatures, strict=False))
         else:
             backbone = timm.create_model(header.architecture, num_classes=0)
-            module = nn.Sequential(backbone, nn.Linear(tensors["1.weight"].shape[1], classes))
-            module.load_state_dict(tensors)
-    except (msgspec.DecodeError, KeyError, RuntimeError) as error:
+            sizes = header.sizes or [header.card.size]
+            layers = [nn.Linear(tensors["1.weight"].shape[1], classes) for _ in sizes]
+            nn.ModuleList([backbone, *layers]).load_state_dict(tensors)
+            heads = map(SizedHead, layers, header.temperatures or [None])
+            module = Frozen(backbone, dict(zip(sizes, heads, strict=True)))
+    except (msgspec.DecodeError, KeyError, RuntimeError, ValueError) as error:
         raise GearshiftError(f"{path} is damaged: {first_line(error)}. Copy or train it again.") from error
-    return Net(module.eval(), header.architecture, header.card)
+    return Net(module.eval(), header.architecture, header.card, version)
 
 
 def _metadata(path: Path) -> str:

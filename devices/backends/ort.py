@@ -104,9 +104,11 @@ class OrtBackend:
 
 
 def open_session(
-    graph: Path | bytes, small: bool = False, provider: Any = "CPUExecutionProvider"
+    graph: Path | bytes, small: bool = False, provider: Any = "CPUExecutionProvider", exact: bool = False
 ) -> ort.InferenceSession:
+    """With `exact`, INT8 layers compute in float. Without VNNI, x86's own kernels would saturate."""
     options = ort.SessionOptions()
+    options.add_session_config_entry("session.disable_quant_qdq", str(int(exact)))
     options.log_severity_level = 4  # failures are raised
     options.intra_op_num_threads = 1 if small else thread_count()
     # Workers sleep between frames, and spin only briefly between layers: under load, spinning starves them.

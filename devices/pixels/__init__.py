@@ -5,7 +5,7 @@ from ...core.errors import needs_extra
 with needs_extra("cpu"):
     from .augmenting import add_views
     from .cropping import Motion, cropped, turned
-    from .images import Picture, as_jpeg, as_picture, find_images, is_blank, read_image
+    from .images import Picture, as_jpeg, as_picture, find_images, is_blank, read_image, shrunk
     from .resize import resize, resize_into
 
 __all__ = [
@@ -20,5 +20,6 @@ __all__ = [
     "read_image",
     "resize",
     "resize_into",
+    "shrunk",
     "turned",
 ]

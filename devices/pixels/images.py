@@ -58,11 +58,17 @@ def read_image(path: Path) -> Picture:
         raise GearshiftError(f"Cannot read {path}: {reason}.") from error
 
 
+def shrunk(picture: Picture, longest_side: int) -> Picture:
+    if (scale := longest_side / max(picture.shape[:2])) >= 1:
+        return picture
+    size = [max(1, round(side * scale)) for side in picture.shape[1::-1]]
+    return cv2.resize(picture, size, interpolation=cv2.INTER_AREA)
+
+
 def as_jpeg(picture: Picture, longest_side: int, quality: int = 90) -> bytes:
-    if (scale := longest_side / max(picture.shape[:2])) < 1:
-        size = [max(1, round(side * scale)) for side in picture.shape[1::-1]]
-        picture = cv2.resize(picture, size, interpolation=cv2.INTER_AREA)
-    return cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
+    return cv2.imencode(".jpg", shrunk(picture, longest_side), [cv2.IMWRITE_JPEG_QUALITY, quality])[
+        1
+    ].tobytes()
 
 
 def is_blank(picture: Picture) -> bool:

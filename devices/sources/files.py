@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -14,6 +14,7 @@ from ...core.errors import GearshiftError
 from ...core.progress import log
 from ...core.text import printable
 from ..pixels import read_image
+from ..pixels.timestamps import time_taken
 from .streams import Frame, Frames, Wanted
 
 AHEAD = 3
@@ -29,10 +30,12 @@ def read_ahead(items: Generator[T, None, None]) -> Generator[T, None, None]:
             yield item
 
 
-def read_stills(paths: Sequence[Path], report: Callable[[GearshiftError], None]) -> Frames:
+def read_stills(paths: Iterable[Path], report: Callable[[GearshiftError], None]) -> Frames:
+    taken = 0.0
     for number, path in enumerate(paths):
         try:  # for motion and events, stills count as a second apart
-            yield Frame(read_image(path), printable(str(path)), number, time.time(), number, still=True)
+            picture, taken = read_image(path), time_taken(path) or taken + 1
+            yield Frame(picture, printable(str(path)), number, time.time(), number, still=True, taken=taken)
         except GearshiftError as error:
             report(error)
 

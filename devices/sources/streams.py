@@ -39,6 +39,12 @@ class Frame:
     captured: float | None = None  # the monotonic time, if it is live
     due: float | None = None  # when this frame, or one that it replaced, began to wait
     dropped: int = 0  # by its stream, so far
+    taken: float | None = None  # a photo's own time
+
+    @property
+    def scene_time(self) -> float:
+        """Seconds in front of the camera, which for photos may be hours apart."""
+        return self.clock if self.taken is None else self.taken
 
 
 Status = Literal["online", "offline", "ended"]

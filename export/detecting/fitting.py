@@ -114,7 +114,7 @@ class Fit:
 
     def _features(self, gear: Gear, form: Form, pictures: Iterable[Picture]) -> np.ndarray:
         graph = self.bundle.graph_file(gear.name, form).path
-        return run_on(graph, pictures, gear.size, self.bundle.manifest.framing, "features")
+        return run_on(graph, pictures, gear.size, self.bundle.manifest.framing, "features", form)
 
     def _add(self, name: str, entry: GraphForm) -> None:
         self.graphs.append(Graph(name, "detector", {"cpu": entry, "gpu": entry}))

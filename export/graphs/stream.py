@@ -1,13 +1,16 @@
 """Streaming LAME: each frame is answered at once, from the frames before it. Our own method.
 
-While the scene changes, with q the frame's probabilities:
+Frames come in runs that show one class. With q a frame's probabilities, p the last answer, and r the chance
+that the run goes on, which fades with the seconds between them:
 
-    p_t  proportional to  (r p_(t-1) + (1 - r) prior) q_t       a Bayes filter, as sticky (r) as the stream is
-    z_t  =  softmax(log p_t + sum_j w_j p_j)                    one LAME update from the most alike frames
+    e  =  q (1 + the votes of the most alike frames)       LAME's pull between neighbours
+    p  proportional to  (r K p + 1 - r) e                  a Bayes filter; s is the share of its first term
 
-While it stands still, its frames are one observation repeated, so they are averaged, not multiplied:
+A near copy of an earlier frame is no new evidence, so it is averaged into the run instead:
 
-    z_t  =  softmax(log mean(q) + z_(t-1))
+    p  =  s mean(the run's q) + (1 - s) q
+
+`tests/plain_stream.py` has the same in numpy.
 """
 
 from typing import NamedTuple
@@ -16,141 +19,224 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from ...bundle.manifest import NEXT
+from ...bundle.manifest import ELAPSED, NEXT
 from .builder import BATCH, FLOAT, Op, constant, finite, trace, unit_rows
 
+FRESH_S, FADES_IN_S = 2.0, 10.0
 WINDOW, NEIGHBOURS = 64, 3
-VOTES = 8  # the likeliest classes that each frame of the window keeps
-RATE = 0.03  # of the stream's running statistics
-STICKINESS, STICKIEST = 1.6, 0.95
-COUNT_RATE = 0.005  # classes are remembered for about 200 frames
-FAMILIAR_AT = 0.5  # of an average class's count; commoner classes are favoured no further
-PRIOR_TRUST, PRIOR_UP_TO = 0.95, 1 / 3  # of the classes
-RECURRING_FROM, RECURRING_FULLY = 0.3, 0.6  # the share of frames whose class is familiar
-STILL_COSINE, STILL_OVERLAP = 0.85, 0.7  # with the last frame's features, and with the scene's probabilities
-STILL_AFTER = 2  # frames
-STILL_RATE = 0.1
-TINY = 1e-12
+VOTES = 4  # the likeliest classes that each frame of the window keeps
+COPY_COSINES = (0.88, 0.96)  # from no copy to a full one
+STILL_GOES_ON, STILL_RATE = 0.95, 0.1
+RATE, CLASS_RATE = 0.02, 0.01  # of the stream's running means
+
+STICKINESS, STICKIEST, STICKY_FROM = 1.85, 0.9, 0.3
+AGES = 32  # longer runs count as this long
+AGE_MEMORY, AGE_DOUBT, LEAST_HAZARD = 0.998, 2.5, 0.01
+LOOK_RATE, LOOK_NOISE = 0.3, 0.02
+LOOK_WEIGHT, LOOK_NEUTRAL, LOOK_LIMITS = 1.1, -1.5, (-6.0, 1.5)  # in spreads of the usual likeness
+MOST_CLASSES = 200  # K in the filter; with more, a run would outvote any frame
+
+NEIGHBOUR_FROM = (1.5, 3.6)  # spreads above the window's mean likeness
+NEIGHBOUR_VOTE, NEIGHBOURS_TRUSTED = 2.0, (0.25, 0.75)
+FAMILIAR_VOTE, FAMILIAR_TRUSTED, FAMILIAR_AT, FAMILIAR_UP_TO = 20.0, (0.1, 0.4), 0.02, 1 / 3
+MANY_CLASSES = 50  # a model with fewer was made for this camera, and its rare classes matter
+FAMILIAR_LOOK = (0.8, 0.95)  # the nearest frame's cosine, beside its running mean
+TINY = 1e-6
 
 
-class State(NamedTuple):
-    """All zeros at first. What is named `feature_` is cleared when the gear changes."""
+class Stream(NamedTuple):
+    """What is known of the classes. All zeros at first."""
 
-    class_belief: ir.Value  # p
-    class_answer: ir.Value  # z
-    class_last: ir.Value  # the last raw label, one-hot
-    class_counts: ir.Value  # a fading histogram of raw labels
-    class_scene: ir.Value  # mean(q) over the still scene
+    class_answer: ir.Value  # p
+    class_last: ir.Value  # the last q
+    class_mean: ir.Value
+    age_belief: ir.Value  # how old the run is
+    age_reached: ir.Value  # how many runs reached each age
+    age_ended: ir.Value  # and ended there
     frames: ir.Value
-    still_frames: ir.Value
-    repeats: ir.Value  # how often the raw label repeats the last one
-    chance: ir.Value  # how often it would in a shuffled stream
-    recurs: ir.Value  # how often it is a familiar one
-    feature_window: ir.Value  # unit features, the newest first
-    feature_votes: (
-        ir.Value
-    )  # their likeliest classes, then those classes' p; never z, which would feed on itself
+    run_length: ir.Value
+    stillness: ir.Value  # how far the last frame was a copy of the one before
+    repeats: ir.Value  # the running mean of q times: the last q,
+    chance: ir.Value  # the mean q,
+    sureness: ir.Value  # itself,
+    agrees: ir.Value  # and its nearest neighbour's p
+
+
+class Looks(NamedTuple):
+    """What is known of the features, and is cleared when the gear changes."""
+
+    window_run: ir.Value  # each frame's weight in the run
+    weight: ir.Value  # of the next two
+    likeness: ir.Value  # of a frame to its run, on average
+    likeness_squared: ir.Value
+    closest: ir.Value  # the running mean of the nearest frame's cosine
 
 
 def stream_graph(classes: int, width: int) -> onnx.ModelProto:
-    """`probs` [B, K], `features` [B, D] and a state for each row -> `adapted` [B, K] and the next states.
+    """`probs` [B, K], `features` [B, D], `seconds` [B, 1] and states -> `adapted` [B, K] and the next states.
 
-    Rows never affect each other. What is not a window travels as one tensor, since each costs a copy.
+    Rows never affect each other. What is not a window travels packed, since each tensor costs a copy.
     """
-    sizes = [classes if name.startswith("class_") else 1 for name in State._fields[:-2]]
+    lengths = {"class": classes, "age": AGES, "window": WINDOW}
+    sizes = {kind: [lengths.get(name.split("_")[0], 1) for name in kind._fields] for kind in (Stream, Looks)}
     shapes = {
-        "summary": [BATCH, sum(sizes)],
-        "feature_window": [BATCH, WINDOW, width],
-        "feature_votes": [BATCH, WINDOW, 2 * min(VOTES, classes)],
+        "summary": [BATCH, sum(sizes[Stream])],
+        "feature_summary": [BATCH, sum(sizes[Looks])],
+        "feature_window": [BATCH, WINDOW, width],  # unit features, the newest first
+        "feature_votes": [BATCH, WINDOW, 2 * min(VOTES, classes)],  # their likeliest classes, then those p
     }
 
     def body(
-        op: Op, probs: ir.Value, features: ir.Value, summary: ir.Value, *windows: ir.Value
+        op: Op, probs: ir.Value, features: ir.Value, seconds: ir.Value, *state: ir.Value
     ) -> list[ir.Value]:
-        old = State(*op.Split(summary, sizes, axis=1, _outputs=len(sizes)), *windows)
-        q = _shares(op, op.Add(finite(op, probs), 1e-10))
-        new = _step(op, q, unit_rows(op, finite(op, features)), old, classes)
-        return [new.class_answer, op.Concat(*new[:-2], axis=1), *new[-2:]]
+        old, looks = (
+            op.Split(packed, sizes[kind], axis=1, _outputs=len(sizes[kind]))
+            for kind, packed in zip(sizes, state, strict=False)
+        )
+        q, unit = _shares(op, op.Add(finite(op, probs), 1e-10)), unit_rows(op, finite(op, features))
+        kept = op.Exp(op.Div(op.Relu(op.Sub(seconds, FRESH_S)), -FADES_IN_S))
+        new, looks, *windows = _step(
+            op, q, unit, kept, Stream(*old), Looks(*looks), *state[2:], classes=classes
+        )
+        return [new.class_answer, op.Concat(*new, axis=1), op.Concat(*looks, axis=1), *windows]
 
-    inputs = {"probs": [BATCH, classes], "features": [BATCH, width]} | shapes
+    inputs = {"probs": [BATCH, classes], "features": [BATCH, width], ELAPSED: [BATCH, 1]} | shapes
     outputs = {"adapted": [BATCH, classes]} | {NEXT + name: shape for name, shape in shapes.items()}
     return trace("stream", body, inputs, outputs)
 
 
-def _step(op: Op, q: ir.Value, unit: ir.Value, old: State, classes: int) -> State:
-    cosines = _times(op, unit, op.Transpose(old.feature_window, perm=[0, 2, 1]))
+def _step(
+    op: Op,
+    q: ir.Value,
+    unit: ir.Value,
+    kept: ir.Value,
+    old: Stream,
+    looks: Looks,
+    *windows: ir.Value,
+    classes: int,
+) -> tuple[Stream, Looks, ir.Value, ir.Value]:
+    window, votes = windows[0], _faded(op, windows[1], kept, classes)
+    cosines = _times(op, unit, op.Transpose(window, perm=[0, 2, 1]))
     filled = _flag(op, op.Greater(op.Abs(cosines), 0.0))
-    alike = _standardised(op, cosines, filled)
-    has_last, last_cosine, last_alike = (op.Gather(row, [0], axis=1) for row in (filled, cosines, alike))
-
     # Just after a gear change there are no features to compare, so a still scene is taken to go on.
-    same_look = _mix(
-        op,
-        _flag(op, op.Greater(old.still_frames, 1.0)),
-        _flag(op, op.Greater(last_cosine, STILL_COSINE)),
-        has_last,
-    )
-    same_answer = _flag(op, op.Greater(_total(op, op.Sqrt(op.Mul(old.class_scene, q))), STILL_OVERLAP))
-    held = op.Mul(old.still_frames, op.Mul(same_look, same_answer))
-    still_frames = op.Add(held, 1.0)
-    scene = _mix(op, old.class_scene, q, op.Max(op.Div(1.0, still_frames), STILL_RATE))
-    stillness = _ramp(op, held, 0, STILL_AFTER)
+    has_last, last_cosine = (op.Gather(row, [0], axis=1) for row in (filled, cosines))
+    stillness = _mix(op, old.stillness, _ramp(op, last_cosine, *COPY_COSINES), has_last)
+    closest = op.ReduceMax(cosines, [1])
+    is_copy = op.Max(_ramp(op, closest, *COPY_COSINES), stillness)
 
-    # Neighbours and the prior help only where classes come again.
-    trust = _ramp(op, old.recurs, RECURRING_FROM, RECURRING_FULLY)
-    counts = _shares(op, old.class_counts)
-    familiar = op.Min(op.Div(counts, op.Max(op.Mul(_dot(op, counts, counts), FAMILIAR_AT), TINY)), 1.0)
-    # Where the stream shows much of the model's classes anyway, favouring them only entrenches mistakes.
-    narrowness = _ramp(op, _total(op, familiar), classes * PRIOR_UP_TO, 0)
-    prior = _mix(op, 1 / classes, _shares(op, familiar), op.Mul(op.Mul(trust, narrowness), PRIOR_TRUST))
-    belief = _shares(
-        op, op.Mul(_mix(op, prior, old.class_belief, _stickiness(op, old, last_alike, has_last)), q)
-    )
-    closest, nearest = op.TopK(alike, [NEIGHBOURS], axis=1, _outputs=2)
-    votes = _votes(op, old.feature_votes, nearest, op.Mul(_ramp(op, closest, 1, 2), trust), classes)
+    hazard, goes_on = _hazard(op, old)
+    likeness = _dot(op, cosines, looks.window_run)
+    goes_on = _with_odds(op, goes_on, _look_odds(op, likeness, looks))
+    r = op.Mul(op.Max(goes_on, op.Mul(stillness, STILL_GOES_ON)), kept)
+    pull, nearest = _neighbours(op, _standardised(op, cosines, filled), votes, old, classes)
+    if classes >= MANY_CLASSES:
+        pull = op.Add(pull, _familiar(op, op.Div(closest, op.Add(looks.closest, TINY)), old, classes))
+    evidence = op.Mul(q, op.Add(op.Mul(pull, kept), 1.0))
+    staying = op.Mul(op.Mul(old.class_answer, op.Mul(r, float(min(classes, MOST_CLASSES)))), evidence)
+    either = op.Add(staying, op.Mul(evidence, op.Sub(1.0, r)))
+    total = op.Max(_total(op, either), 1e-30)
+    s = op.Div(_total(op, staying), total)
+    run_length = op.Add(op.Mul(s, old.run_length), 1.0)
 
-    moving = op.Add(op.Log(op.Add(belief, TINY)), votes)
-    still = op.Add(op.Log(op.Add(scene, TINY)), old.class_answer)
-    answer = op.Softmax(_mix(op, moving, still, stillness), axis=1)
+    def past_share(least_rate: float) -> ir.Value:
+        return op.Mul(s, op.Sub(1.0, op.Max(op.Div(1.0, run_length), least_rate)))
 
+    answer = _mix(op, op.Div(either, total), _mix(op, q, old.class_answer, past_share(STILL_RATE)), is_copy)
+
+    ended = op.Mul(_shares(op, op.Mul(old.age_belief, hazard)), op.Sub(1.0, s))
+    lasted = op.Mul(_shares(op, op.Mul(old.age_belief, op.Sub(1.0, hazard))), s)
+    older = op.MatMul(lasted, constant(op, "older", np.eye(AGES)[np.minimum(np.arange(AGES) + 1, AGES - 1)]))
+    frames = op.Add(old.frames, 1.0)
     # A still scene teaches nothing new about the stream, however long it lasts.
-    news, frames = op.Sub(1.0, stillness), op.Add(old.frames, 1.0)
-    rate = op.Mul(news, op.Max(op.Div(1.0, op.Add(frames, 8.0)), RATE))
-    label = _one_hot(op, q)
-    belief = _mix(op, belief, answer, stillness)
-    shares, likeliest = op.TopK(belief, [min(VOTES, classes)], axis=1, _outputs=2)
-    return State(
-        class_belief=belief,
+    rate = op.Mul(op.Max(op.Div(1.0, op.Add(frames, 3.0)), RATE), op.Sub(1.0, stillness))
+    new = Stream(
         class_answer=answer,
-        class_last=label,
-        class_counts=_mix(op, old.class_counts, label, op.Mul(news, COUNT_RATE)),
-        class_scene=scene,
+        class_last=q,
+        class_mean=_mix(op, old.class_mean, q, op.Max(op.Div(1.0, frames), CLASS_RATE)),
+        age_belief=op.Add(older, op.Pad(op.Sub(1.0, s), [0, 0, 0, AGES - 1])),
+        age_reached=op.Add(op.Mul(old.age_reached, AGE_MEMORY), op.Add(ended, lasted)),
+        age_ended=op.Add(op.Mul(old.age_ended, AGE_MEMORY), ended),
         frames=frames,
-        still_frames=still_frames,
-        repeats=_mix(op, old.repeats, _dot(op, label, old.class_last), rate),
-        chance=_mix(op, old.chance, _dot(op, label, counts), rate),
-        recurs=_mix(op, old.recurs, _dot(op, label, familiar), rate),
-        feature_window=_pushed(op, unit, old.feature_window),
-        feature_votes=_pushed(op, op.Concat(op.Cast(likeliest, to=FLOAT), shares, axis=1), old.feature_votes),
+        run_length=run_length,
+        stillness=stillness,
+        repeats=_mix(op, old.repeats, _dot(op, q, old.class_last), rate),
+        chance=_mix(op, old.chance, _dot(op, q, old.class_mean), rate),
+        sureness=_mix(op, old.sureness, _dot(op, q, q), op.Max(rate, op.Div(1.0, frames))),
+        agrees=_mix(op, old.agrees, _dot(op, q, nearest), rate),
+    )
+
+    # Its label, not its look, says whether a frame belongs to the run; the look would feed on itself.
+    belongs, past = op.Mul(_dot(op, q, old.class_answer), has_last), op.Mul(past_share(LOOK_RATE), has_last)
+    earlier = op.Slice(op.Mul(looks.window_run, past), [0], [WINDOW - 1], [1])
+    looks = Looks(
+        window_run=op.Concat(op.Sub(1.0, past), earlier, axis=1),
+        weight=_mix(op, looks.weight, belongs, RATE),
+        likeness=_mix(op, looks.likeness, op.Mul(belongs, likeness), RATE),
+        likeness_squared=_mix(op, looks.likeness_squared, op.Mul(belongs, op.Mul(likeness, likeness)), RATE),
+        closest=_mix(op, looks.closest, closest, RATE),
+    )
+    shares, likeliest = op.TopK(answer, [min(VOTES, classes)], axis=1, _outputs=2)
+    vote = op.Concat(op.Cast(likeliest, to=FLOAT), shares, axis=1)
+    return new, looks, _pushed(op, unit, window), _pushed(op, vote, votes)
+
+
+def _hazard(op: Op, old: Stream) -> tuple[ir.Value, ir.Value]:
+    """How likely a run of each age is to end now, and the chance that this one goes on.
+
+    How often labels repeat beyond chance gives a first guess. The ages at which runs really ended refine it.
+    """
+    possible = op.Max(op.Sub(op.Mul(old.sureness, old.sureness), old.chance), 0.06)
+    sticky = op.Clip(op.Mul(op.Div(op.Sub(old.repeats, old.chance), possible), STICKINESS), 0.0, STICKIEST)
+    guessed = op.Mul(op.Sub(1.0, sticky), AGE_DOUBT)
+    hazard = op.Max(op.Div(op.Add(old.age_ended, guessed), op.Add(old.age_reached, AGE_DOUBT)), LEAST_HAZARD)
+    return hazard, op.Mul(
+        op.Relu(op.Sub(1.0, _dot(op, old.age_belief, hazard))), _ramp(op, sticky, 0, STICKY_FROM)
     )
 
 
-def _stickiness(op: Op, old: State, last_alike: ir.Value, has_last: ir.Value) -> ir.Value:
-    """How often labels repeat beyond chance, its odds scaled by how alike the last frame looks."""
-    beyond_chance = op.Div(op.Sub(old.repeats, old.chance), op.Max(op.Sub(1.0, old.chance), 1e-3))
-    r = op.Clip(op.Mul(beyond_chance, STICKINESS), 0.0, STICKIEST)
-    raised = op.Mul(r, op.Exp(op.Mul(op.Clip(op.Sub(last_alike, 1.0), -2.0, 1.0), has_last)))
-    return op.Div(raised, op.Add(raised, op.Sub(1.0, r)))
+def _look_odds(op: Op, likeness: ir.Value, looks: Looks) -> ir.Value:
+    """A frame that is less like its run than is usual here has likely begun another."""
+    mean, squared = (
+        op.Div(each, op.Add(looks.weight, TINY)) for each in (looks.likeness, looks.likeness_squared)
+    )
+    spread = op.Sqrt(op.Add(op.Relu(op.Sub(squared, op.Mul(mean, mean))), LOOK_NOISE**2))
+    spreads = op.Mul(op.Div(op.Sub(likeness, mean), spread), _ramp(op, looks.weight, 0, 0.1))
+    return op.Exp(op.Mul(op.Clip(op.Sub(spreads, LOOK_NEUTRAL), *LOOK_LIMITS), LOOK_WEIGHT))
 
 
-def _votes(op: Op, window: ir.Value, nearest: ir.Value, weights: ir.Value, classes: int) -> ir.Value:
-    """sum_j w_j p_j, over the `nearest` frames of the window."""
+def _neighbours(
+    op: Op, alike: ir.Value, votes: ir.Value, old: Stream, classes: int
+) -> tuple[ir.Value, ir.Value]:
+    """Their votes for each class, which count as far as they have agreed before; and the nearest one's p."""
     kept = min(VOTES, classes)
+    closest, nearest = op.TopK(alike, [NEIGHBOURS], axis=1, _outputs=2)
     places = op.Expand(op.Unsqueeze(nearest, [2]), [1, 1, 2 * kept])
-    likeliest, shares = op.Split(op.GatherElements(window, places, axis=1), [kept, kept], axis=2, _outputs=2)
+    likeliest, shares = op.Split(op.GatherElements(votes, places, axis=1), [kept, kept], axis=2, _outputs=2)
     every_class = constant(op, "every_class", np.arange(classes))
     one_hot = _flag(op, op.Equal(op.Reshape(likeliest, [-1, NEIGHBOURS * kept, 1]), every_class))
-    return _times(op, op.Flatten(op.Mul(shares, op.Unsqueeze(weights, [2]))), one_hot)
+    weights = _ramp(op, closest, *NEIGHBOUR_FROM)
+    voted = _times(op, op.Flatten(op.Mul(shares, op.Unsqueeze(weights, [2]))), one_hot)
+    of_nearest = op.Mul(op.Flatten(shares), constant(op, "of_nearest", np.arange(NEIGHBOURS * kept) < kept))
+    trust = op.Mul(_ramp(op, old.agrees, *NEIGHBOURS_TRUSTED), NEIGHBOUR_VOTE)
+    return op.Mul(voted, trust), _times(op, of_nearest, one_hot)
+
+
+def _familiar(op: Op, closeness: ir.Value, old: Stream, classes: int) -> ir.Value:
+    """Votes for the few classes that a stream keeps to. A frame that looks new may show a rare one."""
+    familiar = _ramp(op, old.class_mean, 1 / classes, 1 / classes + FAMILIAR_AT)
+    narrow = _ramp(op, _total(op, familiar), classes * FAMILIAR_UP_TO, 0)
+    trust = op.Mul(_ramp(op, closeness, *FAMILIAR_LOOK), _ramp(op, old.agrees, *FAMILIAR_TRUSTED))
+    return op.Mul(familiar, op.Mul(op.Mul(narrow, trust), FAMILIAR_VOTE))
+
+
+def _faded(op: Op, votes: ir.Value, kept: ir.Value, classes: int) -> ir.Value:
+    is_share = constant(op, "is_share", np.repeat([0, 1], min(VOTES, classes)))
+    return op.Mul(votes, op.Unsqueeze(_mix(op, 1.0, kept, is_share), [1]))
+
+
+def _with_odds(op: Op, chance: ir.Value, factor: ir.Value) -> ir.Value:
+    raised = op.Mul(chance, factor)
+    return op.Div(raised, op.Add(raised, op.Sub(1.0, chance)))
 
 
 def _times(op: Op, rows: ir.Value, matrices: ir.Value) -> ir.Value:
@@ -168,8 +254,8 @@ def _pushed(op: Op, row: ir.Value, window: ir.Value) -> ir.Value:
     return op.Concat(op.Unsqueeze(row, [1]), op.Slice(window, [0], [WINDOW - 1], [1]), axis=1)
 
 
-def _mix(op: Op, a: ir.Value | float, b: ir.Value, share_of_b: ir.Value) -> ir.Value:
-    return op.Add(op.Mul(op.Sub(1.0, share_of_b), a), op.Mul(share_of_b, b))
+def _mix(op: Op, a: ir.Value | float, b: ir.Value, share_of_b: ir.Value | float) -> ir.Value:
+    return op.Add(op.Mul(op.Sub(b, a), share_of_b), a)
 
 
 def _ramp(op: Op, x: ir.Value, low: float, high: float) -> ir.Value:
@@ -179,10 +265,6 @@ def _ramp(op: Op, x: ir.Value, low: float, high: float) -> ir.Value:
 
 def _shares(op: Op, row: ir.Value) -> ir.Value:
     return op.Div(row, op.Max(_total(op, row), 1e-30))
-
-
-def _one_hot(op: Op, row: ir.Value) -> ir.Value:
-    return _shares(op, _flag(op, op.Equal(row, op.ReduceMax(row, [1]))))
 
 
 def _dot(op: Op, a: ir.Value, b: ir.Value) -> ir.Value:

@@ -8,14 +8,27 @@ from .builder import BATCH, FLOAT, Op, trace
 BEST = 5
 
 
-def top_graph(classes: int) -> onnx.ModelProto:
-    """`probs`, `adapted` -> `top` [N, before and after, index and score, best first]."""
+def top_graph(classes: int, watched: int | None = None) -> onnx.ModelProto:
+    """`probs`, `adapted` -> `top` [N, before and after, index and score, best first].
+
+    The `watched` class of an operating point comes last, wherever it ranks.
+    """
     best = min(BEST, classes)
 
     def body(op: Op, probs: ir.Value, adapted: ir.Value) -> list[ir.Value]:
         both = op.Concat(op.Unsqueeze(probs, [1, 2]), op.Unsqueeze(adapted, [1, 2]), axis=1)
         scores, indices = op.TopK(both, [best], axis=3, _outputs=2)
-        return [op.Concat(op.Cast(indices, to=FLOAT), scores, axis=2)]
+        top = op.Concat(op.Cast(indices, to=FLOAT), scores, axis=2)
+        if watched is None:
+            return [top]
+        score = op.Gather(both, [watched], axis=3)
+        index = op.Expand([float(watched)], op.Shape(score))
+        return [op.Concat(top, op.Concat(index, score, axis=2), axis=3)]
 
     per_class = [BATCH, classes]
-    return trace("top", body, {"probs": per_class, "adapted": per_class}, {"top": [BATCH, 2, 2, best]})
+    return trace(
+        "top",
+        body,
+        {"probs": per_class, "adapted": per_class},
+        {"top": [BATCH, 2, 2, best + (watched is not None)]},
+    )

@@ -15,7 +15,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from onnxruntime import InferenceSession
 from onnxscript import optimizer
 
-from ...bundle.framing import Framing, Size
+from ...bundle.framing import Framing, Size, size_name
 from ...bundle.manifest import MAX_SIDE
 from ...calibration.card import Card
 from ...core.errors import GearshiftError, first_line
@@ -25,7 +25,7 @@ from ...runtime.chaining.adapters import MAX_BATCH
 from ..graphs.builder import BATCH, FLOAT, constant, extend
 from .batching import free_batch
 from .opsets import at_our_opset, in_float32
-from .variant import Variant, at_sizes, is_one_row, size_name
+from .variant import Variant, at_sizes, is_one_row
 
 MAX_BYTES = 2 << 30  # what ONNX can hold in one piece
 LAYOUTS = {4: ("NCHW", "NHWC"), 3: ("NHW", "CHW", "HWC")}  # by the input's rank, the likeliest first

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from ...bundle.framing import Size
+from ...bundle.framing import Size, size_name
 from ...bundle.manifest import MAX_SIDE
 from ...calibration.card import Card
+from ...calibration.dataset import Dataset
 from ...core.errors import GearshiftError
 
 Scores = Callable[[np.ndarray], np.ndarray]  # normalised RGB [N, 3, H, W] to [N, outputs]
@@ -28,6 +29,11 @@ class Variant:
     prefix: str = ""
     grey: bool = False
     guessed: bool = False  # the card's preprocessing
+    temperature: float | None = None
+    accuracy: float | None = (
+        None  # on held-back images, where its head was fitted on those that rank the gears
+    )
+    refit: Callable[[Card, Dataset], "Variant"] | None = None  # where its head is another size's
 
     @property
     def name(self) -> str:
@@ -55,10 +61,6 @@ def parse_size(resolution: int | str | Size) -> Size:
             f"'{resolution}' is not a resolution. Write a side from 1 to {MAX_SIDE}, or HEIGHTxWIDTH."
         )
     return int(sides[0]), int(sides[-1])
-
-
-def size_name(size: Size) -> str:
-    return str(size[0]) if size[0] == size[1] else f"{size[0]}x{size[1]}"
 
 
 def is_one_row(shape: Sequence[int]) -> bool:

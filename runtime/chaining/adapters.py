@@ -1,9 +1,11 @@
 """What each choice of `--adapt` asks of the runtime. The arithmetic is in the bundle's graphs."""
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
 from ...bundle.framing import Size
+from ...bundle.manifest import Gear
 from ...bundle.reading import Bundle
 from ...core.errors import GearshiftError
 
@@ -24,6 +26,7 @@ class Adapter:
     graph: ClassVar[str | None] = None
     has_state: ClassVar[bool] = False
     joins_crops: ClassVar[bool] = False  # those of a batch affect each other
+    memory_s: ClassVar[float] = math.inf  # older state is forgotten
 
     def __post_init__(self) -> None:
         if self.views or self.augment:
@@ -43,6 +46,9 @@ class Adapter:
     def passes(self) -> int:
         """How often a crop goes through the gear."""
         return 1
+
+    def graph_for(self, gear: Gear) -> str | None:
+        return self.graph
 
     def for_photos(self) -> "Adapter":
         return self
@@ -65,7 +71,7 @@ class Lame(Adapter):
 class Auto(Adapter):
     """Streaming LAME, but photos must not sway each other."""
 
-    graph, has_state = "stream", True
+    graph, has_state, memory_s = "stream", True, 60
 
     @property
     def frames(self) -> int:
@@ -87,7 +93,7 @@ class Stream(Auto):
 class Tact(Stream):
     """A batch is one crop and its views."""
 
-    graph = "tact"
+    graph, memory_s = "tact", math.inf
 
     def __post_init__(self) -> None:
         _answers_at_once(self)
@@ -99,6 +105,9 @@ class Tact(Stream):
     @property
     def rows(self) -> int:
         return self.passes
+
+    def graph_for(self, gear: Gear) -> str:
+        return gear.tact
 
     def check(self, bundle: Bundle) -> None:
         if not bundle.has_graph("tact"):

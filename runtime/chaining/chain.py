@@ -2,20 +2,20 @@
 
 import math
 import time
+from array import array
 from collections.abc import Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ...bundle.manifest import Gear
+from ...bundle.manifest import ELAPSED, Gear
 from ...devices.backends import Buffer
 from .adapters import Adapter
 from .engines import Engines
+from .operating import Ranking, decided
 from .programs import Programs
 from .state import StatePool
 
 if TYPE_CHECKING:
     from ...devices.pixels import Picture
-
-Ranking = list[list[float]]  # the best few classes, best first: their indices, then their scores
 
 
 class Answer(NamedTuple):
@@ -40,8 +40,8 @@ class Chain:
     def load(self, gears: Iterable[Gear], most: int | None = None) -> list[Gear]:
         """The first `most` gears that this machine can run."""
         loaded = self.engines.load(gears, most)
-        if self.engines.adapter.graph:
-            self.states.lay_out(self.engines[self.engines.adapter.graph])
+        if loaded and (graph := self.engines.adapter.graph_for(loaded[0])):
+            self.states.lay_out(self.engines[graph])
         return loaded
 
     def settle_on(self, gears: Sequence[Gear]) -> None:
@@ -67,12 +67,18 @@ class Chain:
         return min(1 << (crops - 1).bit_length(), self.capacity(gear))
 
     def run(
-        self, gear: Gear, adapter: Adapter, pictures: "Sequence[Picture]", states: Sequence[Hashable]
+        self,
+        gear: Gear,
+        adapter: Adapter,
+        pictures: "Sequence[Picture]",
+        states: Sequence[Hashable],
+        times: Sequence[float] = (),
     ) -> Batch:
         """`states` says whose each picture is; None is nobody's. Without pictures, the last run again."""
         from ...devices.pixels import is_blank, resize_into
 
-        start, count = time.monotonic(), len(states)
+        start, count, form = time.monotonic(), len(states), self.engines.backend.form
+        times = times or [0] * count
         program, images, buffers = self._programs.get(gear, self.padded(gear, count), bool(adapter.graph))
         for image, framing in images:
             _, height, width, _ = image.spec.shape
@@ -84,19 +90,25 @@ class Chain:
 
         filled = time.monotonic()
         if adapter.has_state:
+            ages = self.states.ages(states, times)
+            self.states.forget(key for key, age in zip(states, ages, strict=True) if age > adapter.memory_s)
+            if elapsed := buffers.get(ELAPSED):  # a bundle in format 1 takes none
+                elapsed.host[: 4 * count] = array("f", (min(age, adapter.memory_s) for age in ages)).tobytes()
             self.states.read(states, gear.name, buffers)
         program()
         scores = _floats(buffers["ood_score"], count) if gear.detector else [None] * count
-        threshold, answers, kept = gear.thresholds.get(self.engines.backend.form, 0), [], list(states)
+        threshold, answers, kept = gear.thresholds.get(form, 0), [], list(states)
         for at, ((raw, adapted), score) in enumerate(
             zip(_floats(buffers["top"], count), scores, strict=True)
         ):
             unknown = None if score is None else not score <= threshold  # NaN is unknown
             if unknown or at in blank or not math.isfinite(raw[1][0]):
                 adapted, kept[at] = raw, None  # nor may an unknown thing borrow confidence
+            if form in gear.recall_thresholds:
+                raw, adapted = decided(raw, adapted, gear.recall_thresholds[form])
             answers.append(Answer(raw, adapted, unknown, score))
         if adapter.has_state:
-            self.states.write(kept, gear.name, buffers)
+            self.states.write(kept, times, gear.name, buffers)
         return Batch(answers, 1000 * (filled - start), 1000 * (time.monotonic() - filled))
 
 

@@ -34,10 +34,10 @@ class Engines:
 
     def load(self, gears: Iterable[Gear], most: int | None = None) -> list[Gear]:
         """The first `most` gears that this machine can run."""
-        for name in filter(None, (self.adapter.graph, "top")):
-            self._load(name, self.most_rows)
         loaded, failed = [], []
         for gear in gears:
+            for name in filter(None, (self.adapter.graph_for(gear), "top")):
+                self._load(name, self.most_rows)
             try:
                 self._check_shapes(gear, self._load(gear.name, self.rows(gear)))
                 if gear.detector:
@@ -64,7 +64,7 @@ class Engines:
         return digest_of(self.backend.name, self.backend.fingerprint, self.most_rows, *digests)
 
     def _graphs(self, gear: Gear) -> list[str]:
-        return [name for name in (gear.name, self.adapter.graph, "top", gear.detector) if name]
+        return [name for name in (gear.name, self.adapter.graph_for(gear), "top", gear.detector) if name]
 
     def _load(self, name: str, rows: int) -> Engine:
         if name not in self._loaded:

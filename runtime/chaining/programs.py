@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from ...bundle.framing import Framing
-from ...bundle.manifest import NEXT, Gear
+from ...bundle.manifest import ELAPSED, NEXT, Gear
 from ...devices.backends import Backend, Buffer, Program, Spec, Step
 from .engines import Engines
 from .state import state_specs
@@ -39,15 +39,18 @@ class Programs:
             buffers |= {name: self._buffer(name, spec, engines.most_rows) for name, spec in specs.items()}
         rows = crops * adapter.passes
         steps = [Step(network, buffers, rows), *(Step(end, buffers, crops) for end in ends)]
-        if adapted and adapter.graph:
-            steps.insert(1, Step(engines[adapter.graph], buffers, rows))
-            for state, spec in state_specs(engines[adapter.graph]).items():
+        if adapted and (graph := adapter.graph_for(gear)):
+            steps.insert(1, Step(engines[graph], buffers, rows))
+            if spec := engines[graph].inputs.get(ELAPSED):
+                buffers[ELAPSED] = self._buffer(ELAPSED, spec, engines.most_rows)
+            for state, spec in state_specs(engines[graph]).items():
                 row = Spec("uint8", (1, spec.bytes_for(1)))
                 for name in (state, NEXT + state):
                     buffers[name] = self._buffer(name, row, engines.most_rows // adapter.passes)
         else:
             buffers["adapted"] = buffers["probs"]
-        upload, download = [buffers[name] for name in images], [buffers[n] for e in ends for n in e.outputs]
+        upload = [buffers[name] for name in (*images, ELAPSED) if name in buffers]
+        download = [buffers[name] for end in ends for name in end.outputs]
         return Bound(_joined(self._backend, steps, upload, download), list(images.values()), buffers)
 
     def _images(self, gear: Gear) -> dict[str, tuple[Buffer, Framing]]:

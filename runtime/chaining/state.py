@@ -26,6 +26,7 @@ class StatePool:
         self._backend = backend
         self._rows: dict[Hashable, int] = {}
         self._gears: dict[Hashable, str] = {}  # the one that wrote each row
+        self._times: dict[Hashable, float] = {}  # of the frame that it was written for
         self._free: list[int] = []
         self._pages: list[Block] = []
         self._columns: list[tuple[str, int, int]] = []  # each tensor's name, bytes a row, and place in a page
@@ -46,6 +47,10 @@ class StatePool:
             self._zeros = self._backend.allocate(Spec("uint8", (max(sizes.values()),)))
             self._columns = list(zip(sizes, sizes.values(), offsets, strict=True))
 
+    def ages(self, keys: Sequence[Hashable], times: Sequence[float]) -> list[float]:
+        """A clock that went back, as where a video starts again, has moved all the same."""
+        return [abs(time - self._times.get(key, time)) for key, time in zip(keys, times, strict=True)]
+
     def read(self, keys: Sequence[Hashable], gear: str, buffers: Mapping[str, Buffer]) -> None:
         copy = self._backend.copy
         for at, page, row, count in self._runs(keys):
@@ -57,12 +62,14 @@ class StatePool:
                     if not written_by or name.startswith(ABOUT_FEATURES):
                         copy(buffers[name].address + at * size, self._zeros.address, size)
 
-    def write(self, keys: Sequence[Hashable], gear: str, buffers: Mapping[str, Buffer]) -> None:
-        for key in keys:
+    def write(
+        self, keys: Sequence[Hashable], times: Sequence[float], gear: str, buffers: Mapping[str, Buffer]
+    ) -> None:
+        for key, time in zip(keys, times, strict=True):
             if key is not None:
                 if key not in self._rows:
                     self._rows[key] = self._free_row()
-                self._gears[key] = gear
+                self._gears[key], self._times[key] = gear, time
         copy = self._backend.copy
         for at, page, row, count in self._runs(keys):
             for name, size, offset in self._columns:
@@ -72,7 +79,7 @@ class StatePool:
         for key in list(keys):
             if key in self._rows:
                 heapq.heappush(self._free, self._rows.pop(key))
-                del self._gears[key]
+                del self._gears[key], self._times[key]
 
     def _free_row(self) -> int:
         """The lowest, so that a camera's regions lie side by side."""

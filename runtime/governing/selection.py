@@ -16,13 +16,15 @@ GPU_GEARS = 6  # each takes minutes to build on a board, and holds its own weigh
 RELATIVE_COST = {"fp32": 1.0, "fp16": 0.5, "int8": 0.3}  # a guess, used only until times are measured
 
 
+def runs_on(bundle: Bundle, gear: Gear, backend: Backend) -> bool:
+    return gear.precision in backend.precisions and backend.form in bundle.graph(gear.name).forms
+
+
 def suitable_gears(bundle: Bundle, backend: Backend) -> list[Gear]:
     gears = [
-        gear
+        gear.on(backend.form)
         for gear in bundle.manifest.gears
-        if gear.precision in backend.precisions
-        and backend.form in bundle.graph(gear.name).forms
-        and (gear.detector or not bundle.manifest.detector)
+        if runs_on(bundle, gear, backend) and (gear.detector or not bundle.manifest.detector)
     ]
     if not gears:
         raise GearshiftError(f"No gear of {bundle.name} suits the {backend.name} backend. Export it again.")

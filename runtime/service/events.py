@@ -1,12 +1,13 @@
 """From thirty answers a second to one record when a label starts and one when it ends."""
 
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import msgspec
 
+from ...bundle.manifest import Manifest
 from ...core.errors import GearshiftError
 from ...devices.pixels import Picture, cropped
 from ...devices.sources import Frame
@@ -39,11 +40,19 @@ class Rules:
     min_score: float
     debounce_s: float | None
     ignored: frozenset[str]
+    watched: frozenset[tuple[str | None, int]] = (
+        frozenset()
+    )  # classes with a threshold of their own, by model
 
     @classmethod
     def of(
-        cls, min_score: float, debounce_s: float | None, ignore: Sequence[str], labels: Sequence[str]
+        cls,
+        min_score: float,
+        debounce_s: float | None,
+        ignore: Sequence[str],
+        models: Mapping[str | None, Manifest],
     ) -> "Rules":
+        labels = (label for manifest in models.values() for label in manifest.labels)
         if not 0 <= min_score <= 1:
             raise GearshiftError(f"--min-score is from 0 to 1, not {min_score:g}.")
         if debounce_s is not None and not 0 <= debounce_s <= 3600:
@@ -51,7 +60,8 @@ class Rules:
         ignored = frozenset([ignore] if isinstance(ignore, str) else ignore)
         if strange := ignored - {*labels, UNKNOWN}:
             raise GearshiftError(f"Cannot ignore '{min(strange)}': `inspect --json` lists no such label.")
-        return cls(min_score, debounce_s, ignored)
+        watched = frozenset((name, each.recall.index) for name, each in models.items() if each.recall)
+        return cls(min_score, debounce_s, ignored, watched)
 
     def debounce_for(self, frame: Frame) -> float:
         """Unless told otherwise, a single photo is enough for an event."""
@@ -59,7 +69,8 @@ class Rules:
 
     def mark(self, result: Result, frame: Frame) -> "_Mark":
         label, score = (UNKNOWN, result.ood_score or 0) if result.ood else (result.label, result.score)
-        counts = label not in self.ignored and (result.ood or score >= self.min_score)
+        is_sure = result.ood or score >= self.min_score or (result.model, result.index) in self.watched
+        counts = is_sure and label not in self.ignored
         return _Mark(label if counts else None, score, frame.number, frame.time, frame.clock)
 
 

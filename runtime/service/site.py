@@ -30,8 +30,8 @@ class Site:
         named: dict[str | None, ModelConfig] = {None: ModelConfig(config.bundle)} if config.bundle else {}
         named.update(config.models.items())
         bundles = {name: Bundle(each.bundle) for name, each in named.items()}
-        labels = [label for bundle in bundles.values() for label in bundle.manifest.labels]
-        self.rules = Rules.of(config.min_score, config.debounce, config.ignore, labels)
+        manifests = {name: bundle.manifest for name, bundle in bundles.items()}
+        self.rules = Rules.of(config.min_score, config.debounce, config.ignore, manifests)
         self.streams = streams = _streams(config, sources)
         _check_picks(streams, named)
         check(streams)

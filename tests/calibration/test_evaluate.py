@@ -2,9 +2,10 @@ import json
 import shutil
 
 import pytest
-from helpers import edit_manifest, picture, write_image
+from helpers import LABELS, colour_network, edit_manifest, picture, write_image
 
 from gearshift.calibration import evaluate
+from gearshift.export import export
 
 
 @pytest.fixture(scope="module")
@@ -39,8 +40,28 @@ def test_the_report_stands_alone_and_names_stay_text(own_bundle, flawed, tmp_pat
     page = (tmp_path / "report.html").read_text()
     assert "<script>" not in page and "<i>" not in page
     assert page.count("<b>a&amp;b</b>") == 4 and "not &lt;script&gt;" in page
-    assert page.count("src=") == page.count('src="data:image/') == 5
+    assert page.count("src=") == page.count('src="data:image/') == 2 + 4 * 2
 
 
 def test_images_without_labels_are_refused(cli, bundle, photos):
     assert "one folder a class" in cli("eval", bundle, photos / "red").err
+
+
+def test_two_classes_get_an_roc_curve(flawed, tmp_path):
+    export(
+        colour_network(),
+        tmp_path / "b",
+        labels=LABELS,
+        resolutions=[16],
+        classes={"red": ["red"], "blue": ["*"]},
+    )
+    images = shutil.copytree(flawed, tmp_path / "photos", ignore=shutil.ignore_patterns("green"))
+    [gear] = evaluate(tmp_path / "b", images, report=tmp_path / "a.html")["gears"]
+    assert gear["precision"] == {"red": 1, "blue": 0.75} and 0.75 <= gear["auroc"] < 1
+    assert "ROC curve" in (tmp_path / "a.html").read_text()
+
+
+def test_confusions_outside_the_folders_are_named(bundle, tmp_path):
+    write_image(tmp_path / "photos" / "red" / "a.png", picture("blue"))
+    evaluate(bundle, tmp_path / "photos", gear="r16-fp32", report=tmp_path / "a.html")
+    assert "<td>red</td><td>blue</td><td>1</td>" in (tmp_path / "a.html").read_text()

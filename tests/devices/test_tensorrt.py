@@ -40,7 +40,12 @@ def test_a_frame_is_one_upload_one_replay_and_one_download_whatever_the_gear(bun
             gpu.calls.clear()
             [answer] = chain.run(gear, adapter, [picture("blue")], ["camera"]).answers
             assert answer.adapted[0][0] == 2
-            assert [call for call in gpu.calls if call != "copy"] == ["replay", "upload", "download"]
+            assert [call for call in gpu.calls if call != "copy"] == [
+                "replay",
+                "upload",
+                "upload",
+                "download",
+            ]
 
 
 def test_the_backend_runs_without_numpy():

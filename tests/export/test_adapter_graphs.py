@@ -5,15 +5,16 @@ from functools import cache
 import numpy as np
 import onnxruntime as ort
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from plain_stream import PlainStream
 
 from gearshift.export import tact_graph
 from gearshift.export.graphs.gear import Head
 from gearshift.export.graphs.stream import stream_graph
 from gearshift.export.graphs.tact import tact_adapter
 
-CLASSES, WIDTH = 20, 32
+CLASSES, WIDTH = 50, 64
 
 
 def session_of(model):
@@ -38,8 +39,9 @@ def run_with_state(session, feeds):
 STREAM = session_of(stream_graph(CLASSES, WIDTH))
 
 
-def stream(probs, features):
-    feeds = [{"probs": p[None], "features": f[None]} for p, f in zip(probs, features, strict=True)]
+def stream(probs, features, seconds=1):
+    rows = zip(probs, features, np.broadcast_to(seconds, len(probs)), strict=True)
+    feeds = [{"probs": p[None], "features": f[None], "seconds": [[s]]} for p, f, s in rows]
     return np.array(list(run_with_state(STREAM, feeds)))
 
 
@@ -50,8 +52,8 @@ def softmax(logits):
 def objects(truth, seed=0):
     """Different objects of these classes, about two thirds of which the network gets right."""
     random = np.random.default_rng(seed)
-    probs = softmax(2 * (2.4 * np.eye(CLASSES)[truth] + random.normal(size=(len(truth), CLASSES))))
-    return probs, 4 * np.eye(CLASSES, WIDTH)[truth] + random.normal(size=(len(truth), WIDTH))
+    probs = softmax(2 * (2.8 * np.eye(CLASSES)[truth] + random.normal(size=(len(truth), CLASSES))))
+    return probs, 5 * np.eye(CLASSES, WIDTH)[truth] + random.normal(size=(len(truth), WIDTH))
 
 
 def still_scene(logits, frames, seed=0):
@@ -67,13 +69,30 @@ def test_it_gains_from_runs_and_from_recurring_classes_and_does_no_harm(run, pre
     assert np.mean(stream(probs, features).argmax(1) == truth) >= np.mean(probs.argmax(1) == truth) + gain
 
 
+@settings(max_examples=8)
+@given(st.sampled_from([1, 3, 16]), st.sampled_from([2, CLASSES]), st.integers(0, 999))
+def test_the_graph_does_what_plain_numpy_does(run, present, seed):
+    random = np.random.default_rng(seed)
+    parts = objects(random.integers(0, present, 96 // run).repeat(run), seed), still_scene([3, 2], 12, seed)
+    probs, features = map(np.concatenate, zip(*parts, parts[0], strict=True))
+    seconds, plain = random.choice([0, 1, 5, 30], len(probs), p=[0.4, 0.5, 0.07, 0.03]), PlainStream(CLASSES)
+    expected = np.array(list(map(plain, probs, features, seconds)))
+    assert stream(probs, features, seconds) == pytest.approx(expected, abs=2e-3)
+
+
+def test_what_it_carries_fades_with_time():
+    probs, features = objects(np.arange(8).repeat(16))
+    changes = [np.abs(stream(probs, features, seconds) - probs).mean() for seconds in (1, 10, 30, 120)]
+    assert changes == sorted(changes, reverse=True) and changes[-1] < changes[0] / 100
+
+
 def test_the_first_frame_is_unchanged():
     probs, features = objects([3])
     assert stream(probs, features) == pytest.approx(probs, abs=1e-5)
 
 
 def test_a_doubtful_still_scene_stays_steady_to_the_end_then_yields_to_a_new_object():
-    doubtful, new = still_scene([4.1, 4], 1000), still_scene([0, 0, 0, 4], 3, seed=1)
+    doubtful, new = still_scene([5.1, 5], 1000), still_scene([0, 0, 0, 4], 3, seed=1)
     probs, features = map(np.concatenate, zip(doubtful, new, strict=True))
     adapted = stream(probs, features)
     for part in (slice(0, 200), slice(800, 1000)):

@@ -121,8 +121,10 @@ def test_several_modules_are_the_gears_of_one_bundle(photos, tmp_path):
         ("large-r16-fp32", "red"),
         ("small-r16-fp32", "red"),
     ]
-    with pytest.raises(GearshiftError, match="linear head"):  # they share none
-        Classifier(tmp_path / "b", adapt="tact")
+    with Classifier(tmp_path / "b", adapt="tact", views=1) as classifier:  # each with its own head
+        for macs in (1e9, 2000):
+            classifier.set_budget(macs=macs)
+            assert classifier(picture("red"), camera="a").label == "red"
 
 
 def test_a_module_written_for_one_image_still_takes_batches(photos, tmp_path):

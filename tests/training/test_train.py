@@ -58,7 +58,7 @@ def test_adaptation_helps_every_gear_and_gears_are_physically_smaller(source, ta
     bundle = net.with_suffix(".bundle")
     macs = {gear["name"]: gear["macs"] for gear in inspect(bundle)["gears"]}
     assert sorted(macs, key=macs.get) == [f"w{w}-d{d}-r32-fp32" for w in (0.5, 1.0) for d in (0.5, 1.0)]
-    narrow, wide = (path.stat().st_size for path in sorted(bundle.glob("*.weights")))  # one for each width
+    narrow, wide = (path.stat().st_size for path in sorted(bundle.glob("w*.weights")))  # one for each width
     assert narrow < wide / 2
     assert len(calibrate(bundle, target, precision="int8,fp16", max_drop=100)) == 8
     suits_tensorrt(bundle)
@@ -136,6 +136,20 @@ def test_two_processes_under_torchrun(source, target, tmp_path):
     assert 1e-3 < (one - two).abs().max() < 0.05  # the same start, and the second process's images counted
 
 
+def test_subnets_get_temperatures_from_images_that_training_never_draws(tmp_path, monkeypatch):
+    source, drawn = write_domain(tmp_path / "source", shifted=False, counts=(70, 70, 70)), set()
+    draw = ladder.Ladder._draw_source
+    monkeypatch.setattr(
+        ladder.Ladder,
+        "_draw_source",
+        lambda self, *rest: drawn.update(self.source.paths) or draw(self, *rest),
+    )
+    train(source, tmp_path / "net", **QUICK)
+    export(tmp_path / "net", tmp_path / "b")
+    assert len(drawn) == 189
+    assert len({gear["temperature"] for gear in inspect(tmp_path / "b")["gears"]} - {None}) == 2
+
+
 def test_a_frozen_head_from_the_command_line(cli, photos, tmp_path):
     images = shutil.copytree(photos, tmp_path / "photos")
     (images / "red" / "broken.jpg").write_text("not a picture")
@@ -145,10 +159,10 @@ def test_a_frozen_head_from_the_command_line(cli, photos, tmp_path):
 
 
 def test_a_newer_or_foreign_network_file_is_refused(tmp_path):
-    safetensors.torch.save_file({}, tmp_path / "newer", {"gearshift": json.dumps({"format": 2})})
+    safetensors.torch.save_file({}, tmp_path / "newer", {"gearshift": json.dumps({"format": 3})})
     (tmp_path / "foreign").write_bytes(b"weights")
     for name, message in (
-        ("newer", "newer network format 2"),
+        ("newer", "newer network format 3"),
         ("foreign", "neither a model nor a checkpoint"),
     ):
         with pytest.raises(GearshiftError, match=message):

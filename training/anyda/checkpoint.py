@@ -10,7 +10,7 @@ import torch
 from ...core.errors import GearshiftError
 from ...core.files import write_atomically
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Checkpoint:

@@ -51,6 +51,7 @@ class ElasticResNet(nn.Module):
     def __init__(self, resnet: nn.Module, grid: Grid, share_norms: bool = True) -> None:
         super().__init__()
         self.grid, self.share_norms, self.subnets = grid, share_norms, grid.subnets()
+        self.temperatures: dict[Subnet, float | None] = {}
         self.shells = nn.ModuleList()
         first_of: dict[tuple[float, float], nn.Module] = {}
         for subnet in self.subnets:

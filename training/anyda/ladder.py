@@ -8,15 +8,18 @@ import copy
 import math
 import random
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
 from ...calibration.card import Card
 from ...calibration.dataset import NO_LABEL, Dataset
+from ...calibration.temperature import fit_temperature
 from ...core.errors import GearshiftError
 from ...core.progress import log, track
 from ..batches import Batches
@@ -24,7 +27,7 @@ from ..cluster import Cluster
 from ..head import cache_features, fit_head
 from .channel_order import sort_channels
 from .checkpoint import Checkpoint
-from .elastic import ElasticResNet
+from .elastic import ElasticResNet, Subnet
 from .pseudo_labels import Opinion, PseudoLabels, propagate
 from .recipe import Recipe
 from .step import AnyDA, Batch
@@ -33,6 +36,7 @@ ROUND_STEPS = 40
 HEAD_IMAGES = 1500  # about; shared equally between the classes
 POOL_IMAGES = 2048  # target images labelled for a round
 STATISTICS_IMAGES = 256
+HELD_IMAGES = (20, 300)  # at least, and about at most
 SURE_ENOUGH = 0.5  # of the teacher's margin on the source
 
 
@@ -53,6 +57,8 @@ class Ladder:
     def train(self, backbone: Any, checkpoint: Checkpoint) -> ElasticResNet:
         """`backbone` is a pretrained ResNet without its classifier."""
         saved = self.cluster.from_first(checkpoint.load() if self.cluster.rank == 0 else None)
+        holds_back = not saved or saved.get("holds_back", False)  # a run in format 1 learnt from every image
+        held = self._hold_back() if holds_back else []
         state = saved or self.cluster.from_first(self._start(backbone) if self.cluster.rank == 0 else {})
         self.frozen_opinion = state["frozen_opinion"]
         backbone.cpu().fc = nn.Linear(backbone.num_features, len(self.card.labels))
@@ -83,8 +89,9 @@ class Ladder:
                     [each for each in self.anyda.teacher.buffers() if each.is_floating_point()]
                 )
                 if self.cluster.rank == 0:
-                    checkpoint.save(state | self.anyda.state() | {"step": step + 1})
+                    checkpoint.save(state | self.anyda.state() | {"step": step + 1, "holds_back": holds_back})
         if self.cluster.rank == 0:
+            student.temperatures = self._temperatures(student, held) if held else {}
             self.recompute_statistics(student, self._typical_images())
         return student
 
@@ -94,6 +101,27 @@ class Ladder:
             update_bn(
                 self.batches.deployed(paths, (subnet.resolution, subnet.resolution), 64), network[subnet]
             )
+
+    def _hold_back(self) -> list[Path]:
+        """The last tenth of each class, less from large ones, leaves the source."""
+        groups = self.source.by_class()
+        most = max(HELD_IMAGES[1] // len(groups), 1)
+        held = {path for group in groups for path in group[len(group) - min(len(group) // 10, most) :]}
+        if len(held) < HELD_IMAGES[0]:
+            log.info("There are too few images to hold some back, so `calibrate` must fit the scores.")
+            return []
+        self.source = replace(self.source, paths=[path for path in self.source.paths if path not in held])
+        return self._random("held").sample(sorted(held), len(held))
+
+    @torch.no_grad()
+    def _temperatures(self, network: ElasticResNet, held: list[Path]) -> dict[Subnet, float | None]:
+        """Batch norm uses these images' own statistics, as it will use the target's on the target."""
+        truth, found = np.array([self.source.label_of(path) for path in held]), {}
+        for subnet in track(network.subnets, "Fitting temperatures"):
+            images = self.batches.deployed(held, (subnet.resolution, subnet.resolution), 64)
+            probs = torch.cat([network[subnet].train()(batch).softmax(1) for batch in images])
+            found[subnet] = fit_temperature(probs.cpu().numpy(), truth)
+        return found
 
     def _typical_images(self) -> list[Path]:
         """Mixed as training's batches were: the target alone, or with the source where it is lopsided."""

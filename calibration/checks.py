@@ -1,0 +1,80 @@
+"""`calibrate`'s images: which set the INT8 ranges, which check the gears, and what they fit for each."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..bundle.manifest import Manifest, Recall
+from ..core.errors import GearshiftError
+from ..core.progress import log
+from .dataset import Dataset
+from .recall import fewest_images, threshold
+from .temperature import fit_temperature
+
+MIN_IMAGES = 10
+RANGE_IMAGES = 128  # at most, and never more than a quarter of the folder
+GATE_IMAGES = 2000  # at most
+
+
+class Checks:
+    """Its methods take a gear's probabilities for each of `images`."""
+
+    def __init__(self, found: Dataset, manifest: Manifest, recall: Recall | None) -> None:
+        self._names, self._recall = manifest.labels, recall
+        found = found.labelled_if_possible(manifest.labels, manifest.class_ids)
+        if len(found) < MIN_IMAGES:
+            raise GearshiftError(
+                f"{found.root} has {len(found)} usable images. Calibration needs at least {MIN_IMAGES}, "
+                "and a few hundred for a reliable check."
+            )
+        self.for_ranges, rest = found.split(min(RANGE_IMAGES, len(found) // 4))
+        for_gate = set(rest.sample(GATE_IMAGES).paths)
+        self.images = replace(found, paths=sorted({*for_gate, *self._watched(found).paths}))
+        self.in_gate = np.array([path in for_gate for path in self.images.paths])
+        self._labels = np.array(self.images.truth())
+        self.truth = self._labels[self.in_gate] if found.classes else None
+        self._are_fresh = not (manifest.trained_on and {*manifest.trained_on} & {*found.fingerprints(None)})
+        if not self._are_fresh:
+            log.warning(
+                "The model was trained on images in %s, so they flatter it. Its scores stay as they are%s. "
+                "Give other images.",
+                found.root,
+                ", and it will find less than --recall asks" * bool(recall),
+            )
+
+    def temperature(self, probs: np.ndarray, earlier: float | None) -> float | None:
+        """A folder of one class could not show that a gear is too sure of that class."""
+        if self.truth is None or not self._are_fresh or len(set(self.truth)) < 2:
+            return earlier
+        return fit_temperature(probs[self.in_gate], self.truth)
+
+    def threshold(self, what: str, probs: np.ndarray) -> float | None:
+        if not (recall := self._recall):
+            return None
+        scores, is_watched = probs[:, recall.index], self._labels == recall.index
+        found, others = threshold(scores[is_watched], recall.share), scores[~is_watched]
+        log.info(
+            "%s says '%s' from a score of %.3g: it finds %.1f%% of %d, with %.1f%% false alarms on %d others",
+            *(what, self._names[recall.index], found),
+            *(100 * np.mean(scores[is_watched] >= found), is_watched.sum()),
+            *(100 * np.mean(others >= found), len(others)),
+        )
+        return found
+
+    def _watched(self, found: Dataset) -> Dataset:
+        """The images of the class that has an operating point."""
+        if not (recall := self._recall):
+            return replace(found, paths=[])
+        watched = replace(found, paths=[path for path in found.paths if found.label_of(path) == recall.index])
+        label, needed = self._names[recall.index], fewest_images(recall.share)
+        if len(watched) < needed:
+            raise GearshiftError(
+                f"To be sure of finding {100 * recall.share:g}% of '{label}' takes at least {needed:,} "
+                f"images of it, and {found.root} has {len(watched):,} in a folder of that name. "
+                "Add images, or give a lower --recall, or --recall off."
+            )
+        if len(found) - len(watched) < MIN_IMAGES:
+            raise GearshiftError(
+                f"--recall needs {MIN_IMAGES} or more images that are not '{label}', to count false alarms."
+            )
+        return watched.sample(max(GATE_IMAGES, 2 * needed))

@@ -1,0 +1,1 @@
+"""`eval`: how well each gear does, through the real runtime."""

@@ -1,0 +1,118 @@
+"""`eval`: each gear's accuracy and latency on labelled photos or a camera's frames."""
+
+import importlib
+import os
+from collections.abc import Mapping
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ...bundle.reading import Bundle
+from ...core.cache import Cache
+from ...core.errors import GearshiftError, needs_extra
+from ...core.files import StrPath, write_atomically
+from ...devices.backends import open_backend
+from ...runtime import Classifier
+from ...runtime.chaining.adapters import adapter_of
+from ...runtime.governing.budget import Budget
+from ...runtime.governing.selection import offered_gears
+from ..dataset import Dataset, in_runs
+from .summary import Summary, summary_of
+from .trials import Camera, Photos
+
+
+def evaluate(
+    bundle: StrPath,
+    images: StrPath,
+    *,
+    truth: StrPath | None = None,
+    regions: StrPath | Mapping[str, Any] | None = None,
+    gear: str | None = None,
+    run_length: int | None = None,
+    views: int | None = None,
+    augment: str | None = None,
+    ood: StrPath | None = None,
+    min_accuracy: float | None = None,
+    report: StrPath | None = None,
+    backend: str = "auto",
+    cache: StrPath | None = None,
+) -> Summary:
+    """Measure each gear, or only `gear`, on `images` (one folder a class), as `gearshift eval --json` prints.
+
+    Gears come best ranked first. `passed` says whether the first, which runs when there is no budget,
+    reaches `min_accuracy`. `report` names an HTML page to write. With `run_length`, `adapters` compares
+    the adapters on that gear, with so many images of a class in a row; `views` and `augment` set TACT's.
+    With `ood`, a folder of unknown images, each gear's `ood` says how well they are flagged.
+
+    With `truth`, a CSV file, `images` is a camera's video or folder of frames, perhaps with `regions`.
+    Each gear then also has its `adapted` answers and its `events` scored.
+    """
+    if truth is None and regions is not None:
+        raise GearshiftError("--regions cuts up a camera's frames. Give their labels with --truth.")
+    if truth is not None and (run_length is not None or ood is not None):
+        raise GearshiftError("--run-length and --ood need folders of photos. Drop them, or --truth.")
+    floor = _as_share(min_accuracy)
+    adapter_of("tact", None, views, augment)
+    if (run_length is None and (views or augment)) or (run_length is not None and run_length < 1):
+        raise GearshiftError(
+            "Comparing adapters needs a --run-length of at least 1, which is a shuffled order."
+        )
+    if report is not None:
+        with needs_extra("export"):
+            importlib.import_module("matplotlib")  # before the measuring, not after it
+        if Path(report).is_dir() or not os.access(Path(report).parent, os.W_OK):
+            raise GearshiftError(f"Cannot write {report}. Name an .html file in a folder that exists.")
+    opened = Bundle(bundle)
+    manifest = opened.manifest
+    with closing(open_backend(backend, Cache(cache))) as device:
+        gears = [opened.gear(gear)] if gear else offered_gears(opened, device, Cache(cache), Budget())
+    if ood is not None and not all(each.detector for each in gears):
+        raise GearshiftError(f"{gear or bundle} has no detector of unknown frames. Add one with `fit-ood`.")
+    if truth is not None:
+        source = Camera(images, truth, regions, manifest)
+    else:
+        dataset, unknown = Dataset.scan(images), None if ood is None else Dataset.scan(ood)
+        needs_labels = unknown is None or run_length or min_accuracy is not None
+        label = dataset.labelled if needs_labels else dataset.labelled_if_possible
+        source = Photos(label(manifest.labels, manifest.class_ids), unknown)
+
+    running, trials = partial(Classifier, opened.folder, backend=device.name, cache=cache), []
+    for each in sorted(gears, key=lambda each: each.rank, reverse=True):
+        with running(gear=each.name, **source.options) as classifier:
+            trials.append(source.run(classifier, each))
+    rows, best = [summary_of(trial, device.form) for trial in trials], trials[0]
+    summary: Summary = {
+        "model": manifest.model,
+        "backend": device.name,
+        "images": best.raw.confusion.total() or len(best.latencies_ms),
+        "passed": (rows[0]["accuracy"] or 0) >= floor,
+        "gears": rows,
+    }
+    if run_length and isinstance(source, Photos):
+        order = in_runs(source.images.truth(), run_length)
+        settings: dict[str, dict[str, Any]] = {"off": {}, "stream": {}, "lame": {}}
+        if opened.has_graph("tact"):
+            settings["tact"] = {"views": views, "augment": augment}
+        adapters = summary["adapters"] = []
+        summary["run_length"] = run_length
+        for adapt, options in settings.items():
+            with running(gear=best.gear.name, adapt=adapt, **options) as classifier:
+                accuracy, latency_ms = source.in_order(classifier, adapt, order)
+            adapters.append({"name": adapt, "accuracy": accuracy, "latency_ms": latency_ms})
+    if report is not None:
+        from .report import render
+
+        with running(gear=best.gear.name, adapt="off") as classifier:
+            write_atomically(Path(report), render(summary, best, classifier).encode(errors="replace"))
+    return summary
+
+
+def _as_share(accuracy: float | None) -> float:
+    if accuracy is None or 0 <= accuracy <= 1:
+        return accuracy or 0
+    if 2 <= accuracy <= 100:
+        return accuracy / 100
+    raise GearshiftError(
+        f"--min-accuracy is a share such as 0.85 or a percentage such as 85, not {accuracy}."
+    )

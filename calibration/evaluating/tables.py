@@ -1,0 +1,68 @@
+"""A summary as tables of text, for the terminal and for the report."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from .summary import Summary
+
+CLASSES_SHOWN = 40
+SHARE, TIME = ".1%", ".2f"
+
+Columns = Mapping[str, tuple[str, str]]  # by heading: a key, and its format
+
+
+class Table(NamedTuple):
+    title: str
+    headers: list[str]
+    rows: list[list[str]]
+
+
+def tables_of(summary: Summary) -> Iterator[Table]:
+    gears, best = summary["gears"], summary["gears"][0]
+    accuracy = {"accuracy": ("accuracy", SHARE), "mean recall": ("mean_recall", SHARE)}
+    accuracy |= {"score error": ("calibration_error", SHARE)}
+    latency = {"median ms": ("latency_ms", TIME), "p99 ms": ("p99_latency_ms", TIME)}
+    yield _table("Raw answers" if "adapted" in best else "Gears", "gear", gears, accuracy | latency)
+    if "adapted" in best:
+        rows = [
+            {**gear, **gear.get("adapted", {}), **gear.get("after_a_change", {"adapted": None})}
+            for gear in gears
+        ]
+        changes = {"after a change": ("adapted", SHARE), "raw there": ("raw", SHARE)}
+        yield _table("Adapted answers", "gear", rows, accuracy | changes)
+        events = {name: (name, "d") for name in ("true", "missed", "false")} | {
+            "mean delay, s": ("delay_s", TIME)
+        }
+        yield _table("Events", "gear", [{**gear, **gear.get("events", {})} for gear in gears], events)
+    if lowest := sorted(best["recall"], key=lambda label: best["recall"][label])[:CLASSES_SHOWN]:
+        rows = [
+            {"name": label, "recall": best["recall"][label], "precision": best["precision"][label]}
+            for label in lowest
+        ]
+        title = (
+            f"Classes of {best['name']}, lowest recall first"
+            + f" ({len(rows)} of {len(best['recall'])})" * (len(rows) < len(best["recall"]))
+        )
+        yield _table(title, "class", rows, {"recall": ("recall", SHARE), "precision": ("precision", SHARE)})
+    if "ood" in best:
+        flagged = {
+            "AUROC": ("auroc", SHARE),
+            "false alarms": ("false_alarm_rate", SHARE),
+            "missed": ("miss_rate", SHARE),
+        }
+        yield _table("Unknown frames", "gear", [{**gear, **gear.get("ood", {})} for gear in gears], flagged)
+    if "adapters" in summary:
+        title = f"Adapters on {best['name']}, in runs of {summary.get('run_length')} of a class"
+        yield _table(
+            title,
+            "--adapt",
+            summary["adapters"],
+            {"accuracy": ("accuracy", SHARE), "median ms": ("latency_ms", TIME)},
+        )
+
+
+def _table(title: str, first: str, rows: Sequence[Mapping[str, Any]], columns: Columns) -> Table:
+    def cells(row: Mapping[str, Any]) -> list[str]:
+        return ["-" if row.get(key) is None else format(row[key], style) for key, style in columns.values()]
+
+    return Table(title, [first, *columns], [[row["name"], *cells(row)] for row in rows])

@@ -1,0 +1,146 @@
+"""Running one gear on folders of labelled photos, or on a camera's frames."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from ...bundle.manifest import Gear, Manifest
+from ...core.errors import GearshiftError
+from ...core.files import StrPath
+from ...core.progress import log, track
+from ...devices.pixels import cropped, read_image
+from ...devices.pixels.timestamps import time_taken
+from ...devices.sources import Frame, Source, find_streams
+from ...devices.sources.files import read_stills, read_video
+from ...devices.view import View
+from ...runtime import Classifier
+from ...runtime.messages import CropResult
+from ...runtime.options import RunOptions
+from ...runtime.regions import regions_of
+from ...runtime.service.events import Rules
+from ..dataset import NO_LABEL, ClassNames, Dataset
+from .events import EventTally
+from .tally import Tally
+from .truth import Truth
+
+Flag = tuple[float | None, bool | None]  # a result's `ood_score` and `ood`
+
+
+@dataclass
+class Trial:
+    """What one gear answered."""
+
+    gear: Gear
+    raw: Tally
+    latencies_ms: list[float] = field(default_factory=list)
+    known: list[Flag] = field(default_factory=list)
+    unknown: list[Flag] = field(default_factory=list)
+    # On a camera:
+    adapted: Tally | None = None
+    events: EventTally | None = None
+    after_changes: list[tuple[bool, bool]] = field(default_factory=list)  # right when raw, and when adapted
+
+
+@dataclass(frozen=True)
+class Photos:
+    images: Dataset
+    unknown: Dataset | None
+
+    @property
+    def options(self) -> dict[str, object]:
+        return {"adapt": "off"}
+
+    def run(self, classifier: Classifier, gear: Gear) -> Trial:
+        trial = Trial(gear, Tally(classifier.labels))
+        for path in track(self.images.paths, f"Evaluating {gear.name}"):
+            result, truth = classifier(path), self.images.label_of(path)
+            trial.latencies_ms.append(result.latency_ms)
+            trial.known.append((result.ood_score, result.ood))
+            if truth != NO_LABEL:
+                trial.raw.add(truth, result.index, result.score)
+                trial.raw.keep_if_worst(path.name, lambda path=path: read_image(path))
+        if self.unknown:
+            results = map(classifier, track(self.unknown.paths, f"Unknown images on {gear.name}"))
+            trial.unknown = [(result.ood_score, result.ood) for result in results]
+        return trial
+
+    def in_order(self, classifier: Classifier, adapt: str, order: list[int]) -> tuple[float, float]:
+        """An adapter's accuracy and latency, with the photos a second apart whatever their own times."""
+        paths = [self.images.paths[at] for at in order]
+        results = (
+            classifier.stream(*paths)
+            if adapt == "lame"
+            else (classifier.classify(path, camera="eval", time=at)[0] for at, path in enumerate(paths))
+        )
+        answers = zip(track(paths, f"Trying --adapt {adapt}"), results, strict=True)
+        right, latencies_ms = zip(
+            *((self.images.label_of(path) == each.index, each.latency_ms) for path, each in answers),
+            strict=True,
+        )
+        return float(np.mean(right)), round(float(np.median(latencies_ms)), 3)
+
+
+class Camera:
+    def __init__(
+        self, source: StrPath, truth: StrPath, regions: StrPath | Mapping | None, manifest: Manifest
+    ) -> None:
+        self.options = {"adapt": "stream", "regions": regions}
+        self._view = View(regions_of(regions))
+        self._truth = Truth(
+            Path(truth), list(self._view.regions), ClassNames(manifest.labels, manifest.class_ids)
+        )
+        self._rules = Rules.of(RunOptions().min_score, None, (), {None: manifest})
+        [stream] = find_streams([Source(Path(source))])
+        self._source, self._photos = Path(source), stream.origin if isinstance(stream.origin, list) else []
+        times = {path: time_taken(path) for path in self._photos}
+        if None not in times.values():
+            self._photos.sort(key=lambda path: times[path] or 0)
+        if len({path.name for path in self._photos}) < len(self._photos):
+            raise GearshiftError(f"Some frames in {source} share a name, so {truth} cannot tell them apart.")
+        if self._photos and not any(map(self._truth.of, self._photos)):
+            raise self._no_match()
+
+    def run(self, classifier: Classifier, gear: Gear) -> Trial:
+        labels = classifier.labels
+        raw, adapted, events = Tally(labels), Tally(labels), EventTally(self._rules)
+        trial = Trial(gear, raw, adapted=adapted, events=events)
+        for frame in self._frames(f"Evaluating {gear.name}"):
+            shape, truths = (
+                frame.picture.shape,
+                self._truth.of(Path(frame.source) if frame.still else frame.number),
+            )
+            boxes = self._view.boxes(frame.source, shape, shape)
+            for result in classifier.classify(frame.picture, camera="eval", time=frame.scene_time):
+                truth, picture = (
+                    truths.get(result.region, NO_LABEL),
+                    cropped(frame.picture, boxes.get(result.region or "")),
+                )
+                trial.latencies_ms.append(result.latency_ms)
+                if events.add(
+                    CropResult("eval", frame, picture, result), None if truth == NO_LABEL else labels[truth]
+                ):
+                    trial.after_changes.append((result.raw_index == truth, result.index == truth))
+                if truth != NO_LABEL:
+                    adapted.add(truth, result.index, result.score)
+                    raw.add(truth, result.raw_index, result.raw_score or 0)
+                    name = Path(frame.source).name if frame.still else f"frame {frame.number}"
+                    raw.keep_if_worst(
+                        f"{name} {result.region or ''}".strip(), lambda picture=picture: picture
+                    )
+        if not raw.confusion:
+            raise self._no_match()
+        return trial
+
+    def _frames(self, task: str) -> Iterator[Frame]:
+        if not self._photos:
+            log.info("%s on %s", task, self._source)
+            return read_video(self._source, str(self._source))
+        return read_stills(track(self._photos, task), lambda error: log.warning("%s Skipped.", error))
+
+    def _no_match(self) -> GearshiftError:
+        return GearshiftError(
+            f"{self._truth.path} labels no frame of {self._source}. Its column `frame` holds a photo's "
+            "file name, or a video's frame number from 0."
+        )

@@ -1,0 +1,44 @@
+"""Whether a lower-precision copy of a gear keeps its original's answers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..bundle.manifest import Figures, Gear
+from ..core.errors import GearshiftError
+from ..core.progress import log
+from .scoring import accuracy_drop, answers_of, share
+
+LEAST_AGREEMENT = 90  # per cent
+AGREEMENT_FOR_A_POINT = 5  # most changed answers were wrong before too, so they cost no accuracy
+
+
+@dataclass(frozen=True)
+class Gate:
+    max_drop: float
+
+    def __post_init__(self) -> None:
+        if not self.max_drop >= 0:
+            raise GearshiftError(f"--max-drop is in points of accuracy, from 0 up, not {self.max_drop}.")
+
+    @property
+    def least_agreement(self) -> float:
+        return min(LEAST_AGREEMENT, 100 - AGREEMENT_FOR_A_POINT * self.max_drop)
+
+    def figures(
+        self, what: str, original: Gear, before: np.ndarray, after: np.ndarray, truth: np.ndarray | None
+    ) -> Figures | None:
+        """Of a copy that passes. Its accuracy is its original's less the drop, so that all gears compare."""
+        drop, alike = accuracy_drop(before, after, truth), share(answers_of(after) == answers_of(before))
+        found = f"{alike:.1%} of its answers are FP32's, and accuracy moves {0 - 100 * drop:+.1f} points"
+        if round(100 * drop, 6) > self.max_drop or round(100 * alike, 6) < self.least_agreement:
+            message = "Left out %s: on %d images, %s. --max-drop %g asks for %g%%, and allows -%g."
+            log.warning(
+                message, what, len(after), found, self.max_drop, max(self.least_agreement, 0), self.max_drop
+            )
+            return None
+        log.info("Added %s: on %d images, %s", what, len(after), found)
+        accuracy, agreement = (
+            None if each is None else share(each - drop) for each in (original.accuracy, original.agreement)
+        )
+        return Figures(accuracy, agreement, alike)

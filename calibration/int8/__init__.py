@@ -1,0 +1,1 @@
+"""A gear in INT8, in a form for each kind of device."""

@@ -1,0 +1,34 @@
+"""When a photo was taken."""
+
+import re
+import warnings
+from contextlib import suppress
+from datetime import datetime, timezone
+from pathlib import Path
+
+from PIL import ExifTags, Image
+
+# As in 2013-02-22_06_05_00, IMG_20240131_120000 and 2024-01-31T12.00.00. Some cameras leave the seconds out.
+DATE_AND_TIME = re.compile(r"(?<!\d)((?:19|20)\d\d)\D?(\d\d)\D?(\d\d)\D{0,4}(\d\d)\D?(\d\d)(?:\D?(\d\d))?")
+UNIX_TIME = re.compile(r"(?<!\d)(1\d{9})(?:\.?((?<=\.)\d+|\d{3}))?(?!\d)")  # from 2001 to 2033
+
+
+def time_taken(path: Path) -> float | None:
+    """Seconds, from its EXIF data or else its name. Time zones are ignored, as only intervals matter."""
+    for text in (_exif_time(path), path.stem):
+        for match in DATE_AND_TIME.finditer(text):
+            with suppress(ValueError):  # digits that are no date
+                year, month, day, hour, minute, second = map(int, match.groups("0"))
+                return datetime(year, month, day, hour, minute, second, tzinfo=timezone.utc).timestamp()
+    match = UNIX_TIME.search(path.stem)
+    return float(".".join(match.groups("0"))) if match else None
+
+
+def _exif_time(path: Path) -> str:
+    with suppress(OSError, ValueError, SyntaxError, Image.DecompressionBombError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # damaged metadata
+        with Image.open(path) as image:
+            exif = Image.Image.getexif(image)  # a PNG's own method would decode the picture
+            original = exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal)
+            return str(original or exif.get(ExifTags.Base.DateTime, ""))
+    return ""

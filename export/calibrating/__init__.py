@@ -1,0 +1,1 @@
+"""`calibrate`: lower precisions, honest scores and an operating point for a bundle."""

@@ -1,0 +1,61 @@
+"""A network from `train` as variants: a frozen backbone's heads, or AnyDA's subnets."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import msgspec
+import torch
+from torch import nn
+
+from ...bundle.framing import Size, size_name
+from ...calibration.card import Card
+from ...calibration.dataset import Dataset
+from ...core.errors import GearshiftError
+from ...training.anyda.elastic import ElasticResNet
+from ...training.batches import Batches
+from ...training.frozen import Frozen, SizedHead, fit_at
+from ...training.net_file import load_net
+from .torch_variant import variant_of
+from .variant import Variant, at_sizes
+
+
+def trained_variants(path: Path, sizes: list[Size] | None) -> list[Variant]:
+    net = load_net(path)
+    card = msgspec.structs.replace(net.card, name=f"{path.name} ({net.card.name})")
+    if isinstance(net.module, ElasticResNet):
+        return _subnets(net.module, card, sizes)
+    if not sizes and net.format > 1:
+        sizes = list(net.module.heads)
+    return at_sizes(partial(_under_nearest_head, net.module, card), sizes, card.size)
+
+
+def _under_nearest_head(frozen: Frozen, card: Card, size: Size) -> Variant:
+    def under(head: SizedHead, card: Card) -> Variant:
+        variant = variant_of(nn.Sequential(frozen.backbone, head.layer), card, size)
+        return replace(variant, temperature=head.temperature, accuracy=head.accuracy)
+
+    def refit(card: Card, images: Dataset) -> Variant:
+        batches = Batches(card, torch.device("cpu"))
+        return under(fit_at(frozen.backbone, size, batches, images, len(card.labels)), card)
+
+    nearest = min(frozen.heads, key=lambda own: abs(math.log(math.prod(own) / math.prod(size))))
+    return replace(under(frozen.heads[nearest], card), refit=None if nearest == size else refit)
+
+
+def _subnets(network: ElasticResNet, card: Card, sizes: list[Size] | None) -> list[Variant]:
+    trained = {(side, side) for side in network.grid.resolutions}
+    if untrained := set(sizes or ()) - trained:
+        raise GearshiftError(
+            f"This network has no subnets at resolution {size_name(min(untrained))}. "
+            f"Choose from {', '.join(map(str, network.grid.resolutions))}, or train it with --resolutions."
+        )
+    variants = []
+    for subnet in network.subnets:
+        width, depth, side = subnet
+        if not sizes or (side, side) in sizes:
+            variant = variant_of(network.standalone(subnet), card, (side, side))
+            names = {"family": f"w{width}", "prefix": f"w{width}-d{depth}-"}
+            variants.append(replace(variant, temperature=network.temperatures.get(subnet), **names))
+    return variants
