@@ -64,7 +64,7 @@ def agreement() -> None:
         "PyTorch's ONNX file", lambda image: session.run(None, {"x": preset(image)[None].numpy()})[0], file
     )
 
-    for name in ("microsoft/resnet-50", "google/vit-base-patch16-224")[: sized(2, 1)]:
+    for name in ("microsoft/resnet-50", "google/vit-base-patch16-224")[: sized(2, 0)]:
         model = transformers.AutoModelForImageClassification.from_pretrained(name).eval()
         processor = transformers.AutoImageProcessor.from_pretrained(name)
         compare(
@@ -197,7 +197,7 @@ def scale() -> None:
             "eval": ("eval", BUNDLE, folder, "--gear=r96-fp32"),
             "calibrate": ("calibrate", BUNDLE, "--images", folder),
         }
-        for name, command in commands.items():
+        for name, command in list(commands.items())[: sized(None, 3)]:
             figures.setdefault(name, []).append(measured(*command)[:2])
     for name, ((seconds, megabytes), (more_seconds, more_megabytes)) in figures.items():
         figure = f"{more_seconds / seconds:.1f}x, {megabytes:.0f} to {more_megabytes:.0f} MB"

@@ -1,4 +1,4 @@
-"""The car park: a model from its earlier days, made as in the README, and its later days as a camera."""
+"""The car park: a model from its earlier days, with an operating point, and its later days as a camera."""
 
 import csv
 from functools import cache
@@ -11,6 +11,7 @@ from common import WORK, data, sized
 FIRST_LATER_DAY = "2013-03-12"
 RESOLUTIONS = sized(None, [64])
 EVERY = sized(10, 200)  # of the earlier frames
+RECALL = sized(0.99, 0.5)
 FPS, HOLD = 30, 5  # each photo lasts HOLD frames
 
 
@@ -52,7 +53,7 @@ def network() -> Path:
 
 
 def other_crops() -> Path:
-    return crops("parking-other", photos(later=False)[5 :: 2 * EVERY])
+    return crops("parking-other", photos(later=False)[5 :: sized(20, 200)])
 
 
 def bundle() -> Path:
@@ -60,7 +61,7 @@ def bundle() -> Path:
         from gearshift.export import calibrate, export
 
         export(network(), partial := folder.with_suffix(".partial"))
-        calibrate(partial, other_crops())
+        calibrate(partial, other_crops(), recall={"occupied": RECALL})
         partial.rename(folder)
     return folder
 

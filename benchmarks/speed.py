@@ -14,7 +14,7 @@ from itertools import islice
 from unittest import mock
 
 import cv2
-from common import MODEL, WORK, bundle_of, data, in_turns, report, resnet18_bundle, run_parts, sized
+from common import MODEL, TINY, WORK, bundle_of, data, in_turns, report, resnet18_bundle, run_parts, sized
 from peers import PEERS, Classify, openvino_request, plain_stem
 
 from gearshift.bundle.reading import Bundle
@@ -112,10 +112,8 @@ def stem() -> None:
     """The INT8 network alone, with its first convolution as it was and as we rewrite it."""
     bundle, calls = Bundle(resnet18_bundle()), {}
     image = resize(FRAME, (224, 224), bundle.manifest.framing)
-    for name, path in {
-        "plain": plain_stem(bundle),
-        "rewritten": bundle.graph_file("r224-int8", "cpu").path,
-    }.items():
+    paths = {"rewritten": bundle.graph_file("r224-int8", "cpu").path}
+    for name, path in (paths if TINY else paths | {"plain": plain_stem(bundle)}).items():
         calls[f"ONNX Runtime, {name}"] = partial(ort.open_session(path).run, None, {"image": image[None]})
         with suppress(ImportError):
             calls[f"OpenVINO, {name}"] = partial(openvino_request(path).infer, image[None], share_inputs=True)

@@ -3,7 +3,6 @@
 Name parts to run only those: car-park, heads, int8.
 """
 
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -19,30 +18,22 @@ from gearshift.runtime import Classifier
 
 BAYS = dict(list(parking.bays().items())[::4])
 LATER = parking.photos(later=True)[:: sized(1, 20)]
-RECALL = sized(0.99, 0.5)
 OCCUPIED = 1
 
 
-@cache
-def watching_bundle() -> Bundle:
-    """The README's path with an operating point. It moves no score, so the plain answers can be read too."""
-    if not (folder := WORK / "parking-recall.bundle").exists():
-        export(parking.network(), partial := folder.with_suffix(".partial"))
-        calibrate(partial, parking.other_crops(), recall={"occupied": RECALL})
-        partial.rename(folder)
-    return Bundle(folder)
-
-
 def car_park() -> None:
-    """Every fourth bay on the later days, with the times in the frames' names."""
+    """Every fourth bay on the later days, with the times in the frames' names.
+
+    The operating point moves no score, so the plain answers can be read from the same run.
+    """
     truth = np.array([[parking.table("truth.csv")[photo.name][bay] for bay in BAYS] for photo in LATER])
     known, occupied = truth != "", truth == "occupied"
     changed = np.vstack([known[:1] & False, known[1:] & known[:-1] & (occupied[1:] != occupied[:-1])])
     rarer = known & (occupied == (occupied[known].mean() < 0.5))
     print(f"{known.sum()} crops, {rarer.sum()} of the rarer class, {changed.sum()} just after a change")
     answers = {}
-    for gear in watching_bundle().manifest.gears:
-        with Classifier(watching_bundle().folder, gear=gear.name, regions=BAYS, adapt="stream") as classifier:
+    for gear in Bundle(parking.bundle()).manifest.gears:
+        with Classifier(parking.bundle(), gear=gear.name, regions=BAYS, adapt="stream") as classifier:
             results = list(classifier.stream(*LATER))
         raw, adapted, said = (
             np.reshape(column, truth.shape)
@@ -79,7 +70,7 @@ def car_park() -> None:
         )
         found, alarms = said[occupied].mean(), said[known & ~occupied].mean()
         report(
-            f"  --recall occupied={RECALL}: found; false alarms",
+            f"  --recall occupied={parking.RECALL}: found; false alarms",
             f"{found:.1%}; {alarms:.1%}",
             "98%; 10% on the best",
         )
@@ -87,9 +78,10 @@ def car_park() -> None:
 
 def heads() -> None:
     """The rival is a logistic regression on the gear's own features, with a cross-validated penalty."""
-    from sklearn.linear_model import LogisticRegressionCV
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import GridSearchCV
 
-    bundle = watching_bundle()
+    bundle = Bundle(parking.bundle())
     earlier, later = (
         Dataset.scan(folder).labelled(bundle.manifest.labels)
         for folder in (
@@ -104,7 +96,7 @@ def heads() -> None:
             for images, output in ((earlier, "features"), (later, "features"), (later, "probs"))
         )
         own = (
-            LogisticRegressionCV(Cs=5, max_iter=500)
+            GridSearchCV(LogisticRegression(max_iter=500), {"C": np.logspace(-4, 4, 5)})
             .fit(learnt, earlier.truth())
             .score(features, later.truth())
         )

@@ -24,7 +24,7 @@ def frontier(gears: list[GearSummary]) -> bytes:
         axes.annotate(
             name, (latency_ms, accuracy), (6, -9), textcoords="offset points", fontsize=8, parse_math=False
         )
-    axes.set_xlim(0, 1.4 * points[-1][0])
+    axes.set(xlim=(0, 1.4 * points[-1][0]), ylim=(None, min(axes.get_ylim()[1], 1.005)))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     return _png(axes)
 

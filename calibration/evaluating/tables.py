@@ -31,7 +31,8 @@ def tables_of(summary: Summary) -> Iterator[Table]:
         changes = {"after a change": ("adapted", SHARE), "raw there": ("raw", SHARE)}
         yield _table("Adapted answers", "gear", rows, accuracy | changes)
         events = {name: (name, "d") for name in ("true", "missed", "false")} | {
-            "mean delay, s": ("delay_s", TIME)
+            "mean delay, s": ("delay_s", TIME),
+            "in frames": ("delay_frames", TIME),
         }
         yield _table("Events", "gear", [{**gear, **gear.get("events", {})} for gear in gears], events)
     if lowest := sorted(best["recall"], key=lambda label: best["recall"][label])[:CLASSES_SHOWN]:

@@ -176,6 +176,7 @@ def test_a_gear_that_fails_is_not_built_again_at_every_start(bundle, gpu, monkey
     assert "r256-fp32" in build(bundle)
 
 
+@pytest.mark.slow
 def test_a_gpu_builds_a_spread_of_the_best_gears(calibrated, tmp_path):
     bundle = shutil.copytree(calibrated, tmp_path / "b")
     set_accuracies(bundle, r256=0.9, r64=0.8, r16=0.7)

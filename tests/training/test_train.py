@@ -136,6 +136,7 @@ def test_two_processes_under_torchrun(source, target, tmp_path):
     assert 1e-3 < (one - two).abs().max() < 0.05  # the same start, and the second process's images counted
 
 
+@pytest.mark.slow
 def test_subnets_get_temperatures_from_images_that_training_never_draws(tmp_path, monkeypatch):
     source, drawn = write_domain(tmp_path / "source", shifted=False, counts=(70, 70, 70)), set()
     draw = ladder.Ladder._draw_source

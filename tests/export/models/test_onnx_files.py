@@ -281,6 +281,7 @@ def test_what_is_no_classifier_is_refused_as_such(tmp_path, takes, gives, option
 
 
 @pytest.mark.parametrize(("name", "side"), [("cifar10_tf2onnx_nhwc", 32), ("vww_person_softmax", 96)])
+@pytest.mark.slow
 def test_real_files(cli, data, photos, tmp_path, name, side):
     export(model := data / f"onnx_models/{name}.onnx", tmp_path / "b")
     frame, session = picture("green", size=(side, side)), ort.InferenceSession(model)
