@@ -53,7 +53,7 @@ def network() -> Path:
 
 
 def other_crops() -> Path:
-    return crops("parking-other", photos(later=False)[5 :: sized(20, 200)])
+    return crops("parking-other", photos(later=False)[sized(5, 60) :: sized(20, 250)])
 
 
 def bundle() -> Path:
