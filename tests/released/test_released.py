@@ -1,10 +1,13 @@
 """Programs written against a release keep working, and what users stored with it still opens."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 
+from gearshift.export import calibrate
+from gearshift.runtime import Classifier, inspect
 from released.observing import OBSERVATIONS
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/seen.json"))
@@ -32,3 +35,15 @@ def test_a_release_still_holds(release, observe, tmp_path, caplog):
     then = json.loads((release / "seen.json").read_text())[observe.__name__]
     assert_holds(then, json.loads(json.dumps(observe(release, tmp_path))))
     assert ("Resuming from" in caplog.text) == (observe.__name__ == "checkpoint")
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
+def test_a_released_bundle_takes_an_operating_point_and_stays_whole(release, tmp_path):
+    bundle = shutil.copytree(release / "colours", tmp_path / "colours")
+    calibrate(bundle, release / "photos", precision="fp16", max_drop=100, recall={"red": 0.6})
+    gears = inspect(bundle)["gears"]
+    assert len(gears) == 6 and all(gear["temperature"] and gear["recall_thresholds"] for gear in gears)
+    for adapt in ("stream", "lame", "tact"):
+        with Classifier(bundle, gear="r16-int8", adapt=adapt) as classifier:
+            results = list(classifier.stream(release / "photos" / "red"))
+        assert sum(each.label == "red" and each.ood is not None for each in results) >= 5
