@@ -1,6 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# Python compiles a module when it is first used, and keeps it. Most of torch's never are.
+INSTALL := $(BIN)/pip install --no-compile
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-slow
 
 demo: .venv/.demo
@@ -19,15 +23,15 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/.demo: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -e ".[cpu,export,serve]"
+	$(INSTALL) -e ".[cpu,export,hf,serve,teach]"
 	touch $@
 
 .venv/.test: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -e ".[cpu,export,hf,serve,dev]"
+	$(INSTALL) -e ".[cpu,export,hf,serve,teach,tflite,dev]"
 	touch $@
 
 # Packages that clash with the environment's own, each in a folder apart. Their tests skip elsewhere.
-APART = $(BIN)/pip install --no-deps --upgrade --target .venv/nvidia
+APART = $(INSTALL) --no-deps --upgrade --target .venv/nvidia
 .venv/.nvidia: Makefile | $(BIN)/pip
 ifeq ($(shell uname -sm),Linux x86_64)
 	$(APART)/onnxruntime-gpu onnxruntime-gpu

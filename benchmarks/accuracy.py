@@ -3,13 +3,13 @@
 from pathlib import Path
 
 import numpy as np
-import onnxruntime as ort
 import timm
 import torch
 from common import MODEL, data, report, resnet18_bundle, sized
 from PIL import Image
 
 from gearshift.calibration.dataset import in_runs
+from gearshift.devices.backends.ort import open_session
 from gearshift.export import lame_graph
 from gearshift.runtime import Classifier
 
@@ -35,7 +35,7 @@ def lame_error(rounds: int | None) -> float:
             affinity, k, *symmetric = name.split("_")
             graph = lame_graph(affinity, int(k[1:]), bool(symmetric), rounds).SerializeToString()
             feed = {tensor: np.float32(reference[f"{case}/{tensor}"]) for tensor in ("probs", "features")}
-            worst = max(worst, np.abs(ort.InferenceSession(graph).run(None, feed)[0] - reference[key]).max())
+            worst = max(worst, np.abs(open_session(graph).run(None, feed)[0] - reference[key]).max())
     return worst
 
 

@@ -1,32 +1,30 @@
-"""The service against real servers on loopback. About 25 minutes, and needs the programs in .ci/run.
+"""The service against real servers on loopback. About ten minutes, and needs the programs in .ci/run.
 
-Name parts to run only those: restarts, soak, stall, blocked, motion, events, screenshot.
+Name parts to run only those: restarts, offline, stops, stall, blocked, motion, events.
 """
 
 import json
+import shutil
 import signal
 import socket
-import statistics
 import sys
 import time
-from collections import Counter
-from contextlib import ExitStack, closing
+from contextlib import closing
 from itertools import cycle, islice, pairwise
 from pathlib import Path
 
 import cv2
 import numpy as np
-from common import CHECKOUT, DOCS, WORK, data, report, resnet18_bundle, run_parts, sized
+from common import CHECKOUT, WORK, data, report, resnet18_bundle, run_parts, sized
 
-from gearshift.cli.load import Load
 from gearshift.export.samples import sample_photos
 from gearshift.runtime import Classifier, run
 
 sys.path.append(str(CHECKOUT / "tests"))
-from servers import Service, Subscriber, broker, browse, mjpeg_camera, rtsp_camera, wait_for
+from servers import Service, Subscriber, broker, mjpeg_camera, rtsp_camera, wait_for
 
-CAT, COFFEE, ROCKET = (cv2.resize(photo, (640, 480)) for photo in sample_photos())
-RESTARTS, SOAK_S, WARM_UP_S = sized((20, 900, 120), (1, 7, 1))
+CAT, COFFEE, _ = (cv2.resize(photo, (640, 480)) for photo in sample_photos())
+RESTARTS = sized(20, 1)
 
 
 def film(picture: np.ndarray, name: str = "view") -> Path:
@@ -36,8 +34,7 @@ def film(picture: np.ndarray, name: str = "view") -> Path:
 
 def held(service: Service) -> tuple[int, int, float]:
     """Threads, file handles, and resident megabytes."""
-    proc = Path(f"/proc/{service.process.pid}")
-    return *(len(list((proc / name).iterdir())) for name in ("task", "fd")), service.megabytes()
+    return *service.threads_and_handles(), service.megabytes()
 
 
 def status(service: Service) -> str:
@@ -77,28 +74,29 @@ def restarts() -> None:
         report(f"{name} after the first, after the last, and at most", figure, "flat")
 
 
-def soak() -> None:
-    with ExitStack() as stack:
-        cameras = [rtsp_camera("ball", size=(640, 480)), mjpeg_camera(film(CAT, "soak"))]
-        urls = [stack.enter_context(camera).url for camera in cameras] * 2
-        port = stack.enter_context(broker(WORK)).port
-        outputs = "--http=0", f"--mqtt=127.0.0.1:{port}", f"--snapshots={WORK / 'shots'}", "--min-score=0"
-        service = stack.enter_context(Service(resnet18_bundle(), *urls, "--deadline-ms=40", *outputs))
-        wait_for(service.lines)
-        load, megabytes, start = stack.enter_context(closing(Load())), [], time.time()
-        for picture in cycle((CAT, COFFEE, ROCKET)):
-            if (elapsed := time.time() - start) > SOAK_S:
-                break
-            load.switch(elapsed % 120 < 40)
-            film(picture, "soak")
-            time.sleep(2)
-            service.get("picture"), service.get("metrics")
-            megabytes += [held(service)[2]] * (elapsed > WARM_UP_S)
-        lines = [line for line in service.lines() if line["time"] > start + WARM_UP_S]
-    first, last = statistics.median(megabytes[:30]), statistics.median(megabytes[-30:])
-    shares = Counter(line["source"] for line in lines).values()
-    report(f"Four cameras for 15 minutes: growth from {first:.0f} MB", f"{last / first - 1:+.2%}", "under 2%")
-    report(f"Spread of their shares {sorted(shares)}", f"{max(shares) / min(shares) - 1:.1%}", "10%")
+def offline() -> None:
+    for kind, camera in (("MJPEG", mjpeg_camera(film(CAT))), ("RTSP", rtsp_camera("ball")))[: sized(2, 0)]:
+        with camera, Service(resnet18_bundle(), camera.url, "--gear=r96-int8", "--http=0") as service:
+            wait_for(lambda: len(service.lines()) > 50)
+            camera.process.send_signal(signal.SIGSTOP)
+            frozen = time.monotonic()
+            wait_for(lambda: status(service) == "offline")
+            report(f"A silent {kind} camera is offline after", f"{time.monotonic() - frozen:.1f} s", "7 s")
+
+
+def stops() -> None:
+    """SIGTERM at moments spread over the start, with an empty cache, so that it also meets the timing."""
+    waits = []
+    with mjpeg_camera(film(CAT)) as camera, broker(WORK) as mosquitto:
+        for delay in np.linspace(0.02, 4, sized(68, 1)):
+            shutil.rmtree(cache := WORK / "empty-cache", ignore_errors=True)
+            flags = "--fps=10", "--http=0", f"--mqtt=127.0.0.1:{mosquitto.port}", f"--cache={cache}"
+            with Service(resnet18_bundle(), camera.url, *flags) as service:
+                time.sleep(delay)
+                asked = time.monotonic()
+                service.stop()
+                waits.append(time.monotonic() - asked)
+    report(f"The slowest of {len(waits)} stops during the start", f"{max(waits):.2f} s", "3 s")
 
 
 def stall() -> None:
@@ -204,24 +202,5 @@ def events() -> None:
         report(f"Events in {name}: {', '.join(started)}", f"{len(started)}", "a handful")
 
 
-def screenshot() -> None:
-    """Draws docs/preview.png."""
-    cat, coffee, rocket = sample_photos()
-    both = np.hstack([cv2.resize(photo[:, 70:-70], (480, 540)) for photo in (cat, coffee)])
-    with (
-        mjpeg_camera(film(both)) as kitchen,
-        mjpeg_camera(film(cv2.resize(rocket, (960, 540)), "pad")) as pad,
-    ):
-        (config := WORK / "site.toml").write_text(
-            f"[cameras.kitchen]\nsource = '{kitchen.url}'\n"
-            "regions = { sofa = [0.02, 0.04, 0.46, 0.92], table = [0.52, 0.04, 0.46, 0.92] }\n"
-            f"[cameras.launchpad]\nsource = '{pad.url}'\n"
-        )
-        with Service(resnet18_bundle(), "--config", config, "--http=0", "--gear=r224-int8") as service:
-            wait_for(lambda: len(service.lines()) > 100)
-            out = DOCS / "preview.png"
-            browse(service.url(), f"--screenshot={out}", "--window-size=900,450", "--hide-scrollbars")
-
-
 if __name__ == "__main__":
-    run_parts(restarts, soak, stall, blocked, motion, events, screenshot)
+    run_parts(restarts, offline, stops, stall, blocked, motion, events)

@@ -7,7 +7,7 @@ from gearshift.bundle.reading import Bundle
 from gearshift.calibration import checks
 from gearshift.calibration.dataset import Dataset
 from gearshift.calibration.scoring import session_of
-from gearshift.devices.backends.trt_builder import build_plan
+from gearshift.devices.backends.trt_builder import Order, build_plan
 from gearshift.export import calibrate, export
 
 SIDE = sized(224, 64)
@@ -38,7 +38,8 @@ def main() -> None:
     report("Accuracy, FP32 to TensorRT's form of INT8", f"{fp32:.1f} to {int8:.1f}", "within 1 point")
 
     plans = [
-        build_plan(tensorrt_rtx, bundle.graph_file(graph.name, "gpu"), 16, b"") for graph in manifest.graphs
+        build_plan(tensorrt_rtx, Order(graph.name, str(bundle.graph_file(graph.name, "gpu").path), 16))
+        for graph in manifest.graphs
     ]
     report(
         f"Graphs that TensorRT-RTX {tensorrt_rtx.__version__} builds",

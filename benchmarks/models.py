@@ -13,7 +13,6 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-import onnxruntime as ort
 import timm
 import torch
 import torchvision
@@ -21,6 +20,7 @@ import transformers
 from common import MODEL, WORK, data, report, resnet18_bundle, run_parts, sized
 from PIL import Image, ImageOps
 
+from gearshift.devices.backends.ort import open_session
 from gearshift.devices.pixels import find_images
 from gearshift.export import export
 from gearshift.runtime import Classifier
@@ -59,7 +59,7 @@ def agreement() -> None:
     torch.onnx.export(
         vision, (torch.zeros(1, 3, 224, 224),), file := WORK / "theirs.onnx", input_names=["x"], verbose=False
     )
-    session = ort.InferenceSession(file)
+    session = open_session(file)
     compare(
         "PyTorch's ONNX file", lambda image: session.run(None, {"x": preset(image)[None].numpy()})[0], file
     )
@@ -77,7 +77,7 @@ def agreement() -> None:
 def onnx() -> None:
     def both(name: str, images: list[np.ndarray], order: tuple[int, ...]) -> tuple[list, np.ndarray]:
         export(file := data(f"onnx_models/{name}.onnx"), BUNDLE, mean=0, std=1)
-        session, classifier = ort.InferenceSession(file), Classifier(BUNDLE, backend="cpu")
+        session, classifier = open_session(file), Classifier(BUNDLE, backend="cpu")
         feeds = (
             {session.get_inputs()[0].name: np.float32(image / 255).transpose(order)[None]} for image in images
         )

@@ -22,6 +22,7 @@ from gearshift.devices.backends import Step, ort
 from gearshift.devices.pixels import find_images, read_image, resize
 from gearshift.devices.sources import Reader, Source, find_streams
 from gearshift.devices.sources.files import read_video
+from gearshift.devices.view import Demand
 from gearshift.runtime import Classifier
 
 RESNET50 = sized("resnet50.a1_in1k", MODEL)
@@ -138,7 +139,7 @@ def overlap() -> None:
     for name, source in {"A 720p video": VIDEO, "A folder of 720p JPEGs": folder}.items():
         shares = []
         for _ in range(sized(5, 1)):
-            decoding = rate(Reader(find_streams([Source(source)]), lambda _: 0).rounds())
+            decoding = rate(Reader(find_streams([Source(source)]), lambda _: 0, lambda _: Demand()).rounds())
             inference = rate(classifier(FRAME, "camera") for _ in range(sized(200, 5)))
             shares.append(rate(classifier.stream(source)) / min(decoding, inference))
         what = f"{name}, decoded at {decoding:.0f} and classified at {inference:.0f} a second"

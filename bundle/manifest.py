@@ -1,5 +1,6 @@
 """The schema of a bundle's manifest.json."""
 
+import math
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, structs
@@ -12,6 +13,7 @@ MAX_CLASSES = 100_000
 MAX_SIDE = 4096
 NEXT = "next_"  # an adapter's input X is state if it has an output next_X
 ELAPSED = "seconds"  # an adapter's input: the time since its state was written
+UNTAUGHT = "untaught"  # every label of a backbone that came without classes
 ABOUT_FEATURES = "feature_"  # such state means nothing to another gear
 
 # No separator and no leading dot, so a name cannot leave the bundle's folder.
@@ -19,6 +21,7 @@ FileName = Annotated[str, Meta(pattern=r"^\w[\w.-]*\Z", max_length=200)]
 Side = Annotated[int, Meta(ge=1, le=MAX_SIDE)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Form = Literal["cpu", "gpu"]  # the kind of device that a graph is written for
+Role = Literal["gear", "head", "adapter", "top", "detector"]
 Precision = Literal["fp32", "fp16", "int8"]
 
 
@@ -51,7 +54,7 @@ class GraphForm(Struct, frozen=True):
 
 class Graph(Struct, frozen=True):
     name: str
-    role: Literal["gear", "adapter", "top", "detector"]
+    role: Role
     forms: dict[Form, GraphForm]
 
 
@@ -92,8 +95,9 @@ class Gear(Struct, frozen=True):
     agreement: Share | None = None  # with the largest gear, where the images had no labels
     detector: str | None = None  # the graph that scores how strange its frames are
     thresholds: dict[Form, float] = {}  # a frame with a higher score is unknown
-    temperature: float | None = None  # in its graph, where its scores were fitted to held-back images
-    tact: str = "tact"  # the graph that holds its head
+    head: str | None = None  # the graph that gives `probs` from its features, in place of its own
+    temperature: float | None = None  # in the graph that gives `probs`, where fitted to held-back images
+    tact: str = "tact"  # the graph that holds its last layer again
     by_form: dict[Form, Figures] = {}
     recall_thresholds: dict[Form, float] = {}  # from this score, the watched class is the answer
 
@@ -109,15 +113,15 @@ class Gear(Struct, frozen=True):
 
     @property
     def rank(self) -> tuple[float, int, bool]:
-        """Larger is better. Size, then full precision, decide where nothing measured does."""
+        """Larger is better. Size, then floating point, decide where nothing measured does."""
         measured = self.accuracy if self.accuracy is not None else self.agreement
-        return measured or 0.0, self.macs, self.precision == "fp32"
+        return measured or 0.0, self.macs, self.precision != "int8"
 
 
 class Manifest(Struct, frozen=True):
     format: Annotated[int, Meta(ge=1)]
     model: str
-    labels: Annotated[list[str], Meta(min_length=2, max_length=MAX_CLASSES)]
+    labels: Annotated[list[str], Meta(min_length=1, max_length=MAX_CLASSES)]
     class_ids: list[str]  # a second name for each class, such as its WordNet id; may be empty
     framing: Framing
     gears: Annotated[list[Gear], Meta(min_length=1)]
@@ -126,11 +130,20 @@ class Manifest(Struct, frozen=True):
     detector: Detector | None = None
     recall: Recall | None = None
     trained_on: list[str] = []  # fingerprints of a few of the training images
+    multi_label: bool = False  # each label has a probability of its own, and no adapter applies
+
+    @property
+    def widest_look(self) -> int:
+        """The most pixels across a crop that any graph reads, with what its framing cuts off."""
+        looks = [(gear.size, self.framing) for gear in self.gears]
+        looks += [(self.detector.size, self.detector.framing)] if self.detector and self.detector.size else []
+        return math.ceil(max(max(size) / framing.crop for size, framing in looks))
 
     def __post_init__(self) -> None:
         graphs = {graph.name: graph for graph in self.graphs}
         detectors = [gear.detector for gear in self.gears if gear.detector]
-        for name in ("top", *(gear.name for gear in self.gears), *detectors):
+        heads = [gear.head for gear in self.gears if gear.head]
+        for name in ("top", *(gear.name for gear in self.gears), *heads, *detectors):
             if name not in graphs:
                 raise ValueError(f"it has no graph named '{name}'")
         for name in used_files(self.graphs):

@@ -22,6 +22,7 @@ class GraphFile:
     path: Path
     digest: str
     small: bool  # too little work to share between threads
+    weights: Path | None = None
 
 
 class Bundle:
@@ -30,7 +31,7 @@ class Bundle:
         # Resolved once, so that moving a link to a newer bundle cannot mix the two.
         self.folder = Path(folder).resolve()
         self.manifest = self._read_manifest()
-        self._verified: set[str] = set()
+        self._verified: dict[str, tuple[int, int]] = {}  # with each one's inode and time of change then
         for name in self.manifest.files:
             self._check_presence(name)
 
@@ -63,20 +64,20 @@ class Bundle:
 
     def graph_file(self, name: str, form: Form) -> GraphFile:
         entry = self.form(name, form)
-        if entry.weights:
-            self.path(entry.weights)
+        weights = self.path(entry.weights) if entry.weights else None
         role = self.graph(name).role
         small = role != "gear" and not (role == "detector" and entry.weights)
-        return GraphFile(name, self.path(entry.file), self.digest(name, form), small)
+        return GraphFile(name, self.path(entry.file), self.digest(name, form), small, weights)
 
     def path(self, name: str) -> Path:
-        """A file of the bundle, checked against its checksum on first use."""
+        """A file of the bundle, checked against its checksum on first use and after any change."""
+        self._check_presence(name)
         path = self.folder / name
-        if name not in self._verified:
-            self._check_presence(name)
+        status = path.stat()
+        if self._verified.get(name) != (version := (status.st_ino, status.st_ctime_ns)):
             if file_sha256(path) != self.manifest.files[name].sha256:
                 raise GearshiftError(f"{name} in {self.name} was altered: its checksum differs. {RESTORE}")
-            self._verified.add(name)
+            self._verified[name] = version
         return path
 
     def verify(self) -> None:

@@ -21,7 +21,8 @@ class Checks:
 
     def __init__(self, found: Dataset, manifest: Manifest, recall: Recall | None) -> None:
         self._names, self._recall = manifest.labels, recall
-        found = found.labelled_if_possible(manifest.labels, manifest.class_ids)
+        if not manifest.multi_label:
+            found = found.labelled_if_possible(manifest.labels, manifest.class_ids)
         if len(found) < MIN_IMAGES:
             raise GearshiftError(
                 f"{found.root} has {len(found)} usable images. Calibration needs at least {MIN_IMAGES}, "

@@ -3,7 +3,7 @@
 import random
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import unquote
@@ -14,9 +14,10 @@ from ..core.files import StrPath, file_sha256
 from ..core.progress import log, track
 from ..devices.pixels import Picture, find_images, read_image, resize
 from ..devices.pixels.images import sub_folders
-from ..runtime.result import UNKNOWN
+from ..runtime.result import UNKNOWN, Result
 
 NO_LABEL = -1
+UNLABELLED = "_unlabelled"  # the folder that `collect` fills, which is no class
 FINGERPRINTS = 64
 TRAINING = ("train", "training")
 HELD_OUT = ("val", "valid", "validation", "test", "testing")
@@ -26,6 +27,7 @@ class ClassNames:
     """Finds a model's classes by label or id, exactly if it can and otherwise loosely."""
 
     def __init__(self, labels: Sequence[str], class_ids: Sequence[str]) -> None:
+        self.labels, self.class_ids = list(labels), class_ids
         self._exact: dict[str, set[int]] = defaultdict(set)
         self._loose: dict[str, set[int]] = defaultdict(set)
         self._first: dict[str, set[int]] = defaultdict(set)  # of synonyms, as in "tabby, tabby cat"
@@ -39,6 +41,17 @@ class ClassNames:
         exact = self._exact.get(name) or self._exact.get(unquote(name))
         return exact or self._loose.get(_plain(name)) or self._first.get(_plain(name), set())
 
+    def answer(self, result: Result, raw: bool = False) -> tuple[int, float]:
+        """A class and its score."""
+        return (result.raw_index, result.raw_score or 0) if raw else (result.index, result.score)
+
+    def examples(self) -> str:
+        return _few(self.labels)
+
+    def members(self, index: int) -> frozenset[str]:
+        """The model's labels that a class stands for."""
+        return frozenset([self.labels[index]])
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -49,23 +62,33 @@ class Dataset:
     @classmethod
     def scan(cls, folder: StrPath, for_training: bool = False) -> "Dataset":
         """The readable images of a folder, or of one of its splits. The others are named in the log."""
+        return cls.listed(folder, for_training).readable()
+
+    @classmethod
+    def listed(cls, folder: StrPath, for_training: bool = False, of_classes: bool = False) -> "Dataset":
+        """Unread. In a folder `of_classes`, a split without classes of its own is a class."""
         root = Path(folder)
         if not root.is_dir():
             raise GearshiftError(f"{root} is not a folder. Name a folder of images.")
-        root = _split_of(root, TRAINING + HELD_OUT if for_training else HELD_OUT + TRAINING)
+        root = _split_of(root, TRAINING + HELD_OUT if for_training else HELD_OUT + TRAINING, of_classes)
+        return cls(root, [path for path in find_images(root) if root / UNLABELLED not in path.parents])
+
+    def readable(self, see: Callable[[Path, Picture], object] = lambda *_: None) -> "Dataset":
         paths, errors = [], []
-        for path in track(find_images(root), f"Reading {root.name}"):
+        for path in track(self.paths, f"Reading {self.root.name}"):
             try:
-                read_image(path)
+                see(path, read_image(path))
                 paths.append(path)
             except GearshiftError as error:
                 errors.append(str(error))
         if not paths:
             cause = errors[0] if errors else "Name a folder of .jpg or .png files."
-            raise GearshiftError(f"There are no usable images in {root}. {cause}")
+            if not errors and (self.root / UNLABELLED).is_dir():
+                cause = f"Move those in {UNLABELLED} to a folder for each label, beside it."
+            raise GearshiftError(f"There are no usable images in {self.root}. {cause}")
         for error in errors:
             log.warning("%s Skipped.", error)
-        return cls(root, paths)
+        return replace(self, paths=paths)
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -100,20 +123,22 @@ class Dataset:
         return list(groups.values())
 
     def labelled(self, labels: Sequence[str], class_ids: Sequence[str] = ()) -> "Dataset":
+        return self.matched_to(ClassNames(labels, class_ids))
+
+    def matched_to(self, names: ClassNames) -> "Dataset":
         """Match each sub-folder to a class by name, never by position."""
-        names = ClassNames(labels, class_ids)
-        folders = self.folders()
+        folders, class_ids = self.folders(), names.class_ids
         if UNKNOWN in folders and folders[1:] and not names.matching(UNKNOWN):  # as snapshots have
             log.info("Leaving out %s, which is no class.", self.root / UNKNOWN)
             known = [path for path in self.paths if self.folder_of(path) != UNKNOWN]
-            return replace(self, paths=known).labelled(labels, class_ids)
+            return replace(self, paths=known).matched_to(names)
         if "" in folders:
             raise GearshiftError(f"{self.root} has images outside class folders. Use one folder a class.")
         matches = {folder: names.matching(folder) for folder in folders}
         if unknown := [folder for folder, indices in matches.items() if not indices]:
             raise GearshiftError(
                 f"Folders in {self.root} match no class of the model: {_few(unknown)}. "
-                f"Name them after its labels ({_few(labels)})."
+                f"Name them after its labels ({names.examples()})."
             )
         for folder, indices in matches.items():
             if len(indices) > 1:
@@ -126,10 +151,13 @@ class Dataset:
         return replace(self, classes={folder: min(indices) for folder, indices in matches.items()})
 
     def labelled_if_possible(self, labels: Sequence[str], class_ids: Sequence[str] = ()) -> "Dataset":
+        return self.matched_if_possible(ClassNames(labels, class_ids))
+
+    def matched_if_possible(self, names: ClassNames) -> "Dataset":
         if self.folders() == [""]:
             return self
         try:
-            return self.labelled(labels, class_ids)
+            return self.matched_to(names)
         except GearshiftError as error:
             log.warning("%s The images are used without labels.", error)
             return self
@@ -161,13 +189,19 @@ def in_runs(labels: Sequence[int], run_length: int, seed: int = 0) -> list[int]:
     return [at for run in draw.sample(runs, len(runs)) for at in run]
 
 
-def _split_of(root: Path, preferred: Sequence[str]) -> Path:
+def class_folders(root: Path) -> list[Path]:
+    return [path for path in sub_folders(root) if path.name != UNLABELLED]
+
+
+def _split_of(root: Path, preferred: Sequence[str], of_classes: bool) -> Path:
     """`train/`, `val/` and `test/` are splits, but `train/` beside `bus/` is a class."""
-    folders = {path.name.lower(): path for path in sub_folders(root)}
+    folders = {path.name.lower(): path for path in class_folders(root)}
     splits = [folders[name] for name in preferred if name in folders]
     in_classes = (split for split in splits if any(path.parent != split for path in find_images(split)))
     labelled = next(in_classes, None)
     if not splits or (len(splits) < len(folders) and not (labelled and splits[1:])):
+        return root
+    if of_classes and not labelled:
         return root
     chosen = labelled or splits[0]
     log.info("%s holds splits, so %s is used. Name another to use that.", root, chosen)

@@ -6,12 +6,22 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..core.errors import GearshiftError
 from ..devices.pixels import Picture, read_image
 from .dataset import Dataset
 
+FALSE_ALARMS = (0.001, 0.5)
 LONGEST_RUN = 10
 STAND_INS = 200
 STRIPS = 6  # along each side
+
+
+def check_false_alarms(share: float) -> None:
+    if not FALSE_ALARMS[0] <= share <= FALSE_ALARMS[1]:
+        raise GearshiftError(
+            f"--false-alarms is a share from {FALSE_ALARMS[0]} to {FALSE_ALARMS[1]}, not {share:g}. "
+            "Write 0.05 for 5%."
+        )
 
 
 def hold_back(images: Dataset, one_in: int) -> tuple[Dataset, Dataset]:

@@ -51,9 +51,10 @@ def explain(
 
 def heat_of(classifier: Classifier, picture: Picture, label: str, cells: int = CELLS) -> np.ndarray:
     def log_odds(seen: Picture) -> float:
-        top = classifier(seen).top
+        top = (result := classifier(seen)).top
         own = next((score for name, score in top if name == label), top[-1][1])  # at most, if it fell out
-        others = max(1 - own, sum(score for name, score in top if name != label))
+        rivals = [] if result.labels is not None else [score for name, score in top if name != label]
+        others = max(1 - own, sum(rivals))
         return math.log(own + 1e-30) - math.log(others + 1e-30)
 
     rows, columns = (np.linspace(0, side, cells + 1).round().astype(int) for side in picture.shape[:2])

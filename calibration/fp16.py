@@ -1,6 +1,7 @@
 """A gear in half precision, with what could overflow left in FP32."""
 
 import warnings
+from collections.abc import Collection
 
 import numpy as np
 import onnx
@@ -17,7 +18,8 @@ SENSITIVE = (
 OUR_NODES = "gearshift/"  # normalising the image, and the probabilities
 
 
-def halve(gear: onnx.ModelProto) -> onnx.ModelProto:
+def halve(gear: onnx.ModelProto, but: Collection[str] = ()) -> onnx.ModelProto:
+    """`but` names more nodes to leave in FP32."""
     model = ir.from_proto(gear)
     for node in list(model.graph):
         if node.op_type == "BatchNormalization":
@@ -27,7 +29,7 @@ def halve(gear: onnx.ModelProto) -> onnx.ModelProto:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         proto = float16.convert_float_to_float16(
-            ir.to_proto(model), keep_io_types=True, node_block_list=[node.name for node in kept]
+            ir.to_proto(model), keep_io_types=True, node_block_list=[*but, *(node.name for node in kept)]
         )
     model = ir.from_proto(proto)
     _skip_round_trips(model.graph)

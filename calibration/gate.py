@@ -7,7 +7,7 @@ import numpy as np
 from ..bundle.manifest import Figures, Gear
 from ..core.errors import GearshiftError
 from ..core.progress import log
-from .scoring import accuracy_drop, answers_of, share
+from .scoring import accuracy_drop, answers_of, as_two_classes, share
 
 LEAST_AGREEMENT = 90  # per cent
 AGREEMENT_FOR_A_POINT = 5  # most changed answers were wrong before too, so they cost no accuracy
@@ -16,6 +16,7 @@ AGREEMENT_FOR_A_POINT = 5  # most changed answers were wrong before too, so they
 @dataclass(frozen=True)
 class Gate:
     max_drop: float
+    multi_label: bool = False
 
     def __post_init__(self) -> None:
         if not self.max_drop >= 0:
@@ -29,8 +30,11 @@ class Gate:
         self, what: str, original: Gear, before: np.ndarray, after: np.ndarray, truth: np.ndarray | None
     ) -> Figures | None:
         """Of a copy that passes. Its accuracy is its original's less the drop, so that all gears compare."""
-        drop, alike = accuracy_drop(before, after, truth), share(answers_of(after) == answers_of(before))
-        found = f"{alike:.1%} of its answers are FP32's, and accuracy moves {0 - 100 * drop:+.1f} points"
+        pair = (as_two_classes(before), as_two_classes(after)) if self.multi_label else (before, after)
+        drop = accuracy_drop(*pair, truth)
+        alike = share(answers_of(after, self.multi_label) == answers_of(before, self.multi_label))
+        moved = 0 - round(100 * drop, 1)  # never -0.0
+        found = f"{alike:.1%} of its answers are FP32's, and accuracy moves {moved:+.1f} points"
         if round(100 * drop, 6) > self.max_drop or round(100 * alike, 6) < self.least_agreement:
             message = "Left out %s: on %d images, %s. --max-drop %g asks for %g%%, and allows -%g."
             log.warning(

@@ -16,6 +16,11 @@ class Bank(NamedTuple):
     centre: np.ndarray
     rows: np.ndarray
 
+    def scores(self, features: np.ndarray) -> np.ndarray:
+        """As `knn_graph` gives them."""
+        cosines = _unit(_unit(features) - self.centre) @ self.rows.T
+        return 1 - np.sort(cosines, axis=1)[:, -NEIGHBOURS:].mean(1)
+
 
 def fill_bank(features: np.ndarray) -> Bank:
     unit = _unit(features)

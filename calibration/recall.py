@@ -20,6 +20,10 @@ def recall_of(asked: str | Mapping[str, float], manifest: Manifest) -> Recall | 
     """From `LABEL=0.99`, `{LABEL: 0.99}` or `off`."""
     if asked == OFF:
         return None
+    if manifest.multi_label:
+        raise GearshiftError(
+            "--recall chooses between classes. For a multi-label model, use `run --min-score`."
+        )
     try:
         [(label, rate)] = asked.items() if isinstance(asked, Mapping) else [asked.rsplit("=", 1)]
         share = float(rate)

@@ -1,5 +1,6 @@
 """Running gears on images, and how good a gear is, with labels or without."""
 
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from ..bundle.framing import Framing, Size
 from ..bundle.manifest import Form, Gear
 from ..devices.backends.ort import open_session
 from ..devices.pixels import Picture, resize
+from ..runtime.result import PRESENT_FROM
 from .dataset import NO_LABEL, Dataset
 
 
@@ -31,15 +33,27 @@ def outputs_of(
 
 
 def run_on(
-    graph: Path, pictures: Iterable[Picture], size: Size, framing: Framing, output: str, form: Form = "cpu"
+    graph: Path | bytes,
+    pictures: Iterable[Picture],
+    size: Size,
+    framing: Framing,
+    output: str,
+    form: Form = "cpu",
 ) -> np.ndarray:
     return outputs_of([session_of(graph, form)], (resize(each, size, framing) for each in pictures), output)[
         0
     ]
 
 
-def answers_of(probs: np.ndarray) -> np.ndarray:
-    return np.where(np.isfinite(probs).all(1), probs.argmax(1), NO_LABEL)
+def answers_of(probs: np.ndarray, multi_label: bool = False) -> np.ndarray:
+    """The best class, or a number that stands for the set of labels."""
+    best = [zlib.crc32(row.tobytes()) for row in probs >= PRESENT_FROM] if multi_label else probs.argmax(1)
+    return np.where(np.isfinite(probs).all(1), best, NO_LABEL)
+
+
+def as_two_classes(probs: np.ndarray) -> np.ndarray:
+    """A multi-label model's, with a row for each image and label."""
+    return np.stack([1 - probs.ravel(), probs.ravel()], 1)
 
 
 def share(hits: np.ndarray | float) -> float:
@@ -47,13 +61,13 @@ def share(hits: np.ndarray | float) -> float:
 
 
 def score_gears(
-    gears: Sequence[Gear], paths: Mapping[str, Path], framing: Framing, images: Dataset
+    gears: Sequence[Gear], paths: Mapping[str, Path], framing: Framing, images: Dataset, multi_label: bool
 ) -> list[Gear]:
     """The gears with their accuracy or, without labels, their agreement with the largest."""
 
     def answers(gear: Gear) -> np.ndarray:
         pictures = images.pictures(f"Scoring {gear.name}")
-        return answers_of(run_on(paths[gear.name], pictures, gear.size, framing, "probs"))
+        return answers_of(run_on(paths[gear.name], pictures, gear.size, framing, "probs"), multi_label)
 
     if images.classes:
         truth = images.truth()

@@ -1,14 +1,16 @@
 """The entry point: logs to stderr, one message for a user's mistake, and a clean end on a signal."""
 
 import logging
-import signal
 import sys
+import warnings
 
 import typer
 
 from ..core.errors import GearshiftError
 from ..core.progress import log
-from . import device, workstation
+from . import device, teaching, workstation
+from .logs import Stderr, in_words
+from .stopping import unwind_on_sigterm
 
 app = typer.Typer(
     help="Export an image classifier as many gears, and run the best one that fits.",
@@ -17,24 +19,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for name, command in (workstation.COMMANDS | device.COMMANDS).items():
+for name, command in (teaching.COMMANDS | workstation.COMMANDS | device.COMMANDS).items():
     app.command(name)(command)
 
 
-class _Stderr(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time, because a progress bar redirects stderr while it is shown.
-        prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
-
-
 def main() -> None:
-    log.handlers, log.propagate = [_Stderr()], False
+    unwind_on_sigterm()
+    log.handlers, log.propagate = [Stderr()], False
     log.setLevel(logging.INFO)
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwinds, so nothing is left
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # its own size limit, and damaged metadata
     try:
         app()
-    except GearshiftError as error:
-        sys.exit(f"error: {error}")
-    except OSError as error:  # a full disk, a missing folder, no permission
-        sys.exit(f"error: {error.strerror}: {error.filename}" if error.filename else f"error: {error}")
+    except (GearshiftError, OSError) as error:
+        sys.exit(f"error: {in_words(error)}")

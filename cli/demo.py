@@ -56,6 +56,7 @@ def demo(source: str | None = None) -> None:
         print(f"Label changes in {len(results)} frames: {raw} raw, {adapted} with LAME.")
 
     log.info("Next: gearshift run %s YOUR_VIDEO --realtime --fps 30", shlex.quote(str(bundle)))
+    log.info("Or teach a camera your own classes in a browser: gearshift console my-site")
 
 
 def _show_shifting(classifier: Classifier, source: str, deadline_ms: float) -> None:

@@ -1,11 +1,7 @@
 """Commands for the device."""
 
-import atexit
 import json
-import os
 import shlex
-import signal
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,8 +11,10 @@ from .. import runtime
 from ..core.errors import GearshiftError
 from ..core.progress import log
 from ..runtime.options import RunOptions, with_parameters
+from ..runtime.service.running import opened
 from .flags import flags_of, split_flags
-from .options import Augment, Backend, Bundle, Cache, Json, Root, Views, named_regions
+from .options import Augment, Backend, Bundle, Cache, Json, Region, Root, Views, named_regions
+from .stopping import as_service
 from .tables import print_diagnosis, print_evaluation, print_gears
 
 
@@ -47,31 +45,21 @@ def run(
     config: Annotated[
         Path | None, Option(help="A TOML file with named cameras, models and any of these options.")
     ] = None,
-    region: Annotated[
-        list[str] | None, Option(help="NAME=X,Y,W,H in pixels or fractions; repeatable.")
-    ] = None,
+    region: Region = None,
     **flags: Any,
 ) -> None:
     """Classify each frame with the best gear that fits the budget.
 
     A flag overrides the config file, and --no-FLAG leaves the file's value out. SIGHUP reloads.
     """
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, _stop_service)
     given, without = split_flags(flags)
     if region:
         if "regions" in given:
             raise GearshiftError("--region and --regions both give the regions. Put them all in the file.")
         given["regions"] = named_regions(region)
-    runtime.run(bundle, *sources or (), config=config, without=without, **given)
-
-
-def _stop_service(number: int, _: object) -> None:
-    """Unwind, but skip Python's teardown: a camera thread that wakes from a hang during it would abort."""
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    status = 0 if number == signal.SIGTERM else 128 + number
-    atexit.register(os._exit, status)
-    sys.exit(status)
+    with as_service() as stop, opened(bundle, sources or (), config, without, given) as service:
+        stop.through(service.stop)
+        service.serve()
 
 
 def inspect(bundle: Bundle, as_json: Json = False, backend: Backend = "auto", cache: Cache = None) -> None:
@@ -150,13 +138,22 @@ def explain(
     log.info("Wrote %s. The answer rests most on the red parts.", out)
 
 
-def doctor(as_json: Json = False, root: Root = Path("/")) -> None:
+def doctor(
+    source: Annotated[str | None, Argument(help="With --check: a camera or file to run for 20 s.")] = None,
+    check: Annotated[Path | None, Option(help="Also build, probe and time each gear of this bundle.")] = None,
+    as_json: Json = False,
+    root: Root = Path("/"),
+    backend: Backend = "auto",
+    cache: Cache = None,
+) -> None:
     """Show the board and its sensors, and prove each backend with a small computation."""
-    report = runtime.doctor(root)
+    report = runtime.doctor(root, check=check, source=source, backend=backend, cache=cache)
     if as_json:
         print(json.dumps(report, indent=2))
     else:
         print_diagnosis(report)
+    if report["check"] and not report["check"]["passed"]:
+        raise GearshiftError("The check failed. The report says where, and why.")
 
 
 COMMANDS = {

@@ -8,11 +8,14 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+from ..bundle.manifest import UNTAUGHT
+from ..runtime.checkup import GearCheck, SourceCheck, Times
 from ..runtime.diagnosis import Diagnosis
 from ..runtime.inspection import BundleReport
 
 if TYPE_CHECKING:
     from ..calibration.evaluating.summary import Detection, Summary
+    from ..teaching.report import Report
 
 BAR = 24
 
@@ -31,7 +34,8 @@ def print_gears(report: BundleReport) -> None:
     gears = report["gears"]
     figure = "agreement" if gears[0]["accuracy"] is None and gears[0]["agreement"] is not None else "accuracy"
     timed = any(gear["latency_ms"] for gear in gears)
-    print(f"{report['model']}: {len(report['labels'])} classes")
+    classes = "no classes yet" if {*report["labels"]} == {UNTAUGHT} else f"{len(report['labels'])} classes"
+    print(f"{report['model']}: {classes}")
     if detector := report["detector"]:
         print(f"{detector['method']} flags unknown frames, at {detector['false_alarms']:.1%} false alarms")
     for label, share in (report["recall"] or {}).items():
@@ -52,6 +56,36 @@ def print_gears(report: BundleReport) -> None:
         ),
     )
     print("* no faster gear is as good" if timed else "* no smaller gear is as good; `build` measures times")
+    if figure == "agreement":
+        print("Agreement is with the largest gear. For INT8 and FP16 it may leave out near ties.")
+
+
+def print_lesson(report: "Report") -> None:
+    """The tables of what `teach` returned."""
+    from ..teaching.holding_back import FEWEST
+
+    examples = report["examples"]
+    if len(examples) == 1:
+        [(label, count)] = examples.items()
+        print(f"Taught '{label}' from {count:,} examples. Whatever differs from them is unknown.")
+    else:
+        print(f"{report['gear']} on {report['held_back']:,} held-back examples: {report['in_words']}")
+        print_table(
+            ["class", "examples", "accuracy"],
+            ([label, f"{examples[label]:,}", each["in_words"]] for label, each in report["classes"].items()),
+        )
+        print()
+        print_table(["gear", "accuracy"], ([gear["name"], gear["in_words"]] for gear in report["gears"]))
+    if report["held_back"] < FEWEST:
+        print("It has seen few different pictures, so it may call many ordinary ones unknown.")
+    else:
+        print(
+            f"Up to about {100 * report['false_alarms']:g} in 100 pictures like these will count as unknown."
+        )
+    if report["mislabelled"]:
+        print("\nCheck the labels of these:")
+    for each in report["mislabelled"]:
+        print(f"  {each['file']} looks like '{each['guess']}'")
 
 
 def print_evaluation(summary: "Summary") -> None:
@@ -114,10 +148,43 @@ def print_diagnosis(report: Diagnosis) -> None:
     }
     for name, check in (*report["backends"].items(), ("pixels", report["opencv"])):
         facts[name] = f"{'works' if check['ok'] else 'NO'}: {check['detail']}"
-    table = Table.grid(Column(no_wrap=True), Column(), padding=(0, 2))
+    if checkup := report["check"]:
+        facts["checked on"] = checkup["backend"]
+        if report["unpinned"]:
+            remedy = " Run sudo jetson_clocks, and check again." * bool(report["l4t"])
+            clocks = " and ".join(report["unpinned"])
+            facts["WARNING"] = f"The {clocks} clocks are not pinned, so these times vary.{remedy}"
+        facts |= {gear["name"]: _gear_verdict(gear) for gear in checkup["gears"]}
+        if checkup["source"]:
+            facts["source"] = _source_verdict(checkup["source"])
+    table = Table.grid(Column(no_wrap=True), Column(overflow="fold"), padding=(0, 2))
     for name, fact in facts.items():
         table.add_row(name, fact or "-")
     Console(markup=False, emoji=False, highlight=False).print(table)
+
+
+def _gear_verdict(gear: GearCheck) -> str:
+    def said(times: Times) -> str:
+        return f"{times['alone_ms']:.2f} ms alone, {times['batched_ms']:.2f} each of {times['batch']}"
+
+    if gear["problem"] or not gear["times"]:
+        return f"NO: {gear['problem']}"
+    verdict = f"works: {said(gear['times'])}, ready in {gear['ready_s']:.1f} s"
+    if gear["uncaptured"]:
+        verdict += f"\nwithout CUDA graphs: {said(gear['uncaptured'])}"
+    return verdict + f"\n{gear['failed_captures']} CUDA graphs could not be captured" * bool(
+        gear["failed_captures"]
+    )
+
+
+def _source_verdict(source: SourceCheck) -> str:
+    if not source["frames"]:
+        return f"NO: {source['problem']}"
+    seen = (
+        f"{source['frames']} frames of {source['size']} in {source['seconds']:.1f} s, "
+        f"{source['latency_ms']:.2f} ms each on {source['gear']}, with {source['cpu_cores']:.1f} cores busy"
+    )
+    return f"NO: {source['problem']} It gave {seen}" if source["problem"] else f"works: {seen}"
 
 
 def shown(value: float | None, style: str) -> str:

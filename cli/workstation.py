@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from ..bundle.manifest import UNTAUGHT
 from ..core.errors import GearshiftError
 from ..core.progress import log
 from ..runtime import inspect
@@ -66,11 +67,16 @@ def train(
 
 def export(
     model: Annotated[
-        str, Argument(help="timm:NAME, torchvision:NAME, hf:NAME, an .onnx file, or a file from `train`.")
+        str,
+        Argument(
+            help="timm:NAME, torchvision:NAME, hf:NAME, or a file: .onnx, .tflite, .zip or from `train`."
+        ),
     ],
     out: Annotated[Path, Option(help="The bundle to write.")],
     resolutions: Annotated[str | None, Option(help="Such as 224,160 or 128x416.")] = None,
-    images: Annotated[Path | None, Option(help="Images that rank the gears, one folder a class.")] = None,
+    images: Annotated[
+        Path | None, Option(help="Images that check the model and rank its gears, one folder a class.")
+    ] = None,
     weights: Annotated[Path | None, Option(help="Your checkpoint of a timm or torchvision model.")] = None,
     labels: Annotated[Path | None, Option(help="A file with the label of each output, in order.")] = None,
     classes: Annotated[
@@ -81,7 +87,11 @@ def export(
     fit: Annotated[str | None, Option(help="crop, squash or pad. Default: the model's own.")] = None,
     crop: Annotated[float | None, Option(help="The share of the short side kept, such as 0.875.")] = None,
     bgr: Annotated[bool, Option("--bgr", help="The model takes blue first, as Caffe's do.")] = False,
-    output: Annotated[str | None, Option(help="Which of an ONNX file's outputs holds the scores.")] = None,
+    output: Annotated[str | None, Option(help="Which of a file's outputs holds the scores.")] = None,
+    fp16: Annotated[bool, Option(help="Also write each gear in half precision, for GPUs.")] = True,
+    multi_label: Annotated[
+        bool | None, Option(help="Several labels can hold at once. Default: as the model says.")
+    ] = None,
 ) -> None:
     """Turn a classifier into a bundle of gears."""
     from ..export import export
@@ -100,9 +110,12 @@ def export(
         crop=crop,
         bgr=bgr,
         output=output,
+        fp16=fp16,
+        multi_label=multi_label,
     )
-    print_gears(inspect(out))
-    log.info("Next: gearshift calibrate %s --images DIR", shlex.quote(str(out)))
+    print_gears(report := inspect(out))
+    step = "collect %s SOURCE --out DIR" if UNTAUGHT in report["labels"] else "calibrate %s --images DIR"
+    log.info(f"Next: gearshift {step}", shlex.quote(str(out)))
 
 
 def calibrate(
@@ -160,7 +173,7 @@ def extract(
     from ..export import extract
 
     extract(bundle, out, gear=gear, backend=backend)
-    log.info("Wrote %s: BGR uint8 `image` in, `adapted` and `probs` out.", out)
+    log.info("Wrote %s: BGR uint8 `image` in, each class's probability out.", out)
 
 
 COMMANDS = {

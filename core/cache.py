@@ -1,25 +1,111 @@
-"""This machine's cache of engines and timings: flat files, named by what they were made from."""
+"""This machine's cache of engines and timings: files named by what they were made from, under a size cap."""
 
+import filecmp
+import math
 import os
+import re
+import sys
+import weakref
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
 
+from .errors import GearshiftError
 from .files import StrPath, write_atomically
+
+if sys.platform != "win32":  # where a file that is open cannot be deleted anyway
+    import fcntl
+
+DEFAULT_MB = 4000
+COPIES = "copies"
+# The folder may be the user's own, so nothing else is counted or deleted. A kill leaves a partial file.
+OURS = re.compile(r"\.?[0-9a-f]{32}\.(engine|timings|latency|built|failed|features)(\.\w{8}\.partial)?")
+OUR_COPIES = re.compile(r".+-[0-9a-f]{12}\.(onnx|weights)(\.\w{8}\.partial)?")
 
 
 class Cache:
+    """What it has read or written is in use for as long as it lives, and no process evicts that."""
+
     def __init__(self, folder: StrPath | None = None) -> None:
         self.folder = Path(
             folder or os.environ.get("GEARSHIFT_CACHE") or platformdirs.user_cache_dir("gearshift")
         )
+        self._cap = 1e6 * _megabytes()
+        self._held: dict[str, int] = {}
+        weakref.finalize(self, _release, self._held)
 
     def read(self, name: str) -> bytes | None:
         try:
+            self._hold(name)
             return (self.folder / name).read_bytes()
         except OSError:
             return None
 
+    def holds(self, name: str) -> bool:
+        return os.access(self.folder / name, os.F_OK)
+
+    def first_of(self, names: Sequence[str]) -> str:
+        """The first that exists, or else the first."""
+        return next((name for name in names if self.holds(name)), names[0])
+
     def write(self, name: str, data: bytes) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        write_atomically(self.folder / name, data)
+        (path := self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, data)
+        self._hold(name)
+        self._evict()
+
+    def copy_of(self, path: Path) -> Path:
+        """A file of the same name and contents, which is only ever replaced and never written over."""
+        name = f"{COPIES}/{path.name}"
+        with suppress(FileNotFoundError):
+            if name in self._held or filecmp.cmp(path, self.folder / name, shallow=False):
+                self._hold(name)
+                return self.folder / name
+        self.write(name, path.read_bytes())
+        return self.folder / name
+
+    def _hold(self, name: str) -> None:
+        descriptor = os.open(self.folder / name, os.O_RDONLY)
+        if (earlier := self._held.pop(name, None)) is not None:
+            os.close(earlier)
+        self._held[name] = descriptor
+        with suppress(OSError):  # a read-only cache, or a file system without locks
+            if sys.platform != "win32":
+                fcntl.flock(descriptor, fcntl.LOCK_SH)
+            os.utime(self.folder / name)
+
+    def _evict(self) -> None:
+        found = []
+        for folder, pattern in ((self.folder, OURS), (self.folder / COPIES, OUR_COPIES)):
+            for path in folder.glob("*"):
+                with suppress(FileNotFoundError):
+                    found += [(path.stat(), path)] if pattern.fullmatch(path.name) else []
+        excess = sum(status.st_size for status, _ in found) - self._cap
+        for status, path in sorted(found, key=lambda each: each[0].st_mtime_ns):
+            if excess <= 0:
+                return
+            with suppress(OSError):
+                _delete_unless_held(path)
+                excess -= status.st_size
+
+
+def _delete_unless_held(path: Path) -> None:
+    if sys.platform != "win32":
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    path.unlink()
+
+
+def _release(held: dict[str, int]) -> None:
+    for descriptor in held.values():
+        os.close(descriptor)
+
+
+def _megabytes() -> float:
+    text = os.environ.get("GEARSHIFT_CACHE_MB") or str(DEFAULT_MB)
+    with suppress(ValueError):
+        if 0 < float(text) <= math.inf:
+            return float(text)
+    raise GearshiftError(f"GEARSHIFT_CACHE_MB is a number of megabytes, such as {DEFAULT_MB}, not '{text}'.")

@@ -3,11 +3,20 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 SECRETS = {
     r"\b([a-zA-Z]{3,9}:/+)[^\s/:]*:.*@": r"\1***@",
     r"(?<![\w.-])[\w.-]+:(?!/+\*)\S{1,200}@": "***@",  # with its scheme forgotten or mistyped
     r"\?\w+=\S+": "?***",
+}
+JETSON_RELEASE = Path("/etc/nv_tegra_release")
+FROM_JETPACK = "Run sudo apt install nvidia-jetpack, and make the environment with --system-site-packages."
+# There, the extras `cpu` and `gpu` would bring an OpenCV that hides JetPack's.
+ON_A_JETSON = {
+    "cv2": FROM_JETPACK,
+    "numpy": "Run sudo apt install python3-numpy, and make the environment with --system-site-packages.",
+    "onnxruntime": "TensorRT needs none. For the CPU, or to teach, run pip install onnxruntime.",
 }
 
 
@@ -33,6 +42,10 @@ class NotCached(EngineError):
     """A read-only cache lacks the engine."""
 
 
+def is_jetson() -> bool:
+    return JETSON_RELEASE.exists()
+
+
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
     """Around imports: name the extra that provides a missing package."""
@@ -40,14 +53,13 @@ def needs_extra(extra: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise GearshiftError(
-            f"The package '{error.name}' is not installed. It comes with gearshift[{extra}]: "
-            f'in the gearshift checkout, run pip install ".[{extra}]".'
+            f"The package '{error.name}' is not installed. {_install_advice(extra, error.name or '')}"
         ) from error
     except ImportError as error:
         clash = "numpy" in str(error).lower() or "_ARRAY_API" in str(error) or not str(error)
         remedy = 'It was built for numpy 1: pip install "numpy<2".' if clash else "Install it again."
         raise GearshiftError(
-            f"A package of gearshift[{extra}] cannot load: {first_line(error)}. {remedy}"
+            f"A package that this needs cannot load: {first_line(error)}. {remedy}"
         ) from error
 
 
@@ -55,3 +67,12 @@ def first_line(error: BaseException) -> str:
     """The gist of another library's error, to quote in one of ours."""
     lines = str(error).strip().splitlines()
     return lines[0].rstrip(".") if lines else type(error).__name__
+
+
+def _install_advice(extra: str, package: str) -> str:
+    if is_jetson():
+        if package in ON_A_JETSON:
+            return ON_A_JETSON[package]
+        if not (extra := re.sub("^[cg]pu,?", "", extra)):
+            return f"Run pip install {package}."
+    return f'It comes with gearshift[{extra}]: in the gearshift checkout, run pip install ".[{extra}]".'

@@ -8,10 +8,11 @@ from pathlib import Path
 StrPath = str | os.PathLike[str]
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
     """Readers see the old file or the whole new one, even after a power cut."""
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
+        partial.touch(mode)
         with partial.open("wb") as file:
             file.write(data)
             file.flush()

@@ -1,8 +1,13 @@
 """Text from users' files and file systems."""
 
+import re
+import unicodedata
 from pathlib import Path
+from urllib.parse import unquote
 
 from .errors import GearshiftError
+
+UNSAFE_IN_PATHS = re.compile(r'[\x00-\x1f/\\:*?"<>|%]|^[.@ ]|[. ]$')
 
 
 def read_text(path: Path, max_bytes: int) -> str:
@@ -21,3 +26,15 @@ def read_text(path: Path, max_bytes: int) -> str:
 def printable(name: str) -> str:
     """File names need not be Unicode."""
     return name.encode(errors="replace").decode()
+
+
+def folder_name(label: str) -> str:
+    """The label itself, but for what a path cannot hold, which is percent-encoded."""
+    escaped = UNSAFE_IN_PATHS.sub(lambda found: f"%{ord(found[0]):02X}", label)
+    return escaped.encode()[:200].decode(errors="ignore") or "%00"
+
+
+def label_of_folder(folder: str) -> str:
+    """Undoes `folder_name`, and leaves a % that someone typed."""
+    folder = unicodedata.normalize("NFC", printable(folder))
+    return unquote(folder) if folder_name(unquote(folder)) == folder else folder

@@ -51,8 +51,11 @@ class Url:
 
     def with_secrets(self) -> str:
         login = ":".join(quote(part, safe="") for part in (self.user, self.password) if part is not None)
-        path = quote(self.path, safe="/?&=:,;+%!$*()[]")
-        return f"{self.scheme}://{login}{'@' * bool(login)}{self._place}{path}"
+        return f"{self.scheme}://{login}{'@' * bool(login)}{self._place}{self.quoted_path}"
+
+    @property
+    def quoted_path(self) -> str:
+        return quote(self.path, safe="/?&=:,;+%!$*()[]")
 
     @property
     def _place(self) -> str:

@@ -1,5 +1,6 @@
 """Which parts of a source's frames to classify. Kept apart from the pixel code, which needs OpenCV."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Mapping
@@ -10,6 +11,8 @@ from ..core.box import Box
 from ..core.errors import GearshiftError
 
 MAX_REGIONS = 256
+LEAST_FRAME = 640  # pixels along a shrunk frame, for the preview
+WORTH_SHRINKING = 0.8
 
 
 class Region(NamedTuple):
@@ -65,3 +68,21 @@ class View:
                     "Regions are X,Y,W,H from the top left, after --rotate."
                 )
         return found
+
+
+class Demand(NamedTuple):
+    """What a run needs of a camera's frames."""
+
+    view: View = View()
+    side: int = 0  # pixels across a crop, for the largest gear
+    fps: float | None = None
+
+    def least_size(self, full: tuple[int, int]) -> tuple[int, int]:
+        """The width and height, before turning, at which every crop still has those pixels."""
+        shape = full if self.view.rotate % 180 else full[::-1]
+        boxes = [region.box.in_pixels(shape, shape) for region in self.view.regions.values()]
+        narrowest = min((min(box.width, box.height) for box in boxes), default=min(full))
+        scale = max(self.side / max(narrowest, 1), LEAST_FRAME / max(full))
+        if scale > WORTH_SHRINKING:
+            return full
+        return 4 * math.ceil(scale * full[0] / 4), 2 * math.ceil(scale * full[1] / 2)

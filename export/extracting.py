@@ -10,7 +10,8 @@ from ..bundle.manifest import Form
 from ..bundle.reading import Bundle
 from ..core.errors import GearshiftError
 from ..core.files import StrPath, write_atomically
-from .graphs.builder import finish
+from .graphs.builder import finish, join
+from .graphs.head import with_head
 
 FORMS: dict[str, Form] = {"tensorrt": "gpu", "cpu": "cpu"}
 
@@ -19,34 +20,29 @@ def extract(bundle: StrPath, out: StrPath, *, gear: str, backend: str = "tensorr
     """Write `image` uint8 [batch, H, W, 3] (BGR) -> `adapted`, `probs` [batch, classes].
 
     The file's metadata holds the labels and the framing that the caller's resize must follow.
+    A multi-label model gives `probs` alone.
     """
     if backend not in FORMS:
         raise GearshiftError(f"Cannot extract for the backend '{backend}'. Choose {' or '.join(FORMS)}.")
     opened, out = Bundle(bundle), Path(out)
     if out.suffix.lower() != ".onnx" or out.resolve().parent == opened.folder:
         raise GearshiftError(f"Cannot write {out}. Name a .onnx file outside the bundle.")
-    network, lame = (
-        ir.from_proto(onnx.load(opened.graph_file(name, FORMS[backend]).path))
-        for name in (opened.gear(gear).name, "lame")
+    chosen = opened.gear(gear)
+
+    def load(name: str) -> onnx.ModelProto:
+        return onnx.load(opened.graph_file(name, FORMS[backend]).path)
+
+    network = ir.from_proto(
+        with_head(load(gear), load(chosen.head), chosen.temperature) if chosen.head else load(gear)
     )
-    _append(network.graph, lame.graph)
+    probs, features = network.graph.outputs
+    adapted = []
+    if not opened.manifest.multi_label:
+        adapted = join(network.graph, ir.from_proto(load("lame")).graph, [probs, features], "lame")
+    network.graph.outputs[:] = [*adapted, probs]
     proto = finish(network)
     facts = {"labels": opened.manifest.labels, "framing": opened.manifest.framing}
     onnx.helper.set_model_props(
         proto, {key: msgspec.json.encode(fact).decode() for key, fact in facts.items()}
     )
     write_atomically(out, proto.SerializeToString(deterministic=True))
-
-
-def _append(gear: ir.Graph, lame: ir.Graph) -> None:
-    (probs, features), (adapted,) = gear.outputs, lame.outputs
-    ir.convenience.replace_all_uses_with(list(lame.inputs), [probs, features])
-    lame.outputs.clear()
-    nodes = list(lame)
-    lame.remove(nodes)
-    gear.extend(nodes)
-    for name in list(lame.initializers):
-        constant = lame.initializers.pop(name)
-        constant.name = f"lame/{name}"
-        gear.register_initializer(constant)
-    gear.outputs[:] = [adapted, probs]

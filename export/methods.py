@@ -52,9 +52,15 @@ def add_methods(writer: BundleWriter, classes: int, width: int) -> list[Graph]:
     ]
 
 
-def add_top(writer: BundleWriter, classes: int, watched: int | None = None) -> Graph:
-    probs, adapted = np.split(_probs(np.random.default_rng(0), 2, classes), 2)
-    form = writer.add_graph("top", top_graph(classes, watched), [{"probs": probs, "adapted": adapted}])
+def add_top(
+    writer: BundleWriter, classes: int, watched: int | None = None, multi_label: bool = False
+) -> Graph:
+    random = np.random.default_rng(0)
+    ranks = np.stack([random.permutation(classes) for _ in range(2)])  # so that no two scores tie
+    probs, adapted = np.split(((ranks + 1) / classes).astype(np.float32), 2)
+    form = writer.add_graph(
+        "top", top_graph(classes, watched, multi_label), [{"probs": probs, "adapted": adapted}]
+    )
     return Graph("top", "top", {"cpu": form, "gpu": form})
 
 

@@ -101,6 +101,17 @@ class BundleWriter:
             tensor.ClearField("raw_data")
         return file
 
+    def keep(self, file: Path, link: bool = False) -> None:
+        """Stage another bundle's file. With `link`, the two share it on disk where they can."""
+        if file.parent == self._folder.resolve():
+            return
+        staged = self._staging / file.name
+        staged.unlink(missing_ok=True)  # a killed writer's
+        if link:
+            with suppress(OSError):
+                return staged.hardlink_to(file)
+        shutil.copyfile(file, staged)
+
     def commit(self, **fields: object) -> None:
         """Make the bundle that these `Manifest` fields describe, and drop files that it no longer needs."""
         paths = {name: self.path(name) for name in used_files(fields["graphs"])}  # pyright: ignore

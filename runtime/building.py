@@ -11,7 +11,7 @@ from ..devices.backends import open_backend
 from ..devices.backends.engine_cache import forget_failures
 from .chaining.adapters import adapter_of
 from .governing.latency import Latencies
-from .governing.selection import record_built, spread, suitable_gears
+from .governing.selection import record_built, shortlist, suitable_gears
 from .model import chain_for
 
 
@@ -35,11 +35,13 @@ def build(
     plain, asked = adapter_of(), adapter_of(adapt, batch, views)
     opened, store = Bundle(bundle), Cache(cache)
     opened.verify()
-    asked.check(opened)
+    asked.suited_to(opened)  # refuses before anything is built
     forget_failures(store)
     with closing(open_backend(backend, store)) as device:
-        gears = spread(suitable_gears(opened, device), device, max_gears)
-        times = Latencies(chain_for(opened, device, plain), store).measure(gears)
+        latencies = Latencies(chain_for(opened, device, plain), store)
+        times = latencies.measure(
+            shortlist(suitable_gears(opened, device), device, latencies.trial, max_gears)
+        )
         record_built(opened, device, store, list(times))
         built = [opened.gear(name) for name in times]
         # A GPU has other engines for several crops than for one.

@@ -6,6 +6,7 @@ import time as clock
 from collections import Counter
 from collections.abc import Generator, Hashable, Iterable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -28,7 +29,10 @@ from .scheduler import Scheduler
 from .tracks import Tracks, box_crops
 
 if TYPE_CHECKING:
+    from ..devices.pixels import ViewWatch
     from ..devices.sources import Frame
+
+WATCHED_CAMERAS = 256  # for a changed view
 
 
 class Classifier:
@@ -44,7 +48,8 @@ class Classifier:
                 f"A region picks the model '{picked}', but a Classifier has one. Use `run` with a config."
             )
         self._calls: Counter[str | None] = Counter()
-        self._tracks = Tracks()
+        self._tracks, self._process = Tracks(), os.getpid()
+        self._watches: dict[object, ViewWatch] = {}  # by camera, the longest unseen first
         self._boxes: tuple[tuple[int, ...], dict[str, Box]] = (), {}  # of the regions, in the last frame
         self._model = Model(Bundle(bundle), adapter, given.gear, given.backend, Cache(given.cache))
         try:
@@ -93,18 +98,21 @@ class Classifier:
         from ..devices.pixels.timestamps import time_taken
         from ..devices.sources import Frame
 
+        self._check_process()
         if boxes is None and tracks is not None:
             raise GearshiftError("`tracks` names the track of each box. Give the boxes too.")
         seconds = clock.time() if time is None else _seconds(time)
         path = Path(image) if isinstance(image, str | os.PathLike) else None
         source = printable(camera or (str(image) if path else "image"))
-        picture = as_picture(image)
+        picture = as_picture(image, full_size=boxes is not None or bool(self._view.regions))
         taken = time_taken(path) if path and camera and time is None else None
         started = clock.monotonic()
         steady = started if time is None else seconds
         with self._scheduler.lock:
             picture = turned(picture, self._view.rotate)
             frame = Frame(picture, source, self._calls[camera], seconds, steady, camera is None, taken=taken)
+            if camera is not None and (change := self._watch_of(camera).see(picture, frame.scene_time)):
+                frame = replace(frame, view_change=change)
             crops = (
                 self._region_crops(frame, camera)
                 if boxes is None
@@ -127,19 +135,23 @@ class Classifier:
         from .messages import CropResult
         from .watching import Watcher
 
+        self._check_process()
         streams = find_streams([Source(source, self._view) for source in sources], self._realtime)
         with closing(Watcher(self._scheduler, streams)) as watcher:
             for messages in watcher.steps():
                 yield from (message.result for message in messages if isinstance(message, CropResult))
+                self._check_process()
 
     def reset(self, camera: StrPath | int | None = None) -> None:
-        """Forget what the adapter holds about a camera, as after it was moved.
+        """Forget a camera's usual view and what the adapter holds about it, as after it was moved.
 
         Name it as `camera=` or `stream` was given it. No name means calls without one, and every stream.
         """
+        self._check_process()
         names = {camera, *_stream_names(camera)}
         with self._scheduler.lock:
             self._calls.pop(camera, None)  # pyright: ignore
+            self._watches.pop(camera, None)
             self._scheduler.forget(lambda key: key.camera in names or (camera is None and bool(key.watcher)))
 
     def set_budget(
@@ -152,16 +164,33 @@ class Classifier:
         max_watts: float | None = None,
     ) -> None:
         """Replace the whole budget, from any thread. Gears that the old one did not need are loaded now."""
+        self._check_process()
         self._scheduler.set_budget(Budget(deadline_ms, fps, macs, max_temp, max_watts))
 
     def close(self) -> None:
-        self._scheduler.close()
+        if os.getpid() == self._process:
+            self._scheduler.close()
 
     def __enter__(self) -> "Classifier":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _check_process(self) -> None:
+        if os.getpid() != self._process:
+            raise GearshiftError(
+                "This Classifier was made before a fork, which left its threads behind. "
+                "Make one in each process, or start processes with multiprocessing's 'spawn'."
+            )
+
+    def _watch_of(self, camera: str) -> "ViewWatch":
+        from ..devices.pixels import ViewWatch
+
+        self._watches[camera] = self._watches.pop(camera, None) or ViewWatch()
+        if len(self._watches) > WATCHED_CAMERAS:
+            del self._watches[next(iter(self._watches))]
+        return self._watches[camera]
 
     def _region_crops(self, frame: "Frame", camera: str | None) -> list[Crop]:
         from ..devices.pixels import cropped

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 
 from ..core.box import Box
-from ..devices.pixels import Motion, cropped, turned
+from ..devices.pixels import Motion, ViewWatch, cropped, turned
 from ..devices.sources import Frame, Stream
 from .chaining.adapters import Adapter
 from .crop import Crop, Group, StateKey
@@ -24,6 +24,7 @@ class Cropper:
         ]
         self._waiting = defaultdict[str | None, Group](list)
         self._motion = defaultdict[str | None, Motion](Motion)
+        self.view_watch = ViewWatch()
         self._drawn_on: Shape | None = None
         self._boxes: tuple[Shape, dict[str, Box]] = (), {}
         self.awake = view.crops_by_model()  # in its last frame
@@ -34,6 +35,8 @@ class Cropper:
         view = self.stream.view
         if view.rotate:
             frame = replace(frame, picture=turned(frame.picture, view.rotate))
+        if change := self.view_watch.see(frame.picture, frame.scene_time):
+            frame = replace(frame, view_change=change)
         boxes, ready, skipped = self._boxes_in(frame), [], []
         self.frames = (self.adapter.for_photos() if frame.still else self.adapter).frames
         for part, state, model in self._parts:
@@ -61,7 +64,7 @@ class Cropper:
     def _boxes_in(self, frame: Frame) -> dict[str, Box]:
         """A camera that comes back at another size keeps its regions."""
         if (shape := frame.picture.shape) != self._boxes[0]:
-            drawn_on = shape if frame.still else self._drawn_on or shape
+            drawn_on = shape if frame.still else self._drawn_on or frame.full_shape(self.stream.view.rotate)
             self._boxes, self._drawn_on = (
                 (shape, self.stream.view.boxes(frame.source, shape, drawn_on)),
                 drawn_on,

@@ -14,6 +14,7 @@ from ..core.files import StrPath
 from ..devices.backends import BACKENDS
 from ..devices.backends.selftest import self_test
 from ..devices.telemetry import Sensors, describe_board
+from .checkup import Checkup, check_up
 
 PACKAGES = (
     *("gearshift", "numpy", "onnxruntime", "onnxruntime-gpu", "tensorrt", "cuda-bindings"),
@@ -44,12 +45,27 @@ class Diagnosis(TypedDict):
     packages: dict[str, str]
     backends: dict[str, Check]
     opencv: OpenCvCheck
+    unpinned: list[str]  # "GPU" and "CPU", where their clocks move with the load
+    check: Checkup | None
 
 
-def doctor(root: StrPath = "/") -> Diagnosis:
-    """What `gearshift doctor --json` prints. /sys, /proc and /etc are read under `root`."""
+def doctor(
+    root: StrPath = "/",
+    *,
+    check: StrPath | None = None,
+    source: StrPath | int | None = None,
+    backend: str = "auto",
+    cache: StrPath | None = None,
+) -> Diagnosis:
+    """What `gearshift doctor --json` prints. /sys, /proc and /etc are read under `root`.
+
+    `check` is a bundle: each of its gears is built, probed and timed, and the best runs `source` for 20 s.
+    """
+    if source is not None and check is None:
+        raise GearshiftError("A source is tried with a bundle: gearshift doctor --check BUNDLE SOURCE.")
     if not Path(root).is_dir():
         raise GearshiftError(f"{root} is not a folder. --root names the one that holds sys, proc and etc.")
+    checkup = None if check is None else check_up(check, source, backend, Cache(cache), Path(root))
     sensors = Sensors(Path(root), gpu=True)
     board, reading = describe_board(sensors.files), sensors.read()
     packages = {name: found.version for name in PACKAGES for found in metadata.distributions(name=name)}
@@ -60,6 +76,8 @@ def doctor(root: StrPath = "/") -> Diagnosis:
         packages=packages,
         backends={name: _try_backend(name, packages) for name in BACKENDS},
         opencv=_try_opencv(on_jetson=board["l4t"] is not None),
+        unpinned=sensors.unpinned(),
+        check=checkup,
     )
 
 

@@ -28,6 +28,7 @@ class GearReport(TypedDict):
     agreement: float | None
     detector: str | None
     thresholds: dict[str, float]
+    head: str | None
     temperature: float | None
     tact: str
     by_form: dict[str, dict[str, float | None]]
@@ -48,6 +49,7 @@ class BundleReport(TypedDict):
     model: str
     backend: str | None
     labels: list[str]
+    multi_label: bool
     detector: dict[str, Any] | None
     recall: dict[str, float] | None  # by label
     gears: list[GearReport]
@@ -73,6 +75,7 @@ def inspect(bundle: StrPath, *, backend: str = "auto", cache: StrPath | None = N
         "model": manifest.model,
         "backend": device.name if device else None,
         "labels": manifest.labels,
+        "multi_label": manifest.multi_label,
         "detector": msgspec.to_builtins(manifest.detector),
         "recall": {manifest.labels[recall.index]: recall.share} if (recall := manifest.recall) else None,
         "gears": [

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..core.box import Box
-from ..devices.pixels import Picture
+from ..devices.pixels import Picture, ViewChange
 from ..devices.sources import Frame, Status, Stream
 from .governing.overload import Pace
 from .result import Result
@@ -20,6 +20,15 @@ class Cameras(NamedTuple):
 class CameraStatus(NamedTuple):
     camera: str
     status: Status
+    reason: str | None = None  # why it is offline
+    view_change: ViewChange | None = None
+
+    @classmethod
+    def connecting(cls, camera: str) -> "CameraStatus":
+        return cls(camera, "offline", "It is still connecting.")
+
+    def fields(self) -> dict[str, str | None]:
+        return {"status": self.status, "reason": self.reason, "view_change": self.view_change}
 
 
 class CameraFrame(NamedTuple):

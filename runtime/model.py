@@ -1,21 +1,24 @@
 """One bundle at work on this machine: its backend, its chain, and the ladder of gears that a budget needs."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import NamedTuple
 
 from ..bundle.manifest import Gear
 from ..bundle.reading import Bundle
 from ..core.cache import Cache
-from ..core.errors import NotCached
+from ..core.errors import EngineError, NotCached
 from ..core.progress import log
 from ..devices.backends import Backend, open_backend
-from .chaining.adapters import Adapter
+from .chaining.adapters import Adapter, Auto
 from .chaining.chain import Chain
 from .chaining.engines import Engines
 from .chaining.state import StatePool
+from .governing.background import BackgroundBuild
 from .governing.budget import Budget
-from .governing.latency import Latencies, Pause, Timing
-from .governing.selection import frontier, offered_gears
+from .governing.latency import Latencies, Pause, Timing, taking_turns
+from .governing.selection import Trial, best_first, built_gears, frontier, shortlist, suitable_gears
 
 UNTIMED = Timing(1.0)  # with one gear and no deadline, its time decides nothing
 
@@ -35,12 +38,13 @@ def _recipe(bundle: Bundle, adapter: Adapter, pinned: str | None, backend: str, 
 
 
 class Model:
-    """It shares nothing with another model, so one can load on a thread while the others answer."""
+    """It shares only weights with another model, so one can load on a thread while the others answer."""
 
     def __init__(
         self, bundle: Bundle, adapter: Adapter, pinned: str | None, backend: str, cache: Cache
     ) -> None:
-        adapter.check(bundle)
+        if adapter.suited_to(bundle).graph != adapter.graph and type(adapter) is not Auto:
+            log.warning("%s is a multi-label model, so --adapt %s is off for it.", bundle.name, adapter.graph)
         self.bundle, self.adapter, self._pinned, self._cache = bundle, adapter, pinned, cache
         self._recipe = _recipe(bundle, adapter, pinned, backend, cache)
         self.backend = open_backend(backend, cache)
@@ -49,6 +53,9 @@ class Model:
         self.ladder: list[Rung] = []  # from the fastest gear to the best
         self._loaded_for: tuple[float | None, bool] | None = None
         self._lacks_batches = False
+        self._timed: dict[str, Rung] = {}  # the ladder is chosen from these, for this many crops
+        self._crops = 1
+        self._building: BackgroundBuild | None = None
 
     def was_made_from(
         self, bundle: Bundle, adapter: Adapter, pinned: str | None, backend: str, cache: Cache
@@ -59,7 +66,7 @@ class Model:
         return self._loaded_for == (budget.macs, budget.changes_with_conditions) and not self._outgrown(crops)
 
     def get_ready(self, budget: Budget, crops: int, pause: Pause = nullcontext) -> None:
-        """Load every gear that may be wanted, so that a shift loads nothing."""
+        """Load every gear that may be wanted, so that a shift loads nothing. Unbuilt ones follow later."""
         if self.is_ready_for(budget, crops):
             return
         if self._outgrown(crops):
@@ -77,32 +84,78 @@ class Model:
                 self._cache.folder,
             )
 
+    def take_new_gears(self) -> None:
+        """Between batches. If gears were built meanwhile, there may be a new `ladder`."""
+        ready = self._building.take() if self._building else ()
+        if new := {gear.name: Rung(gear, timing) for gear, timing in ready if gear.name not in self._timed}:
+            try:
+                self._climb(self.chain, self._timed | new, self._crops)
+            except EngineError as error:  # as when memory is short; what runs is still loaded
+                log.warning("Dropped %s. %s", ", ".join(new), error)
+
     def close(self) -> None:
+        if self._building:
+            self._building.stop()
         self.chain.settle_on([])
         self.backend.close()
+        if self._building:
+            self._building.join()
 
     def _outgrown(self, crops: int) -> bool:
         return crops > self.chain.engines.most_rows == 1 and not (self.adapter.rows or self._lacks_batches)
 
     def _load(self, chain: Chain, budget: Budget, crops: int, pause: Pause) -> None:
-        gears = self._allowed(budget)
+        allowed, building = self._allowed(budget), None
+        built = allowed if self._pinned else built_gears(self.bundle, self.backend, self._cache, allowed)
+        if built and len(built) < len(allowed):
+            log.info("Using %d of %d gears; `build --max-gears` sets how many.", len(built), len(allowed))
         if budget.changes_with_conditions:
-            times = Latencies(chain, self._cache, pause).of(gears)
-            costs = {name: timing.of(max(crops, 1)) for name, timing in times.items()}
-            gears = chain.load(frontier([gear for gear in gears if gear.name in times], costs))
+            building = self._load_ladder(chain, built or allowed, bool(built), crops, pause)
         else:
-            times, gears = {}, chain.load(sorted(gears, key=lambda gear: gear.rank, reverse=True), most=1)
+            chain.settle_on(best := chain.load(best_first(built or allowed), most=1))
+            self.chain, self.ladder = chain, [Rung(best[0], UNTIMED)]
+        if self._building:
+            self._building.stop()
+        self._building, self._loaded_for = building, (budget.macs, budget.changes_with_conditions)
+
+    def _load_ladder(
+        self, chain: Chain, gears: list[Gear], all_wanted: bool, crops: int, pause: Pause
+    ) -> BackgroundBuild | None:
+        """With the gears that have engines or, where none has, with the smallest, which is soonest built."""
+
+        def choose(trial: Trial) -> Sequence[Gear]:
+            return gears if all_wanted else shortlist(gears, self.backend, trial)
+
+        def apart(pause: Pause) -> Latencies:
+            return Latencies(Chain(chain.engines.twin(), StatePool(self.backend)), self._cache, pause)
+
+        compiled = list(filter(chain.engines.is_compiled, gears))
+        if complete := compiled == gears:
+            ready = choose(apart(pause).trial)
+        else:
+            ready = compiled or chain.load(sorted(best_first(gears), key=lambda gear: gear.macs), most=1)
+        times = Latencies(chain, self._cache, pause).of(ready)
+        self._climb(
+            chain, {gear.name: Rung(gear, times[gear.name]) for gear in ready if gear.name in times}, crops
+        )
+        if complete:
+            return None
+        return BackgroundBuild(apart(partial(taking_turns, self.backend.lock)), choose, chain.engines.failed)
+
+    def _climb(self, chain: Chain, timed: dict[str, Rung], crops: int) -> None:
+        costs = {name: rung.timing.of(max(crops, 1)) for name, rung in timed.items()}
+        gears = chain.load(frontier([rung.gear for rung in timed.values()], costs))
         chain.settle_on(gears)
-        self.chain, self.ladder = chain, [Rung(gear, times.get(gear.name, UNTIMED)) for gear in gears]
-        self._loaded_for = budget.macs, budget.changes_with_conditions
+        self.chain, self.ladder = chain, [timed[gear.name] for gear in gears]
+        self._timed, self._crops = timed, crops
 
     def _allowed(self, budget: Budget) -> list[Gear]:
-        passes, detector = self.adapter.passes, self.bundle.manifest.detector
-        if not self._pinned:
-            return offered_gears(self.bundle, self.backend, self._cache, budget, passes)
-        gears = budget.within_macs([self.bundle.gear(self._pinned)], passes, detector)
-        if detector and not gears[0].detector:
+        detector = self.bundle.manifest.detector
+        gears = (
+            [self.bundle.gear(self._pinned)] if self._pinned else suitable_gears(self.bundle, self.backend)
+        )
+        if self._pinned and detector and not gears[0].detector:
             log.warning(
                 "%s has no threshold, so it flags no unknown frames. Run fit-ood again.", self._pinned
             )
-        return gears
+        return budget.within_macs(gears, self.adapter.passes, detector)

@@ -5,6 +5,10 @@ from typing import Any
 import msgspec
 
 UNKNOWN = "unknown"  # the label of an unknown frame's events and snapshots
+NONE = "none"  # where no label holds
+BACKGROUND = "background"  # the class that some models have for nothing in particular
+BEST = 5  # labels in `top`
+PRESENT_FROM = 0.5  # the score from which a multi-label model's label holds
 
 
 class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -28,6 +32,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     box: tuple[float, float, float, float] | None = None  # a caller's, in whole pixels inside the frame
     track: Any = None
     model: str | None = None  # where a config names its models
+    view_change: str | None = None  # of a fixed camera: "moved", "covered" or "blurred"
+    labels: list[str] | None = None  # of a multi-label model: all that hold, the likeliest first
 
     def to_json(self) -> str:
         return msgspec.json.encode(self, enc_hook=str).decode()  # a track may be anything

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,9 +13,11 @@ from .chaining.chain import Answer
 from .crop import Crop, Group, StateKey
 from .governing.budget import Budget
 from .governing.gearbox import Gearbox, Load, Models
-from .governing.latency import Pause
+from .governing.latency import Pause, taking_turns
 from .model import Model
-from .result import Result
+from .result import BEST, PRESENT_FROM, Result
+
+LISTED_FROM = 0.05  # the score from which a multi-label model's label is in `top`
 
 
 class _Outcome(NamedTuple):
@@ -81,13 +83,8 @@ class Scheduler:
             self.gearbox.take_over(earlier, reason)
             earlier.close()
 
-    @contextmanager
-    def pause(self) -> Iterator[None]:
-        """Hold answers off while another model is timed, then leave them as long to catch up."""
-        with self.lock:
-            start = time.monotonic()
-            yield
-        time.sleep(time.monotonic() - start)
+    def pause(self) -> AbstractContextManager[None]:
+        return taking_turns(self.lock)
 
     def close(self, but: Collection[Model] = ()) -> None:
         with self.lock:
@@ -111,6 +108,10 @@ class Scheduler:
         budget, crops = self.gearbox.budget, self._load.crops
         if crops != earlier.crops and not all(self.models[n].is_ready_for(budget, crops[n]) for n in crops):
             self.set_budget(budget, "crops now run in batches")
+        for model in self.models.values():
+            model.take_new_gears()
+        if self.gearbox.is_outdated():
+            self.set_budget(budget, "more gears are built")
         self.gearbox.plan(self._load)
 
     def _queues(self, groups: Sequence[Group]) -> Iterator[tuple[str | None, Adapter, list[Crop]]]:
@@ -120,7 +121,8 @@ class Scheduler:
             key = group[0].model, group[0].frame.still, at * self.adapter.joins_crops
             queues.setdefault(key, []).extend(group)
         for (model, still, _), crops in queues.items():
-            yield model, self.adapter.for_photos() if still else self.adapter, crops
+            adapter = self.models[model].chain.engines.adapter
+            yield model, adapter.for_photos() if still else adapter, crops
 
     def _run(self, name: str | None, adapter: Adapter, crops: list[Crop]) -> list[_Outcome]:
         """The gear is chosen anew for each batch, so that a slow spell need not cost a long frame."""
@@ -145,8 +147,15 @@ class Scheduler:
         return 1000 * (end - ((frame.due if budget.fps else frame.captured) or started)) > budget.frame_ms
 
     def _result(self, crop: Crop, outcome: _Outcome, end: float, late: bool | None) -> Result:
-        labels, frame = self.models[crop.model].bundle.manifest.labels, crop.frame
-        raw, (indices, scores), ood, ood_score = outcome.answer
+        manifest, frame = self.models[crop.model].bundle.manifest, crop.frame
+        labels, (raw, (indices, scores), ood, ood_score) = manifest.labels, outcome.answer
+        top, present = (
+            [(labels[int(index)], score) for index, score in zip(indices, scores, strict=True)],
+            None,
+        )
+        if manifest.multi_label:
+            present = [label for label, score in top if score >= PRESENT_FROM]
+            del top[max(BEST, sum(score >= LISTED_FROM for score in scores)) :]
         index, raw_index = int(indices[0]), int(raw[0][0])
         return Result(
             source=frame.source,
@@ -160,7 +169,7 @@ class Scheduler:
             raw_score=raw[1][0],
             gear=outcome.gear,
             latency_ms=outcome.latency_ms,
-            top=[(labels[int(index)], score) for index, score in zip(indices, scores, strict=True)],
+            top=top,
             region=crop.region,
             age_ms=frame.captured and round(1000 * (end - frame.captured), 3),
             late=late,
@@ -169,4 +178,6 @@ class Scheduler:
             box=crop.box,
             track=crop.track,
             model=crop.model,
+            view_change=frame.view_change,
+            labels=present,
         )

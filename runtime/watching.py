@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from ..core.errors import GearshiftError
 from ..core.progress import log
-from ..devices.sources import Frame, Reader, Status, Stream
+from ..devices.sources import Frame, Offline, Reader, Status, Stream
+from ..devices.view import Demand
 from .chaining.adapters import Adapter
 from .chaining.state import MAX_STATES
 from .crop import Group
@@ -34,16 +35,16 @@ def greatest_load(streams: Sequence[Stream], adapter: Adapter) -> Load:
 
 
 class Watcher:
-    def __init__(self, scheduler: Scheduler, streams: Sequence[Stream]) -> None:
+    def __init__(self, scheduler: Scheduler, streams: Sequence[Stream], patient: bool = False) -> None:
+        """Unless it is `patient`, a misplaced region of its only camera is an error."""
         greatest_load(streams, scheduler.adapter)
         self._scheduler = scheduler
-        self._reader = Reader(streams, lambda fps: self._scheduler.gearbox.interval_s(fps))
+        self._reader = Reader(streams, lambda fps: self._scheduler.gearbox.interval_s(fps), self._demand)
         self._croppers = {stream.name: Cropper(stream, scheduler.adapter, self) for stream in streams}
-        self._statuses: dict[str, Status] = {}
+        self._statuses: dict[str, CameraStatus] = {}
         self._online: dict[str, float] = {}  # with the milliseconds between each one's frames, if it is live
         self._shapes: dict[str, Shape] = {}  # of each live camera's last frame
-        self._misplaced: set[str] = set()  # cameras with a region outside their frame
-        self._alone = len(streams) == 1
+        self._alone = len(streams) == 1 and not patient
         self._upkeep_ms: deque[float] = deque([0], UPKEEP_STEPS)  # for each crop
         self._pace = Pace()
 
@@ -57,7 +58,7 @@ class Watcher:
                 if crops >= self._scheduler.capacity():
                     break
             cut = time.monotonic()
-            messages = self._answer(groups, started) + after
+            messages = sorted(self._answer(groups, started) + after, key=_online_first)
             answered = time.monotonic()
             yield messages
             # To keep a frame rate, there must be time for what is done with the answers too.
@@ -94,15 +95,11 @@ class Watcher:
         self._scheduler.forget(lambda key: (key.camera, key.part) in outdated)
         self._scheduler, self._alone = scheduler, False
         self._croppers = {s.name: kept.get(s.name) or Cropper(s, scheduler.adapter, self) for s in streams}
-        self._misplaced &= kept.keys()
         self._reader.change(streams)
         return messages
 
     def statuses(self) -> list[CameraStatus]:
-        return [
-            CameraStatus(name, "offline" if name in self._misplaced else self._statuses.get(name, "offline"))
-            for name in self._croppers
-        ]
+        return [self._statuses.get(name) or CameraStatus.connecting(name) for name in self._croppers]
 
     def wake(self) -> None:
         """From any thread: take a step, even an empty one."""
@@ -112,39 +109,50 @@ class Watcher:
         self._reader.close()
         self._scheduler.leave(self)
 
+    def _demand(self, name: str) -> Demand:
+        scheduler, cropper = self._scheduler, self._croppers.get(name)
+        side = max(model.bundle.manifest.widest_look for model in scheduler.models.values())
+        return Demand(cropper.stream.view, side, scheduler.gearbox.budget.fps) if cropper else Demand()
+
     def _see(self, name: str, frame: Frame) -> tuple[list[Group], list[Message]]:
         cropper = self._croppers[name]
         if cropper.stream.live:
-            self._shapes[name] = frame.picture.shape
+            self._shapes[name] = frame.full_shape(0)
         try:
             ready, seen = cropper.cut(frame)
         except GearshiftError as error:
             if self._alone or not cropper.stream.live:
                 raise
-            if name in self._misplaced:
-                return [], []
-            log.warning("%s The other cameras go on.", error)
-            self._misplaced.add(name)
             self._online.pop(name, None)
-            return [], [CameraStatus(name, "offline")]
+            return [], self._tell(CameraStatus(name, "offline", str(error)))
         self._online[name] = 1000 / frame.fps if cropper.stream.live else 0
-        return ready, [seen]
+        return ready, [*self._tell(CameraStatus(name, "online", None, cropper.view_watch.change)), seen]
 
-    def _hear(self, name: str, status: Status) -> tuple[list[Group], list[Message]]:
-        if status == "offline":
-            log.warning(
-                "%s is offline. Check its address, login and cable; trying again until it answers.", name
-            )
-        elif status == "ended":
-            self._scheduler.forget(lambda key: key.watcher is self and key.camera == name)
-        elif self._statuses.get(name) == "offline":
-            log.info("%s is online.", name)
-        self._statuses[name] = status
-        self._misplaced.discard(name)
+    def _hear(self, name: str, word: Status | Offline) -> tuple[list[Group], list[Message]]:
+        cropper = self._croppers[name]
         self._online.pop(name, None)
-        if status == "online":
+        if isinstance(word, Offline):
+            return cropper.flush(), self._tell(CameraStatus(name, "offline", word.reason))
+        if word == "ended":
+            self._scheduler.forget(lambda key: key.watcher is self and key.camera == name)
+        else:
             self._online[name] = 0
-        return self._croppers[name].flush(), [CameraStatus(name, status)]
+        return cropper.flush(), self._tell(CameraStatus(name, word, None, cropper.view_watch.change))
+
+    def _tell(self, now: CameraStatus) -> list[Message]:
+        """A message, and a line in the log, if it is news."""
+        before, self._statuses[now.camera] = self._statuses.get(now.camera), now
+        if now == before:
+            return []
+        if now.reason:
+            log.warning("%s is offline. %s It goes on as soon as that is mended.", now.camera, now.reason)
+        elif before and before.reason and now.status == "online":
+            log.info("%s is online.", now.camera)
+        elif now.status == "online" and now.view_change:
+            log.warning("%s looks %s, so its answers may be wrong.", now.camera, now.view_change)
+        elif now.status == "online" and before and before.view_change:
+            log.info("%s has its usual view again.", now.camera)
+        return [now]
 
     def _answer(self, groups: list[Group], started: float) -> list[Message]:
         if not groups:
@@ -178,6 +186,11 @@ class Watcher:
         other_ms = statistics.median_low(self._upkeep_ms) * sum(crops.values())
         interval_ms = 0 if budget.fps else min(filter(None, self._online.values()), default=0)
         return Load(crops, croppers[0].frames, other_ms, interval_ms)
+
+
+def _online_first(message: Message) -> bool:
+    """A camera is online before its first answer, and gone only after its last."""
+    return not (isinstance(message, CameraStatus) and message.status == "online")
 
 
 def _same(old: Stream, new: Stream, part: str | None) -> bool:

@@ -14,6 +14,8 @@ from hypothesis import settings
 
 from gearshift.cli import main
 from gearshift.core.cache import Cache
+from gearshift.devices.backends.trt_builder import build_plan
+from gearshift.devices.backends.trt_process import BuildProcesses
 from gearshift.export import calibrate, export, fit_ood
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
@@ -43,7 +45,7 @@ def photos(tmp_path_factory):
 def bundle(tmp_path_factory):
     """The colour network at three resolutions. Shared, so leave it unchanged."""
     out = tmp_path_factory.mktemp("bundles") / "colours.bundle"
-    export(colour_network(), out, labels=LABELS, resolutions=[256, 64, 16])
+    export(colour_network(), out, labels=LABELS, resolutions=[256, 64, 16], fp16=False)
     return out
 
 
@@ -79,6 +81,7 @@ def cli(capsys, monkeypatch):
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["gearshift", *map(str, arguments)])
+        monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
         before = log.handlers, log.propagate, log.level, signal.getsignal(signal.SIGTERM)
         capsys.readouterr()
         with pytest.raises(SystemExit) as ended:
@@ -109,10 +112,12 @@ def read_only(monkeypatch):
 
 
 @pytest.fixture
-def gpu(monkeypatch):
+def gpu(monkeypatch, request):
     """Makes `import tensorrt` find the stand-in, and fails the test if anything is left allocated."""
     monkeypatch.setattr(standin, "gpu", standin.Gpu())
     monkeypatch.setitem(sys.modules, "tensorrt", standin.trt)
     monkeypatch.setitem(sys.modules, "cuda.bindings.runtime", standin.cudart)
+    if not request.node.get_closest_marker("child_builds"):  # a process for each would be slow
+        monkeypatch.setattr(BuildProcesses, "build", lambda _, order: build_plan(standin.trt, order))
     yield standin.gpu
     assert not standin.gpu.leaks()

@@ -79,7 +79,8 @@ def set_accuracies(bundle, **by_prefix):
 
     def edit(manifest):
         for gear in manifest["gears"]:
-            gear["accuracy"] = by_prefix[gear["name"].split("-")[0]]
+            for figures in (gear, *gear["by_form"].values()):
+                figures["accuracy"] = by_prefix[gear["name"].split("-")[0]]
 
     edit_manifest(bundle, edit)
 

@@ -26,6 +26,9 @@ class Gpu:
 
     def __init__(self):
         self.name, self.memory_left, self.can_capture, self.too_big = b"Stand-in", 1 << 40, True, ()
+        self.multiprocessors, self.integrated, self.workspaces = 8, False, []
+        self.before_build = lambda name, logger: None
+        self.events = {}
         self.device, self.pinned, self.handles = {}, {}, set()
         self.queues, self.captures, self.objects = {}, {}, weakref.WeakSet()
         self.calls, self.built = [], []
@@ -68,12 +71,22 @@ class cudart:
     cudaMemcpyKind = Enum("Kind", "cudaMemcpyHostToDevice cudaMemcpyDeviceToHost cudaMemcpyDeviceToDevice")
     cudaStreamCaptureMode = Enum("Mode", "cudaStreamCaptureModeThreadLocal")
     cudaStreamNonBlocking, cudaHostAllocDefault = 1, 0
+    cudaEventBlockingSync, cudaEventDisableTiming = 1, 2
 
     def cudaGetLastError():
         return (OK,)
 
     def cudaGetDeviceProperties(device):
-        return OK, SimpleNamespace(name=gpu.name, major=8, minor=7, multiProcessorCount=8)
+        return OK, SimpleNamespace(
+            name=gpu.name,
+            major=8,
+            minor=7,
+            multiProcessorCount=gpu.multiprocessors,
+            integrated=gpu.integrated,
+        )
+
+    def cudaMemGetInfo():
+        return OK, gpu.memory_left, 1 << 40
 
     def cudaStreamCreateWithFlags(flags):
         gpu.handles.add(stream := next(STREAMS))
@@ -120,8 +133,22 @@ class cudart:
         gpu.submit(stream, copy)
         return (OK,)
 
-    def cudaStreamSynchronize(stream):
-        assert stream in gpu.handles and gpu.capturing is None
+    def cudaEventCreateWithFlags(flags):
+        assert flags & cudart.cudaEventBlockingSync, "waiting for it would spin a core"
+        gpu.handles.add(event := next(STREAMS))
+        return OK, event
+
+    def cudaEventDestroy(event):
+        gpu.handles.remove(event)
+        return (OK,)
+
+    def cudaEventRecord(event, stream):
+        assert {event, stream} <= gpu.handles and gpu.capturing is None
+        gpu.events[event] = stream
+        return (OK,)
+
+    def cudaEventSynchronize(event):
+        stream = gpu.events.pop(event)
         while gpu.queues[stream]:
             gpu.queues[stream].pop(0)()
         return (OK,)
@@ -177,6 +204,13 @@ class trt:
     class ILogger:
         Severity = Enum("Severity", "INTERNAL_ERROR ERROR WARNING")
 
+    class IProgressMonitor:
+        def phase_start(self, phase_name, parent_phase, num_steps): ...
+
+        def step_complete(self, phase_name, step): ...
+
+        def phase_finish(self, phase_name): ...
+
     class Builder:
         def __init__(self, logger):
             self._logger = logger
@@ -197,7 +231,11 @@ class trt:
                 return self._logger.log(
                     trt.ILogger.Severity.ERROR, "Error Code 2: OutOfMemory (no further information)"
                 )
-            gpu.built.append(network._path.rpartition("/")[2].rpartition("-")[0])
+            gpu.before_build(name := network._path.rpartition("/")[2].rpartition("-")[0], self._logger)
+            config.progress_monitor.phase_start("Timing tactics", None, 2)
+            assert config.progress_monitor.step_complete("Timing tactics", 0)
+            config.progress_monitor.phase_finish("Timing tactics")
+            gpu.built.append(name)
             config._timings._data += b"+"
             header = json.dumps([trt.__version__, config._profile._batch]).encode()
             return header + b"\n" + network._model.SerializeToString()
@@ -231,8 +269,10 @@ class trt:
             return self._data
 
     class IBuilderConfig:
+        progress_monitor = None
+
         def set_memory_pool_limit(self, pool, pool_size):
-            assert pool_size > 0
+            gpu.workspaces.append(pool_size)
 
         def add_optimization_profile(self, profile):
             self._profile = profile

@@ -2,12 +2,14 @@
 
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
-from helpers import LABELS, film, picture, write_video
+from helpers import LABELS, film, picture, write_image, write_video
 from servers import Service, Subscriber, broker, mjpeg_camera, require, wait_for
+from servers.console import Console
 
 
 @pytest.fixture
@@ -50,3 +52,25 @@ def test_the_service(program, bundle, tmp_path):
             assert json.loads(wait_for(lambda: heard.on("t/gate/events"))[0])["label"] == "red"
             assert service.stop() == 0
     assert list(tmp_path.glob("shots/red/*.jpg"))
+
+
+@pytest.mark.slow
+def test_the_console_asks_for_a_starting_bundle_and_then_teaches(program, bundle, tmp_path):
+    site = tmp_path / "site"
+    with (
+        mjpeg_camera(film(tmp_path / "view.jpg", picture("red"))) as camera,
+        Console(site, program=program) as console,
+    ):
+        assert console.send("watch.js").status == console.send("console.js").status == 200
+        starter = console.post("cameras/add", name="door", source=camera.url)["starter"]
+        assert "no PyTorch" in starter["advice"] and starter["command"] in console.log()
+        shutil.copytree(bundle, tmp_path / "copied").rename(site / "start.bundle")
+        wait_for(lambda: console.labels("door"))
+        [file] = console.post("collect", model="door")
+        console.post("label", model="door", labels={file: "shut"})
+        console.upload(
+            write_image(tmp_path / "a.png", picture("blue")).read_bytes(), model="door", label="open"
+        )
+        console.teach("door")
+        console.post("use", model="door", version=1)
+        wait_for(lambda: console.labels("door") == {None: "shut"})

@@ -35,7 +35,7 @@ INSTEAD = {
 @pytest.fixture
 def readers_files(known_photos, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name in ("photos", "other_photos", "frames", "other_frames", "labelled_frames"):
+    for name in ("photos", "other_photos", "frames", "other_frames", "labelled_frames", "examples"):
         shutil.copytree(
             known_photos, name, ignore=None if name == "frames" else shutil.ignore_patterns("[2-5]*")
         )
@@ -48,7 +48,7 @@ def readers_files(known_photos, tmp_path, monkeypatch):
     for width in (16, 32):
         layers = nn.ModuleDict({"0": nn.Conv2d(3, width, 3, 2), "4": nn.Linear(width, 3)})
         torch.save(layers.state_dict(), f"width-{width}.pt")
-    for name in ("current", "gate", "bins"):
+    for name in ("current", "gate", "bins", "start"):
         Path(f"{name}.bundle").symlink_to("birds.bundle")
 
 
@@ -65,7 +65,7 @@ def test_the_manual_runs(cli, gpu, readers_files, monkeypatch):
     ran = set()
     for page in PAGES:
         for language, block in re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.S | re.M):
-            commands = re.findall(r"^gearshift (.*)", block, re.M)
+            commands = re.findall(r"^gearshift (?!console)(.*)", block, re.M)
             if language == "toml":
                 Path("site.toml").write_text(shrunk(block))
                 commands = ["run --config site.toml --ignore red"]
@@ -78,7 +78,7 @@ def test_the_manual_runs(cli, gpu, readers_files, monkeypatch):
                 done = cli(*arguments)  # two steps of training reach no accuracy
                 assert done.code == 0 or "below --min-accuracy" in done.err, (page.name, command, done.err)
                 ran.add(arguments[0])
-    assert len(ran) == 11  # all but demo, which has its own test
+    assert len(ran) == 13  # all but demo and console, which have their own tests
     file_suits_tensorrt(Path("line.onnx").absolute())
 
 

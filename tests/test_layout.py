@@ -12,7 +12,7 @@ from helpers import picture, write_image
 
 ROOT = Path(__file__).parent.parent
 # Each may import those before it.
-LAYERS = ["core", "bundle", "devices", "runtime", "calibration", "training", "export", "cli"]
+LAYERS = ["core", "bundle", "devices", "runtime", "calibration", "training", "export", "teaching", "cli"]
 HEAVY = {"torch", "onnx", "timm", "numpy", "cv2", "onnxruntime"}
 BANNED = {
     "core": HEAVY,
@@ -20,11 +20,13 @@ BANNED = {
     "devices": {"torch", "onnx", "timm"},
     "runtime": HEAVY,
     "calibration": {"torch", "timm"},
+    "teaching": {"torch", "timm"},
 }
 PUBLIC = {
     "runtime": {"Classifier", "GearshiftError", "Result", "build", "doctor", "inspect", "run"},
     "calibration": {"evaluate", "explain"},
     "training": {"train"},
+    "teaching": {"collect", "teach"},
     "export": {"calibrate", "export", "extract", "fit_ood", "lame_graph", "tact_graph"},
 }
 

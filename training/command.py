@@ -12,12 +12,13 @@ import timm
 import torch
 from msgspec.structs import replace
 
-from ..calibration.dataset import Dataset
+from ..calibration.dataset import Dataset, class_folders
 from ..core.errors import GearshiftError
 from ..core.files import StrPath, digest_of
 from ..core.progress import log
 from ..core.text import printable
-from ..devices.pixels.images import sub_folders
+from ..runtime.result import UNKNOWN
+from ..runtime.service.outputs.snapshots import is_snapshot
 from . import sed
 from .anyda.checkpoint import Checkpoint
 from .anyda.elastic import Grid, check_elastic
@@ -143,7 +144,7 @@ def _check_destination(out: Path) -> None:
 
 
 def _classes(images: Dataset) -> tuple[list[str], Dataset]:
-    folders = [path.name for path in sub_folders(images.root)]
+    folders = [path.name for path in class_folders(images.root)]
     if empty := sorted(set(folders) - set(images.folders())):
         raise GearshiftError(
             f"The class '{empty[0]}' in {images.root} has no usable images. Fill it or remove it."
@@ -158,5 +159,11 @@ def _classes(images: Dataset) -> tuple[list[str], Dataset]:
             raise GearshiftError(
                 f"The class folder {folder!r} has a name that is not valid UTF-8. Rename it."
             )
+    if any(is_snapshot(path) for path in images.paths if images.folder_of(path) == UNKNOWN):
+        log.warning(
+            "%s holds snapshots of frames that fitted no class, and will be learnt as a class of its own. "
+            "Unless you mean that, sort them into the other folders or move it away.",
+            images.root / UNKNOWN,
+        )
     labels = [unicodedata.normalize("NFC", folder) for folder in folders]
     return labels, images.labelled(labels)

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from timm.layers import resample_abs_pos_embed
 from torch import Tensor, nn
+from torchvision.models import VisionTransformer
 
 from ..bundle.framing import Size, size_name
 from ..calibration.dataset import Dataset
@@ -37,11 +39,13 @@ class Frozen(nn.Module):
 
 @torch.no_grad()
 def at_size(module: nn.Module, size: Size) -> nn.Module:
-    """The module, proved at this size. A timm transformer is copied, to resample its position embedding."""
+    """The module, proved at this size. A transformer is copied, to resample its position embedding."""
     try:
         if _resizable(module):
             module = copy.deepcopy(module)
             _resizable(module).set_input_size(img_size=size)
+        elif isinstance(module, VisionTransformer) and size != (module.image_size,) * 2:
+            module = _resampled(module, size)
         device = next(module.parameters(), torch.empty(0)).device
         module.eval()(torch.zeros(1, 3, *size, device=device))
     except Exception as error:  # whatever the user's forward pass raises
@@ -90,3 +94,11 @@ def fit_at(
 
 def _resizable(module: nn.Module) -> Any:
     return next((part for part in module.modules() if hasattr(part, "set_input_size")), None)
+
+
+def _resampled(module: VisionTransformer, size: Size) -> VisionTransformer:
+    module = copy.deepcopy(module)
+    grid = [side // module.patch_size for side in size]
+    module.encoder.pos_embedding = nn.Parameter(resample_abs_pos_embed(module.encoder.pos_embedding, grid))
+    module.image_size = size[0]
+    return module

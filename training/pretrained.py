@@ -22,6 +22,7 @@ FITS: dict[str, Fit] = {"center": "crop", "squash": "squash", "border": "pad"}
 class Pretrained:
     module: nn.Module
     card: Card
+    multi_label: bool = False
 
 
 def timm_name(model: str, pretrained: bool = True) -> str:
@@ -67,9 +68,9 @@ def card_of(module: nn.Module, name: str) -> Card:
         FITS[config["crop_mode"]], config["crop_pct"], interpolation, mean_colour(config["mean"])
     )
     labels, class_ids = _timm_labels(module)
-    return Card(
-        name, tuple(config["input_size"][1:]), framing, config["mean"], config["std"], labels, class_ids
-    )
+    # A transformer may have been made for another size than its published weights.
+    size = getattr(getattr(module, "patch_embed", None), "img_size", None) or config["input_size"][1:]
+    return Card(name, tuple(size), framing, config["mean"], config["std"], labels, class_ids)
 
 
 def _timm_labels(module: Any) -> tuple[list[str], list[str]]:

@@ -8,16 +8,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ...bundle.manifest import Gear
 from ...bundle.reading import Bundle
 from ...core.cache import Cache
 from ...core.errors import GearshiftError, needs_extra
 from ...core.files import StrPath, write_atomically
-from ...devices.backends import open_backend
+from ...devices.backends import Backend, open_backend
 from ...runtime import Classifier
 from ...runtime.chaining.adapters import adapter_of
-from ...runtime.governing.budget import Budget
-from ...runtime.governing.selection import offered_gears
+from ...runtime.governing.latency import Latencies
+from ...runtime.governing.selection import best_first, built_gears, shortlist, suitable_gears
+from ...runtime.model import chain_for
 from ..dataset import Dataset, in_runs
+from ..label_sets import classes_of
 from .summary import Summary, summary_of
 from .trials import Camera, Photos
 
@@ -65,20 +68,26 @@ def evaluate(
             raise GearshiftError(f"Cannot write {report}. Name an .html file in a folder that exists.")
     opened = Bundle(bundle)
     manifest = opened.manifest
+    if run_length and manifest.multi_label:
+        raise GearshiftError("--run-length compares adapters, and a multi-label model has none. Drop it.")
     with closing(open_backend(backend, Cache(cache))) as device:
-        gears = [opened.gear(gear)] if gear else offered_gears(opened, device, Cache(cache), Budget())
+        gears = [opened.gear(gear)] if gear else _offered(opened, device, Cache(cache))
     if ood is not None and not all(each.detector for each in gears):
         raise GearshiftError(f"{gear or bundle} has no detector of unknown frames. Add one with `fit-ood`.")
     if truth is not None:
         source = Camera(images, truth, regions, manifest)
     else:
-        dataset, unknown = Dataset.scan(images), None if ood is None else Dataset.scan(ood)
+        dataset, unknown = (
+            Dataset.listed(images, of_classes=True).readable(),
+            None if ood is None else Dataset.scan(ood),
+        )
         needs_labels = unknown is None or run_length or min_accuracy is not None
-        label = dataset.labelled if needs_labels else dataset.labelled_if_possible
-        source = Photos(label(manifest.labels, manifest.class_ids), unknown)
+        classes = classes_of(manifest)
+        match = dataset.matched_to if needs_labels else dataset.matched_if_possible
+        source = Photos(match(classes), unknown, classes)
 
     running, trials = partial(Classifier, opened.folder, backend=device.name, cache=cache), []
-    for each in sorted(gears, key=lambda each: each.rank, reverse=True):
+    for each in best_first(gears):
         with running(gear=each.name, **source.options) as classifier:
             trials.append(source.run(classifier, each))
     rows, best = [summary_of(trial, device.form) for trial in trials], trials[0]
@@ -106,6 +115,15 @@ def evaluate(
         with running(gear=best.gear.name, adapt="off") as classifier:
             write_atomically(Path(report), render(summary, best, classifier).encode(errors="replace"))
     return summary
+
+
+def _offered(bundle: Bundle, backend: Backend, cache: Cache) -> list[Gear]:
+    """The gears that `build` built or, failing that, those it would build."""
+    gears, latencies = (
+        suitable_gears(bundle, backend),
+        Latencies(chain_for(bundle, backend, adapter_of()), cache),
+    )
+    return built_gears(bundle, backend, cache, gears) or shortlist(gears, backend, latencies.trial)
 
 
 def _as_share(accuracy: float | None) -> float:

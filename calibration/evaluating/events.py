@@ -18,7 +18,6 @@ class EventFigures(TypedDict):
 
 @dataclass
 class _Stretch:
-    label: str
     frame: int
     time: float
     found: bool = False
@@ -28,29 +27,34 @@ class EventTally:
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
         self._trackers: dict[str | None, Tracker] = {}
-        self._stretches: dict[str | None, list[_Stretch]] = {}  # the last two
+        self._stretches: dict[str | None, dict[str, _Stretch]] = {}  # those that go on, by region and label
+        self._before: dict[
+            str | None, tuple[frozenset[str], int]
+        ] = {}  # the last labels, and when they changed
         self._true = self._false = 0
         self._delays: list[tuple[float, int]] = []
 
-    def add(self, crop: CropResult, truth: str | None) -> bool:
+    def add(self, crop: CropResult, truth: frozenset[str] | None) -> bool:
         """Returns whether the truth has just changed."""
         region, frame = crop.result.region, crop.frame
         tracker = self._trackers.setdefault(region, Tracker(self._rules, crop.camera, region))
         starts = [each for each in tracker.see(crop) if isinstance(each, Event) and each.event == "start"]
         if truth is None:
             return False
-        stretches = self._stretches.setdefault(region, [])
-        changed = bool(stretches) and stretches[-1].label != truth
-        if changed or not stretches:
-            stretches[:] = [*stretches[-1:], _Stretch(truth, frame.number, frame.scene_time)]
-            self._true += 1
-        now = stretches[-1]
+        earlier = self._stretches.get(region)
+        if changed := earlier is not None and earlier.keys() != truth:
+            self._before[region] = frozenset(earlier or ()), frame.number
+        earlier = earlier or {}
+        now = {label: earlier.get(label) or _Stretch(frame.number, frame.scene_time) for label in truth}
+        self._stretches[region] = now
+        self._true += len(truth - earlier.keys())
+        before, until = self._before.get(region, ((), 0))
         for start in starts:  # one that the debounce held up may belong to the stretch before
-            is_late = start.label == stretches[0].label and start.frame < now.frame
-            self._false += start.label != truth and not is_late
-        if not now.found and tracker.started and tracker.started.label == truth:
-            now.found = True
-            self._delays.append((frame.scene_time - now.time, frame.number - now.frame))
+            self._false += start.label not in truth and not (start.label in before and start.frame < until)
+        for stretch in filter(None, (now.get(event.label) for event in tracker.started)):
+            if not stretch.found:
+                stretch.found = True
+                self._delays.append((frame.scene_time - stretch.time, frame.number - stretch.frame))
         return changed
 
     def figures(self) -> EventFigures:

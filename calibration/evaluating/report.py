@@ -114,7 +114,7 @@ def _matrix(tally: Tally) -> str:
 
 def _mistake(mistake: Mistake, labels: list[str], classifier: Classifier) -> str:
     picture, answer = mistake.picture, labels[mistake.answer]
-    heated = painted(picture, heat_of(classifier, picture, answer, HEAT_CELLS))
+    heated = painted(picture, heat_of(classifier, picture, classifier(picture).label, HEAT_CELLS))
     images = "".join(_image("jpeg", as_jpeg(each, 240, 75), "") for each in (picture, heated))
     return (
         f'<figure class="mistake">{images}'

@@ -8,7 +8,9 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from ...devices.pixels import Picture, shrunk
+from ..dataset import ClassNames
 from ..detection import auroc
+from ..label_sets import LabelSets
 from ..temperature import calibration_error
 
 WORST_KEPT = 24
@@ -35,8 +37,8 @@ class Mistake(NamedTuple):
 
 
 class Tally:
-    def __init__(self, labels: list[str]) -> None:
-        self.labels = labels
+    def __init__(self, classes: ClassNames) -> None:
+        self._classes, self.labels = classes, classes.labels
         self.confusion = Counter[tuple[int, int]]()  # by truth, then answer
         self.worst: list[Mistake] = []
         self._rows: list[tuple[int, int, float]] = []
@@ -59,31 +61,43 @@ class Tally:
 
     def second_class_scores(self) -> tuple[np.ndarray, np.ndarray] | None:
         """Of a model with two classes: for the images of the first, and for those of the second."""
-        if len(self.labels) != 2 or len(self.totals()) != 2:
+        if len(self.labels) != 2 or len(self.totals()) != 2 or isinstance(self._classes, LabelSets):
             return None
         truth, answers, scores = np.nan_to_num(np.array(self._rows)).T
         scores = np.where(answers == 1, scores, 1 - scores)
         return scores[truth == 0], scores[truth == 1]
 
-    def totals(self, of_answers: bool = False) -> Counter[int]:
+    def totals(self) -> Counter[int]:
         totals = Counter[int]()
-        for pair, count in sorted(self.confusion.items()):
-            totals[pair[of_answers]] += count
+        for (truth, _), count in sorted(self.confusion.items()):
+            totals[truth] += count
         return totals
 
     def figures(self) -> Figures:
-        shown, answered, two = self.totals(), self.totals(of_answers=True), self.second_class_scores()
-        shared = Counter(self.labels[index] for index in shown)
-        names = {
-            index: self.labels[index] + f" ({index})" * (shared[self.labels[index]] > 1) for index in shown
-        }
-        right = {index: self.confusion[index, index] for index in shown}
-        recall = {names[index]: right[index] / shown[index] for index in shown}
+        """For a multi-label model, `accuracy` needs all of an image's labels right."""
+        shown, answered, found = Counter[str](), Counter[str](), Counter[str]()
+        names = self._names()
+        for (truth, answer), count in sorted(self.confusion.items()):
+            there, said = names(truth), names(answer)
+            for totals, labels in ((shown, there), (answered, said), (found, there & said)):
+                totals.update(dict.fromkeys(sorted(labels), count))
+        recall, two = {label: found[label] / shown[label] for label in shown}, self.second_class_scores()
         return {
-            "accuracy": sum(right.values()) / shown.total() if shown else None,
-            "mean_recall": sum(recall.values()) / len(recall) if shown else None,
+            "accuracy": float(self.scores()[1].mean()) if self._rows else None,
+            "mean_recall": sum(recall.values()) / len(recall) if recall else None,
             "recall": recall,
-            "precision": {names[at]: right[at] / answered[at] if answered[at] else None for at in shown},
-            "calibration_error": calibration_error(*self.scores()) if shown else None,
+            "precision": {each: found[each] / answered[each] if answered[each] else None for each in shown},
+            "calibration_error": calibration_error(*self.scores()) if self._rows else None,
             "auroc": auroc(*two) if two else None,
         }
+
+    def _names(self) -> Callable[[int], frozenset[str]]:
+        """Classes that share a label are told apart by their indices."""
+        shown = self.totals()
+        shared = Counter(self.labels[index] for index in shown)
+
+        def names(index: int) -> frozenset[str]:
+            is_twin = shared[self.labels[index]] > (index in shown)
+            return frozenset([f"{self.labels[index]} ({index})"]) if is_twin else self._classes.members(index)
+
+        return names

@@ -21,6 +21,7 @@ from ...runtime.options import RunOptions
 from ...runtime.regions import regions_of
 from ...runtime.service.events import Rules
 from ..dataset import NO_LABEL, ClassNames, Dataset
+from ..label_sets import classes_of
 from .events import EventTally
 from .tally import Tally
 from .truth import Truth
@@ -47,19 +48,20 @@ class Trial:
 class Photos:
     images: Dataset
     unknown: Dataset | None
+    classes: ClassNames
 
     @property
     def options(self) -> dict[str, object]:
         return {"adapt": "off"}
 
     def run(self, classifier: Classifier, gear: Gear) -> Trial:
-        trial = Trial(gear, Tally(classifier.labels))
+        trial = Trial(gear, Tally(self.classes))
         for path in track(self.images.paths, f"Evaluating {gear.name}"):
             result, truth = classifier(path), self.images.label_of(path)
             trial.latencies_ms.append(result.latency_ms)
             trial.known.append((result.ood_score, result.ood))
             if truth != NO_LABEL:
-                trial.raw.add(truth, result.index, result.score)
+                trial.raw.add(truth, *self.classes.answer(result))
                 trial.raw.keep_if_worst(path.name, lambda path=path: read_image(path))
         if self.unknown:
             results = map(classifier, track(self.unknown.paths, f"Unknown images on {gear.name}"))
@@ -86,11 +88,10 @@ class Camera:
     def __init__(
         self, source: StrPath, truth: StrPath, regions: StrPath | Mapping | None, manifest: Manifest
     ) -> None:
-        self.options = {"adapt": "stream", "regions": regions}
+        self.options = {"adapt": "off" if manifest.multi_label else "stream", "regions": regions}
         self._view = View(regions_of(regions))
-        self._truth = Truth(
-            Path(truth), list(self._view.regions), ClassNames(manifest.labels, manifest.class_ids)
-        )
+        self._classes = classes_of(manifest)
+        self._truth = Truth(Path(truth), list(self._view.regions), self._classes)
         self._rules = Rules.of(RunOptions().min_score, None, (), {None: manifest})
         [stream] = find_streams([Source(Path(source))])
         self._source, self._photos = Path(source), stream.origin if isinstance(stream.origin, list) else []
@@ -103,8 +104,8 @@ class Camera:
             raise self._no_match()
 
     def run(self, classifier: Classifier, gear: Gear) -> Trial:
-        labels = classifier.labels
-        raw, adapted, events = Tally(labels), Tally(labels), EventTally(self._rules)
+        classes = self._classes
+        raw, adapted, events = Tally(classes), Tally(classes), EventTally(self._rules)
         trial = Trial(gear, raw, adapted=adapted, events=events)
         for frame in self._frames(f"Evaluating {gear.name}"):
             shape, truths = (
@@ -118,13 +119,13 @@ class Camera:
                     cropped(frame.picture, boxes.get(result.region or "")),
                 )
                 trial.latencies_ms.append(result.latency_ms)
-                if events.add(
-                    CropResult("eval", frame, picture, result), None if truth == NO_LABEL else labels[truth]
-                ):
-                    trial.after_changes.append((result.raw_index == truth, result.index == truth))
+                before, after = classes.answer(result, raw=True), classes.answer(result)
+                there = None if truth == NO_LABEL else classes.members(truth)
+                if events.add(CropResult("eval", frame, picture, result), there):
+                    trial.after_changes.append((before[0] == truth, after[0] == truth))
                 if truth != NO_LABEL:
-                    adapted.add(truth, result.index, result.score)
-                    raw.add(truth, result.raw_index, result.raw_score or 0)
+                    adapted.add(truth, *after)
+                    raw.add(truth, *before)
                     name = Path(frame.source).name if frame.still else f"frame {frame.number}"
                     raw.keep_if_worst(
                         f"{name} {result.region or ''}".strip(), lambda picture=picture: picture
@@ -137,7 +138,8 @@ class Camera:
         if not self._photos:
             log.info("%s on %s", task, self._source)
             return read_video(self._source, str(self._source))
-        return read_stills(track(self._photos, task), lambda error: log.warning("%s Skipped.", error))
+        photos, full_size = track(self._photos, task), bool(self._view.regions)
+        return read_stills(photos, lambda error: log.warning("%s Skipped.", error), full_size)
 
     def _no_match(self) -> GearshiftError:
         return GearshiftError(

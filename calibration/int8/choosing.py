@@ -12,7 +12,7 @@ from ...bundle.manifest import Form
 from ...core.progress import log
 from ..scoring import outputs_of, session_of
 from .activations import Layer, observe
-from .forms import LARGEST_STEP, Ranges, in_int8, int8_nodes, layers_of, stored_weights
+from .forms import LARGEST_STEP, Ranges, in_int8, int8_nodes, layers_of, stored_weights, with_half_remainder
 from .rounding import Feedback, rounded
 from .stem import with_fast_stem
 
@@ -44,12 +44,12 @@ def quantise(name: str, gear: onnx.ModelProto, pictures: Sequence[np.ndarray]) -
         log.info("%s keeps %d sensitive layers of %d in float.", name, in_float, len(layers))
     if depthwise := sum(layer.is_depthwise for layer in layers):
         log.info(
-            "%s has %d depthwise layers, as MobileNets do. They lose more in INT8 and gain less speed, as do "
-            "the float steps between them. `build` times it, and `run` uses it only if it pays.",
+            "%s has depthwise layers (%d), as MobileNets do. They lose more in INT8 and gain less speed, as "
+            "do the float steps between them. `build` times it, and `run` uses it only if it pays.",
             name,
             depthwise,
         )
-    return {"cpu": with_fast_stem(cpu.model), "gpu": gpu.model}
+    return {"cpu": with_fast_stem(cpu.model), "gpu": with_half_remainder(gpu.model)}
 
 
 class _Trials:

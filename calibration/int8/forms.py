@@ -5,15 +5,17 @@ from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 from onnx import numpy_helper
 from onnxruntime import quantization as ortq
 from onnxruntime.quantization.calibrate import TensorsData
 
 from ...bundle.manifest import Form
-from ..fp16 import OUR_NODES
+from ..fp16 import OUR_NODES, halve
 from .activations import Layer
 
 WEIGHTED = ("Conv", "Gemm", "MatMul")
+QDQ = ("QuantizeLinear", "DequantizeLinear")
 # These stay in INT8 between convolutions, which saves converting there and back.
 BETWEEN = ("Add", "Clip", "MaxPool", "Relu")
 # Without VNNI, x86 sums byte products in 16 bits, which 8-bit weights would overflow.
@@ -67,6 +69,26 @@ def in_int8(model: onnx.ModelProto, form: Form, layers: Collection[Layer], range
         QuantizeBias=False,
         OpTypesToExcludeOutputQuantization=list(WEIGHTED),
     )
+
+
+def with_half_remainder(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The GPU's form, with its float layers and what surrounds them in FP16.
+
+    At our opset Q/DQ takes only FP32. So what TensorRT fuses into an INT8 layer keeps that type, as do the
+    small steps between two such layers, where casts would cost more than they save.
+    """
+    graph, fused = ir.from_proto(model).graph, set[ir.Node]()
+    for node in graph:
+        makers = node.predecessors()
+        after_layer = node.op_type in BETWEEN and fused.issuperset(makers) and bool(makers)
+        if node.op_type in QDQ or after_layer or any(maker.op_type in QDQ for maker in makers):
+            fused.add(node)
+    halved, reached = set[ir.Node](), [node for node in graph if node.op_type in WEIGHTED]
+    while reached:
+        if (node := reached.pop()) not in fused and node not in halved:
+            halved.add(node)
+            reached += [*node.predecessors(), *node.successors()]
+    return halve(model, but=[node.name or "" for node in graph if node not in halved])
 
 
 def stored_weights(graph: onnx.GraphProto) -> dict[str, tuple[onnx.TensorProto, np.ndarray]]:

@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Callable
 
 from ...core.cache import Cache
-from ...core.errors import GearshiftError, first_line, needs_extra
+from ...core.errors import FROM_JETPACK, GearshiftError, first_line, is_jetson, needs_extra
 from ...core.progress import log
 from .contract import Backend, Block, Buffer, Engine, Program, Spec, Step
 
@@ -52,12 +52,13 @@ def _tensorrt(cache: Cache) -> Backend:
     try:
         trt = importlib.import_module("tensorrt")
     except ModuleNotFoundError as error:
-        raise NotInstalled(
-            "TensorRT is not installed. On a Jetson, install python3-libnvinfer with apt and make the "
-            "environment with --system-site-packages; elsewhere, pip install tensorrt."
-        ) from error
+        remedy = FROM_JETPACK if is_jetson() else "Run pip install tensorrt."
+        raise NotInstalled(f"TensorRT is not installed. {remedy}") from error
     except ImportError as error:
-        raise GearshiftError(f"TensorRT cannot load: {first_line(error)}. Install it again.") from error
+        remedy = FROM_JETPACK if is_jetson() else "Install it again."
+        if "libnvdla_compiler" in str(error):  # JetPack 6's TensorRT needs it even on boards with no DLA
+            remedy = "Run sudo apt install nvidia-l4t-dla-compiler on the board."
+        raise GearshiftError(f"TensorRT cannot load: {first_line(error)}. {remedy}") from error
     with needs_extra("tensorrt"):
         cudart = importlib.import_module("cuda.bindings.runtime")
     return TensorRTBackend(trt, cudart, cache)
@@ -72,17 +73,20 @@ def _cuda(_: Cache) -> Backend:
             raise NotInstalled(str(error)) from error
         raise
     if not has_cuda_provider():
-        raise NotInstalled(
-            "This ONNX Runtime has no CUDA provider. To use a GPU, uninstall onnxruntime, which hides the "
-            "GPU wheel, and onnxruntime-gpu too; then install gearshift[gpu]."
+        remedy = (
+            "On a Jetson, use --backend tensorrt."
+            if is_jetson()
+            else "To use a GPU, uninstall onnxruntime, which hides the GPU wheel, and onnxruntime-gpu too; "
+            "then install gearshift[gpu]."
         )
+        raise NotInstalled(f"This ONNX Runtime has no CUDA provider. {remedy}")
     return CudaBackend()
 
 
-def _cpu(_: Cache) -> Backend:
+def _cpu(cache: Cache) -> Backend:
     with needs_extra("cpu"):
         from .ort import OrtBackend
-    return OrtBackend()
+    return OrtBackend(cache)
 
 
 BACKENDS: dict[str, Callable[[Cache], Backend]] = {"tensorrt": _tensorrt, "cuda": _cuda, "cpu": _cpu}

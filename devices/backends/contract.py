@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
@@ -71,7 +72,11 @@ class Backend(Protocol):
     form: Form  # which of a graph's two files it reads
     batch_pixels: int  # in a batch that keeps it busy; a larger one only takes more memory
     precisions: tuple[str, ...]  # the gears that suit it
-    fingerprint: str  # equal on machines that can share engines and timings
+    fingerprint: str  # equal on machines that can share timings
+    engine_keys: Sequence[str]  # equal on machines that can share engines; the others are from older caches
+    captures: bool  # whether programs become CUDA graphs, from their first run
+    failed_captures: int
+    lock: AbstractContextManager[object]  # where builds are slow, threads share it, and this keeps others off
 
     def allocate(self, spec: Spec) -> Buffer:
         """A buffer of zeros that lives until its last reference goes, or `close`."""
@@ -83,6 +88,10 @@ class Backend(Protocol):
 
     def copy(self, target: int, source: int, size: int) -> None:
         """Between addresses on the device, in order with programs and other copies."""
+        ...
+
+    def is_compiled(self, digest: str, batch: int) -> bool:
+        """Whether `load` has no slow build to wait for, for the graph with this digest."""
         ...
 
     def load(self, graph: GraphFile, batch: int, check: Callable[[Engine], None]) -> Engine:

@@ -1,13 +1,17 @@
 """The CUDA runtime calls that the TensorRT backend needs, each one checked, on one stream."""
 
 import ctypes
+import re
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from ...core.errors import GearshiftError, OutOfMemory, first_line
 from .contract import Buffer, Spec
+
+MEMINFO = Path("/proc/meminfo")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,13 +40,20 @@ class Cuda:
                 f"TensorRT is installed but CUDA finds no usable GPU ({first_line(error)}). Check the "
                 "driver, and that cuda-bindings has its major version (JetPack 6 needs cuda-bindings<13)."
             ) from error
-        # The name alone is just "Orin" on every Orin module.
-        self.gpu = (
-            f"{properties.name.rstrip(bytes(1)).decode()} sm{properties.major}{properties.minor}, "
-            f"{properties.multiProcessorCount} multiprocessors"
-        )
+        self.gpu = f"{properties.name.rstrip(bytes(1)).decode()} sm{properties.major}{properties.minor}"
+        self.multiprocessors: int = properties.multiProcessorCount  # a power mode switches some off
+        self._integrated = bool(properties.integrated)
         self.stream = self._call("cudaStreamCreateWithFlags", cudart.cudaStreamNonBlocking)
         self._free_with(self, "cudaStreamDestroy", self.stream)
+        asleep = cudart.cudaEventBlockingSync | cudart.cudaEventDisableTiming
+        self._done = self._call("cudaEventCreateWithFlags", asleep)
+        self._free_with(self, "cudaEventDestroy", self._done)
+
+    def free_bytes(self) -> int:
+        """A Jetson's GPU shares the system's memory, and there CUDA counts cached files as taken."""
+        if self._integrated and (found := re.search(r"MemAvailable:\s*(\d+)", MEMINFO.read_text())):
+            return 1024 * int(found[1])
+        return self._call("cudaMemGetInfo")
 
     def block(self, size: int) -> Block:
         block = Block(int(self._call("cudaMalloc", size)), size)
@@ -78,7 +89,9 @@ class Cuda:
         self._call("cudaMemcpyAsync", target, source, size, kind, self.stream)
 
     def synchronise(self) -> None:
-        self._call("cudaStreamSynchronize", self.stream)
+        """Through an event, since waiting for the stream itself spins a core."""
+        self._call("cudaEventRecord", self._done, self.stream)
+        self._call("cudaEventSynchronize", self._done)
 
     def capture(self, enqueue: Callable[[], None]) -> Callable[[], None] | None:
         """A call that replays what `enqueue` puts on the stream, or None where that cannot be captured."""

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -27,14 +27,18 @@ def forget_failures(cache: Cache) -> None:
 
 
 class EngineCache:
-    def __init__(self, cache: Cache, fingerprint: str) -> None:
-        self._cache, self._fingerprint = cache, fingerprint
+    def __init__(self, cache: Cache, machines: Sequence[str], mode: str) -> None:
+        """Plans are kept under the first of `machines` and found under any. Timings belong to `mode`."""
+        self._cache, self._machines, self._timings = cache, machines, f"{_key(mode)}.timings"
+
+    def holds(self, digest: str, batch: int) -> bool:
+        return self._cache.holds(self._file(digest, batch))
 
     def obtain(self, graph: GraphFile, batch: int, build: Build, accept: Callable[[bytes], T]) -> T:
         """What `accept` makes of the cached plan or, where it raises EngineError, of a new one."""
-        key = self._key(graph.digest, batch)
+        key = _key(self._machines[0], graph.digest, batch)
         problem = "there is none for this graph, GPU and TensorRT version"
-        if seen := self._cache.read(f"{key}.engine"):
+        if seen := self._cache.read(self._file(graph.digest, batch)):
             try:
                 return accept(_unsealed(seen))
             except OutOfMemory:  # the plan is sound, and building it again would need even more
@@ -67,15 +71,18 @@ class EngineCache:
             lock.release()
 
     def _build(self, key: str, build: Build, accept: Callable[[bytes], T]) -> T:
-        timings_file = f"{self._key()}.timings"
-        plan, timings = build(_unsealed_or_empty(self._cache.read(timings_file)))
+        plan, timings = build(_unsealed_or_empty(self._cache.read(self._timings)))
         self._cache.write(f"{key}.engine", _sealed(plan))  # first: memory may be short just after a build
         engine = accept(plan)
-        self._cache.write(timings_file, _sealed(timings))  # last: kernels that gave wrong results stay out
+        self._cache.write(self._timings, _sealed(timings))  # last: kernels that gave wrong results stay out
         return engine
 
-    def _key(self, *parts: object) -> str:
-        return hashlib.sha256(repr((self._fingerprint, *parts)).encode()).hexdigest()[:32]
+    def _file(self, digest: str, batch: int) -> str:
+        return self._cache.first_of([f"{_key(each, digest, batch)}.engine" for each in self._machines])
+
+
+def _key(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
 def _sealed(data: bytes) -> bytes:

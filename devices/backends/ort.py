@@ -1,9 +1,12 @@
 """ONNX Runtime, driven through bound buffers."""
 
 import ctypes
+import os
 import platform
 import re
+import weakref
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, cast
 
@@ -12,6 +15,7 @@ import onnxruntime as ort
 
 from ...bundle.manifest import Form
 from ...bundle.reading import GraphFile
+from ...core.cache import Cache
 from ...core.errors import EngineError, first_line
 from ..cores import usable_cores
 from .contract import Buffer, Dtype, Engine, Program, Spec, Step
@@ -39,9 +43,13 @@ class OrtBackend:
     form: Form = "cpu"
     batch_pixels = 32 * 64 * 64
     precisions: tuple[str, ...] = ("fp32", "int8")
+    captures, failed_captures = False, 0
+    lock: AbstractContextManager[object] = nullcontext()
 
-    def __init__(self) -> None:
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
         self.fingerprint = f"onnxruntime {ort.__version__}, {cpu_model()}, {thread_count()} threads"
+        self.engine_keys: Sequence[str] = [self.fingerprint]
 
     def allocate(self, spec: Spec) -> Buffer:
         array = np.zeros(spec.nbytes, np.uint8)
@@ -53,9 +61,14 @@ class OrtBackend:
     def copy(self, target: int, source: int, size: int) -> None:
         ctypes.memmove(target, source, size)
 
+    def is_compiled(self, digest: str, batch: int) -> bool:
+        return True
+
     def load(self, graph: GraphFile, batch: int, check: Callable[[Engine], None]) -> Engine:
         try:
-            engine = OrtEngine(self._open(graph), batch)
+            key = self.fingerprint, graph.digest
+            session = _shared[key] = _shared.get(key) or self._open(graph)
+            engine = OrtEngine(session, batch)
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise self._failure(f"load {graph.name}", error) from error
         check(engine)
@@ -79,7 +92,15 @@ class OrtBackend:
         """Sessions and buffers go with their last reference."""
 
     def _open(self, graph: GraphFile) -> ort.InferenceSession:
-        return open_session(graph.path, graph.small)
+        return open_session(self._out_of_harms_way(graph), graph.small)
+
+    def _out_of_harms_way(self, graph: GraphFile) -> Path:
+        """ONNX Runtime maps a file of weights, and would crash if a new bundle were copied over it."""
+        with suppress(OSError):  # a cache that is read-only or full
+            if graph.weights:
+                self._cache.copy_of(graph.weights)
+                return self._cache.copy_of(graph.path)
+        return graph.path
 
     def _upload(self, buffers: Sequence[Buffer]) -> None:
         pass
@@ -114,7 +135,24 @@ def open_session(
     # Workers sleep between frames, and spin only briefly between layers: under load, spinning starves them.
     options.add_session_config_entry("session.intra_op.spin_duration_us", "100")
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    return ort.InferenceSession(graph, options, providers=[provider], enable_fallback=False)
+    session = ort.InferenceSession(graph, options, providers=[provider], enable_fallback=False)
+    _sessions.add(session)
+    return session
+
+
+def _never_free_sessions() -> None:
+    """After a fork. Freeing one would wait for ever for threads that stayed in the parent."""
+    _shared.clear()
+    for session in _sessions:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
+
+
+_sessions = weakref.WeakSet[ort.InferenceSession]()
+_shared = weakref.WeakValueDictionary[
+    tuple[str, str], ort.InferenceSession
+]()  # by all models with that graph
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_never_free_sessions)
 
 
 def thread_count() -> int:

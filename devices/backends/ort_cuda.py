@@ -1,5 +1,6 @@
 """ONNX Runtime's CUDA provider: the CPU backend, with buffers on the GPU."""
 
+import ctypes
 import io
 from collections.abc import Sequence
 from contextlib import redirect_stdout, suppress
@@ -18,9 +19,9 @@ from .ort import OrtBackend, open_session
 from .selftest import self_test
 
 PROVIDER = "CUDAExecutionProvider"
-COPY = Path(__file__).with_name(
-    "copy.onnx"
-)  # y = x, over bytes; tests/devices/test_backends.py has its source
+# y = x, over bytes. tests/devices/test_backends.py has its source.
+COPY = Path(__file__).with_name("copy.onnx")
+BLOCKING_SYNC = 4  # CU_CTX_SCHED_BLOCKING_SYNC
 FATAL, WARNING = 4, 2  # ONNX Runtime's log levels
 
 
@@ -39,6 +40,8 @@ class CudaBackend(OrtBackend):
 
     def __init__(self) -> None:
         self.fingerprint = f"onnxruntime {ort.__version__}, {_gpu_model()}"
+        self.engine_keys: Sequence[str] = [self.fingerprint]
+        _sleep_while_waiting()
         ort.set_default_logger_severity(FATAL)  # or it prints the failure that we are about to explain
         try:
             if hasattr(ort, "preload_dlls"):  # finds CUDA libraries that pip installed
@@ -87,6 +90,14 @@ class CudaBackend(OrtBackend):
 
 def has_cuda_provider() -> bool:
     return PROVIDER in ort.get_available_providers()
+
+
+def _sleep_while_waiting() -> None:
+    """CUDA spins a core by default, and ONNX Runtime has no option for it."""
+    with suppress(OSError, AttributeError):  # without a driver, the self-test says so
+        driver = ctypes.CDLL("libcuda.so.1")
+        driver.cuInit(0)
+        driver.cuDevicePrimaryCtxSetFlags_v2(0, BLOCKING_SYNC)
 
 
 def _gpu_model() -> str:

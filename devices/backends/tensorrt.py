@@ -1,8 +1,11 @@
 """Native TensorRT, with no numpy: one upload, the whole chain on one stream, one download."""
 
+import hashlib
 import platform
+import threading
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, cast
 
@@ -14,9 +17,11 @@ from ...core.progress import log
 from .contract import Buffer, Dtype, Engine, Program, Spec, Step
 from .cuda import Block, Cuda, PinnedBuffer
 from .engine_cache import EngineCache
-from .trt_builder import build_plan, logger_of, require
+from .trt_builder import Order, logger_of, require, workspace_for
+from .trt_process import BuildProcesses
 
 OLDEST = (10, 3)
+MOST_MULTIPROCESSORS = 32  # of a board that has power modes
 
 
 class TensorRTBackend:
@@ -31,44 +36,73 @@ class TensorRTBackend:
                 f"TensorRT {trt.__version__} is too old. Install 10.3 (JetPack 6.1) or later."
             )
         self.trt, self.cuda = trt, Cuda(cudart)  # CUDA first: TensorRT's Runtime "starts" without a GPU
-        self.fingerprint = f"TensorRT {trt.__version__}, {self.cuda.gpu}, {platform.machine()}"
+        gpu, machine = f"TensorRT {trt.__version__}, {self.cuda.gpu}", platform.machine()
+        # Older caches hold engines under the mode that built them.
+        counts = dict.fromkeys([self.cuda.multiprocessors, *range(1, MOST_MULTIPROCESSORS + 1)])
+        modes = [f"{gpu}, {count} multiprocessors, {machine}" for count in counts]
+        self.fingerprint = modes[0]
+        self.engine_keys: Sequence[str] = [f"{gpu}, {machine}", *modes]
+        self.captures, self.failed_captures = True, 0
+        self.lock: AbstractContextManager[object] = threading.RLock()
         self.scratch: Block = self.cuda.block(256)
         self._runtime = trt.Runtime(logger_of(trt))
-        self._cache = EngineCache(cache, self.fingerprint)
+        self._cache = EngineCache(cache, self.engine_keys, self.fingerprint)
+        self._builds = BuildProcesses()
         self._engines: weakref.WeakSet[_Engine] = weakref.WeakSet()
         self._programs: weakref.WeakSet[_Program] = weakref.WeakSet()
 
     def allocate(self, spec: Spec) -> Buffer:
-        return self.cuda.buffer(spec)
+        with self.lock:
+            return self.open_cuda().buffer(spec)
 
     def reserve(self, size: int) -> Block:
-        return self.cuda.block(size)
+        with self.lock:
+            return self.open_cuda().block(size)
 
     def copy(self, target: int, source: int, size: int) -> None:
-        self.cuda.copy(target, source, size)
+        with self.lock:
+            self.open_cuda().copy(target, source, size)
+
+    def is_compiled(self, digest: str, batch: int) -> bool:
+        return self._cache.holds(digest, batch)
 
     def load(self, graph: GraphFile, batch: int, check: Callable[[Engine], None]) -> Engine:
         def accept(plan: bytes) -> Engine:
-            loaded = require(self.trt, self._runtime.deserialize_cuda_engine(plan), f"load {graph.name}")
-            self._engines.add(engine := _Engine(self.trt, loaded, batch))
-            self._reserve_scratch(loaded.device_memory_size_v2)
-            check(engine)
-            return engine
+            with self.lock:
+                self.open_cuda()
+                key = hashlib.sha256(plan).digest()
+                shared = _shared[key] = _shared.get(key) or _Plan(self.trt, self._runtime, plan, graph.name)
+                self._engines.add(engine := _Engine(self.trt, shared, batch))
+                self._reserve_scratch(shared.loaded.device_memory_size_v2)
+                check(engine)
+                return engine
 
-        return self._cache.obtain(graph, batch, partial(build_plan, self.trt, graph, batch), accept)
+        return self._cache.obtain(graph, batch, partial(self._build, graph, batch), accept)
 
     def bind(self, steps: Sequence[Step], upload: Sequence[Buffer], download: Sequence[Buffer]) -> Program:
-        self._programs.add(program := _Program(self, steps, upload, download))
+        with self.lock:
+            self._programs.add(program := _Program(self, steps, upload, download))
         return program
 
     def close(self) -> None:
         """In TensorRT's order: contexts, engines, then the runtime."""
-        for program in self._programs:
-            program.forget()
-        for engine in self._engines:
-            engine.loaded = None
-        self._runtime = cast(Any, None)
-        self.cuda.close()
+        self._builds.close()
+        with self.lock:
+            for program in self._programs:
+                program.forget()
+            for engine in self._engines:
+                engine.plan = cast(Any, None)
+            self._runtime = cast(Any, None)
+            self.cuda.close()
+
+    def open_cuda(self) -> Cuda:
+        if self._runtime is None:
+            raise GearshiftError("The TensorRT backend is closed.")
+        return self.cuda
+
+    def _build(self, graph: GraphFile, batch: int, timings: bytes) -> tuple[bytes, bytes]:
+        workspace = workspace_for(self.cuda.free_bytes())
+        return self._builds.build(Order(graph.name, str(graph.path), batch, timings, workspace))
 
     def _reserve_scratch(self, size: int) -> None:
         """Engines never run at once, so all use one block, as large as the largest needs."""
@@ -79,9 +113,23 @@ class TensorRTBackend:
             self.scratch = larger
 
 
+class _Plan:
+    """An engine's weights on the GPU. Every model that has this engine makes its contexts from one."""
+
+    def __init__(self, trt: Any, runtime: Any, plan: bytes, name: str) -> None:
+        self._runtime = runtime
+        self.loaded = require(trt, runtime.deserialize_cuda_engine(plan), f"load {name}")
+
+    def __del__(self) -> None:
+        self.loaded = cast(Any, None)  # before its runtime
+
+
+_shared = weakref.WeakValueDictionary[bytes, _Plan]()
+
+
 class _Engine:
-    def __init__(self, trt: Any, loaded: Any, batch: int) -> None:
-        self._trt, self.loaded = trt, loaded
+    def __init__(self, trt: Any, plan: _Plan, batch: int) -> None:
+        self._trt, self.plan, loaded = trt, plan, plan.loaded
         names = [loaded.get_tensor_name(index) for index in range(loaded.num_io_tensors)]
         self._input_names = [name for name in names if loaded.get_tensor_mode(name) == trt.TensorIOMode.INPUT]
         dtypes: dict[Any, Dtype] = {trt.DataType.UINT8: "uint8", trt.DataType.FLOAT: "float32"}
@@ -97,11 +145,11 @@ class _Engine:
 
     def context(self, rows: int) -> Any:
         """An execution context with its shapes set, and no memory of its own."""
-        trt = self._trt
-        context = self.loaded.create_execution_context(trt.ExecutionContextAllocationStrategy.USER_MANAGED)
+        trt, loaded = self._trt, self.plan.loaded
+        context = loaded.create_execution_context(trt.ExecutionContextAllocationStrategy.USER_MANAGED)
         require(trt, context, "make an execution context")
         for name in self._input_names:
-            shape = tuple(rows if side == -1 else side for side in self.loaded.get_tensor_shape(name))
+            shape = tuple(rows if side == -1 else side for side in loaded.get_tensor_shape(name))
             require(trt, context.set_input_shape(name, shape), f"shape {name} as {shape}")
         return context
 
@@ -121,7 +169,10 @@ class _Program:
         self.forget()
 
     def __call__(self) -> None:
-        cuda = self._backend.cuda
+        with self._backend.lock:
+            self._run(self._backend.open_cuda())
+
+    def _run(self, cuda: Cuda) -> None:
         if self._contexts is None:
             # Each program has its own contexts: changing one would corrupt a graph captured from it.
             self._contexts = [self._context(step) for step in self._steps]
@@ -129,9 +180,12 @@ class _Program:
             (self._replay or self._enqueue)()
         finally:
             cuda.synchronise()
-        if not self._has_run:  # only now: a context's first enqueue does set-up that cannot be captured
-            self._has_run, self._replay = True, cuda.capture(self._enqueue)
+        # Only now: a context's first enqueue does set-up that cannot be captured.
+        is_first, self._has_run = not self._has_run, True
+        if is_first and self._backend.captures:
+            self._replay = cuda.capture(self._enqueue)
             if not self._replay:
+                self._backend.failed_captures += 1
                 log.debug("A chain cannot be captured as a CUDA graph, so it is enqueued for each frame.")
 
     def forget(self) -> None:

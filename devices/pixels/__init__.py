@@ -7,10 +7,13 @@ with needs_extra("cpu"):
     from .cropping import Motion, cropped, turned
     from .images import Picture, as_jpeg, as_picture, find_images, is_blank, read_image, shrunk
     from .resize import resize, resize_into
+    from .tampering import ViewChange, ViewWatch
 
 __all__ = [
     "Motion",
     "Picture",
+    "ViewChange",
+    "ViewWatch",
     "add_views",
     "as_jpeg",
     "as_picture",

@@ -1,7 +1,11 @@
 """The one image reader: files, PIL images and arrays become BGR uint8, as a viewer would show them."""
 
+import math
 import os
-import warnings
+from collections.abc import Collection
+from contextlib import suppress
+from io import BytesIO
+from itertools import count
 from pathlib import Path
 
 import cv2
@@ -10,23 +14,31 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ...core.errors import GearshiftError, first_line
 
+with suppress(ImportError):
+    import pi_heif
+
+    pi_heif.register_heif_opener()
+
 Picture = np.ndarray  # uint8 [height, width, 3], BGR
 
+HEIC_SUFFIXES = (".heic", ".heif", ".hif")
 IMAGE_SUFFIXES = frozenset(
-    {".avif", ".bmp", ".gif", ".heic", ".jfif", ".jpe", ".jpeg", ".jpg", ".pgm", ".png", ".ppm"}
-    | {".tif", ".tiff", ".webp"}
+    {".avif", ".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff"}
+    | {".webp", *HEIC_SUFFIXES}
 )
-MAX_PIXELS = 120_000_000
+MAX_PIXELS, LARGE_PIXELS, STRIP_PIXELS = 120_000_000, 16_000_000, 1_000_000
+ORIENTATION = 0x0112  # in EXIF
+END_OF_JPEG, READ_AHEAD = b"\xff\xd9", 16
 
 
-def as_picture(image: object) -> Picture:
+def as_picture(image: object, full_size: bool = False) -> Picture:
     """A path, a PIL image, or a uint8 array as OpenCV gives it (BGR, BGRA or grey)."""
     if isinstance(image, str | os.PathLike):
-        return read_image(Path(image))
+        return read_image(Path(image), full_size)
     if isinstance(image, Image.Image):
         try:
             return _from_pil(image)
-        except OSError as error:  # Pillow decodes only now
+        except (OSError, MemoryError) as error:  # Pillow decodes only now
             raise GearshiftError(f"Cannot read the image: {first_line(error)}.") from error
     if not isinstance(image, np.ndarray):
         raise GearshiftError(f"Expected a BGR array, a PIL image or a path, but got {type(image).__name__}.")
@@ -40,22 +52,43 @@ def as_picture(image: object) -> Picture:
     return cv2.cvtColor(image, cv2.COLOR_GRAY2BGR if channels == 1 else cv2.COLOR_BGRA2BGR)
 
 
-def read_image(path: Path) -> Picture:
+def read_image(path: Path, full_size: bool = False) -> Picture:
+    """A very large photo comes smaller, unless its `full_size` is needed for regions or boxes."""
     too_large = GearshiftError(f"{path} has over {MAX_PIXELS // 10**6} megapixels. Scale it down first.")
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Pillow's own size limit, and damaged metadata
-            with Image.open(path) as image:
-                if image.width * image.height > MAX_PIXELS:
-                    raise too_large
-                return _from_pil(image)
+        with Image.open(path) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise too_large
+            if not full_size and (factor := _reduction(image)) > 1:  # a JPEG can be decoded that small
+                image.draft(None, (image.width // factor, image.height // factor))
+            return _from_pil(image, 1 if full_size else _reduction(image))
     except Image.DecompressionBombError as error:
         raise too_large from error
+    except MemoryError as error:
+        raise GearshiftError(f"There is too little memory to read {path}. Scale it down first.") from error
     except UnidentifiedImageError as error:
+        if path.suffix.lower() in HEIC_SUFFIXES and "HEIF" not in Image.OPEN:
+            raise GearshiftError(f"Cannot read {path}: HEIC photos need pip install pi-heif.") from error
         raise GearshiftError(f"Cannot read {path}: it is not an image in a known format.") from error
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Warning) as error:
         reason = getattr(error, "strerror", None) or first_line(error)
         raise GearshiftError(f"Cannot read {path}: {reason}.") from error
+
+
+def whole_jpeg(data: bytes) -> Picture | None:
+    """A camera's frame, or None where it is cut short or has lost a piece."""
+    try:
+        with Image.open(BytesIO(data), formats=["JPEG"]) as image:
+            if image.width * image.height > MAX_PIXELS:
+                return None
+            is_sequential = not image.info.get("progressive")
+        if is_sequential and (end := data.rfind(END_OF_JPEG)) > len(data) // 2:
+            # After an early end marker the decoder fills the rest with grey. Without one, it fails.
+            data = data[:end]
+        with Image.open(BytesIO(data + bytes(READ_AHEAD))) as image:
+            return _as_bgr(_as_rgb(image))
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        return None
 
 
 def shrunk(picture: Picture, longest_side: int) -> Picture:
@@ -78,7 +111,11 @@ def is_blank(picture: Picture) -> bool:
 
 
 def find_images(folder: Path) -> list[Path]:
-    """Every image below `folder`, in name order, without hidden files and folders."""
+    return find_files(folder, IMAGE_SUFFIXES)
+
+
+def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    """Those below `folder`, in name order, without hidden files and folders."""
     found: list[Path] = []
     visited: set[str] = set()
 
@@ -91,31 +128,61 @@ def find_images(folder: Path) -> list[Path]:
             folders.clear()
             continue
         visited.add(real)
-        folders[:] = sorted(name for name in folders if not _is_hidden(name))
-        paths = (Path(parent, name) for name in names if not _is_hidden(name))
-        found += (path for path in paths if path.suffix.lower() in IMAGE_SUFFIXES)
+        folders[:] = sorted(name for name in folders if not is_hidden(name))
+        paths = (Path(parent, name) for name in names if not is_hidden(name))
+        found += (path for path in paths if path.suffix.lower() in suffixes)
     return sorted(found)
 
 
 def sub_folders(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if path.is_dir() and not _is_hidden(path.name))
+    return sorted(path for path in folder.iterdir() if path.is_dir() and not is_hidden(path.name))
 
 
-def _is_hidden(name: str) -> bool:
+def is_hidden(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "@eaDir", "lost+found")
 
 
-def _from_pil(image: Image.Image) -> Picture:
-    if image.getexif().get(0x0112, 1) != 1:  # asked first, since turning copies even an upright image
+def _reduction(image: Image.Image) -> int:
+    return next(2**n for n in count() if image.width * image.height <= LARGE_PIXELS * 4**n)
+
+
+def _from_pil(image: Image.Image, reduction: int = 1) -> Picture:
+    if reduction > 1:
+        image = _reduced(image, reduction)
+    if image.getexif().get(ORIENTATION, 1) != 1:  # asked first, since turning copies even an upright image
         image = ImageOps.exif_transpose(image)
-    if image.mode[0] in "IF":  # deep grey, which Pillow would clip and not scale
+    return _as_bgr(_as_rgb(image))
+
+
+def _reduced(image: Image.Image, factor: int) -> Image.Image:
+    """Strip by strip, so that no conversion copies the whole."""
+    small = Image.new("RGB", (math.ceil(image.width / factor), math.ceil(image.height / factor)))
+    white, rows = _white(image), factor * math.ceil(STRIP_PIXELS / image.width / factor)
+    for top in range(0, image.height, rows):
+        strip = image.crop((0, top, image.width, min(top + rows, image.height)))
+        small.paste(_as_rgb(strip, white).reduce(factor), (0, top // factor))
+    small.getexif()[ORIENTATION] = image.getexif().get(ORIENTATION, 1)
+    return small
+
+
+def _white(image: Image.Image) -> float | None:
+    """Of deep grey. Only 16-bit files say where white is; otherwise take the usual value that fits."""
+    if image.mode.startswith("I;16"):
+        return 65535
+    if image.mode not in ("I", "F"):
+        return None
+    brightest = float(np.nan_to_num(np.asarray(image)).max())
+    return next((white for white in (1, 255, 65535) if brightest <= white), brightest)
+
+
+def _as_rgb(image: Image.Image, white: float | None = None) -> Image.Image:
+    if white := white or _white(image):  # Pillow would clip deep grey, and not scale it
         grey = np.nan_to_num(np.asarray(image, np.float32))
-        # Only 16-bit files say where white is. Otherwise take the usual value that fits.
-        whites = (65535,) if image.mode.startswith("I;16") else (1, 255, 65535)
-        white = next((white for white in whites if grey.max() <= white), grey.max())
         image = Image.fromarray((grey * (255 / white)).clip(0, 255).round().astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    if image.mode != "RGB":
-        image = image.convert("RGB")
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _as_bgr(image: Image.Image) -> Picture:
     return np.frombuffer(image.tobytes("raw", "BGR"), np.uint8).reshape(image.height, image.width, 3)

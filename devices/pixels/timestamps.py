@@ -1,7 +1,6 @@
 """When a photo was taken."""
 
 import re
-import warnings
 from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
@@ -25,10 +24,9 @@ def time_taken(path: Path) -> float | None:
 
 
 def _exif_time(path: Path) -> str:
-    with suppress(OSError, ValueError, SyntaxError, Image.DecompressionBombError), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # damaged metadata
-        with Image.open(path) as image:
-            exif = Image.Image.getexif(image)  # a PNG's own method would decode the picture
-            original = exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal)
-            return str(original or exif.get(ExifTags.Base.DateTime, ""))
+    unreadable = OSError, ValueError, SyntaxError, Warning, Image.DecompressionBombError
+    with suppress(*unreadable), Image.open(path) as image:
+        exif = Image.Image.getexif(image)  # a PNG's own method would decode the picture
+        original = exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal)
+        return str(original or exif.get(ExifTags.Base.DateTime, ""))
     return ""

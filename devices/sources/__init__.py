@@ -1,13 +1,15 @@
 """Files and cameras as streams of frames. Needs numpy and OpenCV."""
 
 from .. import pixels as _pixels  # noqa: F401  # first: it names a missing extra
-from .cameras import has_gstreamer, opencv_version
+from .cameras import opencv_version
 from .finding import find_streams
+from .gstreamer import has_gstreamer
 from .reader import Reader
-from .streams import Frame, Source, Status, Stream
+from .streams import Frame, Offline, Source, Status, Stream
 
 __all__ = [
     "Frame",
+    "Offline",
     "Reader",
     "Source",
     "Status",

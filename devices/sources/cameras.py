@@ -1,81 +1,158 @@
-"""How OpenCV opens each kind of camera."""
+"""The kinds of camera, and the routes to each, best first."""
 
+import math
 import os
 import re
-import shutil
-import subprocess
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, cast
+from pathlib import Path
 
 import cv2
 
 from ...core.errors import GearshiftError
 from ...core.urls import Url
+from ..view import Demand
+from .gstreamer import has_element, has_gstreamer, why_it_stops, why_unbuildable
+from .knocking import PORTS, is_reachable, knock
+from .routes import Route
 
-OPEN_TIMEOUT_MS, READ_TIMEOUT_MS = 10_000, 5_000
-DECODER_THREADS = 4  # at most: each holds a frame back
-SCHEMES = ("rtsp", "rtsps", "http", "https")
-TO_BGR = "videoconvert ! video/x-raw,format=BGR ! appsink drop=true max-buffers=1"
+SINK = "appsink drop=true max-buffers=1"
+DECODER = "nvv4l2decoder"
+CSI_SIZE = 1280, 720
+# Argus picks the sensor's mode, and with it the field of view, by size and rate. So the rate follows --fps
+# only upwards. Some sensors have no mode as fast as the usual rate.
+CSI_RATE, FAST_CSI_RATES, SLOW_CSI_RATES = 30, (60, 120), (20, 10)
 
-# OpenCV's and FFmpeg's own complaints would stand beside ours, and can quote a camera's password.
-os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
-if "OPENCV_LOG_LEVEL" not in os.environ:
-    cast(Any, getattr(cv2.utils, "logging", cv2)).setLogLevel(0)
-# Or OpenCV opens one stream at a time, and a silent camera keeps the others from connecting.
-os.environ.setdefault("OPENCV_FFMPEG_IS_THREAD_SAFE", "1")
+Size = tuple[int, int]  # width, height
 
 
 @dataclass(frozen=True)
-class Camera:
+class Camera(ABC):
     name: str
-    target: str | int = field(repr=False)  # may hold a password
-    api: int
-    size: tuple[int, int] | None = None
+    size: Size | None  # that the user asks for
 
-    def open(self) -> cv2.VideoCapture:
-        if self.api == cv2.CAP_V4L2:
-            capture = cv2.VideoCapture(self.target, self.api)
-            if self.size:  # few USB cameras manage large frames at full rate uncompressed
-                capture.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*"MJPG"))
-                capture.set(cv2.CAP_PROP_FRAME_WIDTH, self.size[0])
-                capture.set(cv2.CAP_PROP_FRAME_HEIGHT, self.size[1])
-            return capture
-        options = []
-        is_ffmpeg, is_recent = self.api == cv2.CAP_FFMPEG, _version() >= (4, 7)
-        if is_ffmpeg or is_recent:  # OpenCV refuses options that it does not know
-            options += [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, OPEN_TIMEOUT_MS]
-            options += [cv2.CAP_PROP_READ_TIMEOUT_MSEC, READ_TIMEOUT_MS]
-        if is_ffmpeg and is_recent:
-            options += [cv2.CAP_PROP_N_THREADS, min(cv2.getNumberOfCPUs(), DECODER_THREADS)]
-        return cv2.VideoCapture(self.target, self.api, options)  # pyright: ignore
+    @abstractmethod
+    def routes(self, demand: Demand, full: Size | None) -> list[Route]:
+        """`full` is the size that regions are drawn on, once it is known."""
+
+    @abstractmethod
+    def why_not(self) -> str:
+        """After it gave no frame."""
+
+    def is_away(self) -> bool:
+        """Whether no route could work now."""
+        return False
 
 
-def find_camera(address: str, size: tuple[int, int] | None) -> Camera | None:
+@dataclass(frozen=True)
+class UsbCamera(Camera):
+    target: str | int
+
+    @property
+    def device(self) -> str:
+        return self.target if isinstance(self.target, str) else f"/dev/video{self.target}"
+
+    def routes(self, demand: Demand, full: Size | None) -> list[Route]:
+        """Without a size, it gives small frames that need no decoding."""
+        if not (self.size and has_element(DECODER) and os.access(self.device, os.R_OK)):
+            return [Route(self.target, cv2.CAP_V4L2, self.size)]
+        device = re.sub(r'["\\]', r"\\\g<0>", self.device)
+        jpegs = f'v4l2src device="{device}" io-mode=2 ! image/jpeg,{_caps(self.size)}'
+        return [
+            _in_hardware(f"{jpegs} ! {DECODER} mjpeg=1", demand, self.size),
+            Route(self.target, cv2.CAP_V4L2, self.size, apology=_no_decoder("the CPU does")),
+        ]
+
+    def why_not(self) -> str:
+        if not Path(self.device).exists():
+            return f"There is no {self.device}. Check its cable."
+        if not os.access(self.device, os.R_OK | os.W_OK):
+            return f"This user may not open {self.device}. Join the group `video`."
+        return f"{self.device} gives no pictures. Another program may be using it."
+
+
+@dataclass(frozen=True)
+class CsiCamera(Camera):
+    sensor: int
+
+    def routes(self, demand: Demand, full: Size | None) -> list[Route]:
+        faster = [rate for rate in reversed(FAST_CSI_RATES) if (demand.fps or 0) > rate / 2]
+        rates = [*faster, CSI_RATE, *SLOW_CSI_RATES]
+        size = self.size or CSI_SIZE
+        source = f"nvarguscamerasrc sensor-id={self.sensor} ! video/x-raw(memory:NVMM),{_caps(size)}"
+        return [
+            _in_hardware(
+                f"{source},format=NV12,framerate={rate}/1",
+                demand,
+                size,
+                f"It does not film {rates[0]} frames a second at this size, so it films {rate}." * bool(at),
+            )
+            for at, rate in enumerate(rates)
+        ]
+
+    def why_not(self) -> str:
+        return _why_no_pictures(
+            str(self.routes(Demand(), None)[-1].target),
+            " Check the ribbon cable, the size, and that nvargus-daemon runs.",
+        )
+
+
+@dataclass(frozen=True)
+class NetworkCamera(Camera):
+    url: Url
+
+    def routes(self, demand: Demand, full: Size | None) -> list[Route]:
+        address = self.url.with_secrets()
+        if not (self.url.scheme.startswith("rtsp") and has_element(DECODER)):
+            return [Route(address, cv2.CAP_FFMPEG)]
+        # Quoting is safe: with_secrets leaves no quote, space or backslash.
+        source = f'rtspsrc location="{address}" latency=100'
+        video = f"application/x-rtp,media=video ! parsebin ! {DECODER}"
+        over_udp = "It sends no video over TCP, so it is read over UDP, which may lose parts of frames."
+        return [
+            _in_hardware(f"{source} protocols=tcp ! {video}", demand, full),
+            _in_hardware(f"{source} protocols=udp ! {video}", demand, full, over_udp),
+            Route(address, cv2.CAP_FFMPEG, apology=_no_decoder("FFmpeg does, on the CPU")),
+        ]
+
+    def is_away(self) -> bool:
+        return not is_reachable(self.url)
+
+    def why_not(self) -> str:
+        return knock(self.url)
+
+
+@dataclass(frozen=True)
+class OwnPipeline(Camera):
+    pipeline: str = field(repr=False)  # may hold a password
+
+    def routes(self, demand: Demand, full: Size | None) -> list[Route]:
+        return [Route(self.pipeline, cv2.CAP_GSTREAMER)]
+
+    def why_not(self) -> str:
+        return _why_no_pictures(self.pipeline)
+
+
+def find_camera(address: str, size: Size | None) -> Camera | None:
     """The camera at an address, or None where that is meant as a file."""
     if address.startswith(("/dev/video", "/dev/v4l/")):
-        return Camera(address, address, cv2.CAP_V4L2, size)
+        return UsbCamera(address, size, address)
     if os.path.lexists(address):
         return None
     if re.fullmatch(r"[0-9]{1,3}", address):
-        return Camera(address, int(address), cv2.CAP_V4L2, size)
+        return UsbCamera(address, size, int(address))
     if sensor := re.fullmatch(r"csi://([0-9]{1,2})", address):
-        width, height = size or (1280, 720)
-        caps = f"video/x-raw(memory:NVMM),width={width},height={height},format=NV12"
-        return _pipeline(address, f"nvarguscamerasrc sensor-id={sensor[1]} ! {caps} ! {_from_nvidia(None)}")
+        return _through_gstreamer(CsiCamera(address, size or CSI_SIZE, int(sensor[1])))
     if scheme := re.match(r"\s*(\w+)://", address):
-        if scheme[1].lower() not in SCHEMES:
+        if scheme[1].lower() not in PORTS:
             raise GearshiftError(
                 f"Cannot open that {scheme[1]}:// source. Write csi://0, rtsp://, http:// or a pipeline."
             )
         url = Url.parse(address)
-        if url.scheme.startswith("rtsp") and has_gstreamer() and _has_hardware_decoder():
-            # Quoting is safe: with_secrets leaves no quote, space or backslash.
-            source = f'rtspsrc location="{url.with_secrets()}" protocols=tcp latency=100'
-            video = "application/x-rtp,media=video ! parsebin ! nvv4l2decoder"
-            return _pipeline(str(url), f"{source} ! {video} ! {_from_nvidia(size)}")
-        return Camera(str(url), url.with_secrets(), cv2.CAP_FFMPEG)
+        return NetworkCamera(str(url), size, url)
     if first := re.match(r"\s*(\w+)(\s.*)?!", address, re.S):
-        return _pipeline(f"{first[1]} pipeline", address if "appsink" in address else f"{address} ! {TO_BGR}")
+        ending = f" ! videoconvert ! video/x-raw,format=BGR ! {SINK}" * ("appsink" not in address)
+        return _through_gstreamer(OwnPipeline(f"{first[1]} pipeline", None, address + ending))
     return None
 
 
@@ -83,31 +160,34 @@ def opencv_version() -> str:
     return cv2.__version__
 
 
-def has_gstreamer() -> bool:
-    return bool(re.search(r"GStreamer:\s+YES", cv2.getBuildInformation()))
+def _in_hardware(source: str, demand: Demand, full: Size | None, apology: str = "") -> Route:
+    """Frames are dropped and shrunk before they leave NVIDIA's memory, which gives only 4-byte pixels."""
+    dropping = f" ! videorate drop-only=true max-rate={math.ceil(demand.fps)}" if demand.fps else ""
+    size = f",{_caps(demand.least_size(full))}" if full else ""
+    pipeline = f"{source}{dropping} ! nvvidconv ! video/x-raw,format=BGRx{size} ! {SINK} sync=false"
+    return Route(pipeline, cv2.CAP_GSTREAMER, in_hardware=True, apology=apology)
 
 
-def _version() -> tuple[int, int]:
-    return cv2.getVersionMajor(), cv2.getVersionMinor()
+def _caps(size: Size) -> str:
+    return f"width={size[0]},height={size[1]}"
 
 
-def _has_hardware_decoder() -> bool:
-    inspector = shutil.which("gst-inspect-1.0")
-    return (
-        bool(inspector)
-        and not subprocess.run([inspector, "--exists", "nvv4l2decoder"], capture_output=True).returncode
-    )
+def _no_decoder(instead: str) -> str:
+    return f"The hardware decoder cannot take its stream, so {instead}."
 
 
-def _from_nvidia(size: tuple[int, int] | None) -> str:
-    scaled = f",width={size[0]},height={size[1]}" if size else ""
-    return f"nvvidconv ! video/x-raw,format=BGRx{scaled} ! {TO_BGR} sync=false"
+def _why_no_pictures(pipeline: str, advice: str = "") -> str:
+    if problem := why_unbuildable(pipeline):
+        where = " NVIDIA's come with the package nvidia-l4t-gstreamer." * ('no element "nv' in problem)
+        return str(GearshiftError(f"Its pipeline cannot be built: {problem}.{where}"))
+    problem = why_it_stops(pipeline)
+    return str(GearshiftError(f"Its pipeline gives no pictures{f': {problem}' * bool(problem)}.{advice}"))
 
 
-def _pipeline(name: str, pipeline: str) -> Camera:
+def _through_gstreamer(camera: Camera) -> Camera:
     if not has_gstreamer():
         raise GearshiftError(
-            f"{name} needs GStreamer, and OpenCV {opencv_version()} was built without it. Uninstall pip's "
-            "opencv-python and opencv-python-headless, and use the system's python3-opencv."
+            f"{camera.name} needs GStreamer, and OpenCV {opencv_version()} was built without it. Uninstall "
+            "pip's opencv-python and opencv-python-headless, and use the system's python3-opencv."
         )
-    return Camera(name, pipeline, cv2.CAP_GSTREAMER)
+    return camera

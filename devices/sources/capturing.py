@@ -1,53 +1,102 @@
-"""A camera's frames for ever, through unplugging, reboots and stalls."""
+"""A camera's frames for ever, through unplugging, reboots, stalls and torn pictures."""
 
 import threading
 import time
-from collections.abc import Generator, Iterator
-from contextlib import closing, suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import replace
 from itertools import count
+from typing import Literal
 
 import cv2
 
+from ...core.errors import GearshiftError, first_line
+from ...core.progress import log
 from ..pixels import as_picture
+from ..pixels.images import whole_jpeg
+from ..view import Demand
 from .cameras import Camera
-from .streams import Frame, Status, Wanted
+from .routes import Route
+from .streams import Frame, Offline, Wanted
 
 FIRST_WAIT_S, LONGEST_WAIT_S = 0.5, 10.0
 STALL_S, STALL_FRAMES = 0.5, 4
 
+Skipped = Literal["unwanted", "damaged"]
+
 
 def capture_for_ever(
-    camera: Camera, name: str, stop: threading.Event, wanted: Wanted
-) -> Generator[Frame | Status, None, None]:
-    numbers, wait_s = count(), FIRST_WAIT_S
+    camera: Camera, name: str, stop: threading.Event, wanted: Wanted, demand: Callable[[], Demand]
+) -> Generator[Frame | Skipped | Offline, None, None]:
+    numbers, wait_s, apologies = count(), FIRST_WAIT_S, {""}
+
+    def frames_by(route: Route) -> Generator[Frame | Skipped, None, None]:
+        with closing(_connection(route, name, numbers, wanted)) as frames:
+            for frame in frames:
+                if route.apology not in apologies:
+                    apologies.add(route.apology)
+                    log.warning("%s: %s", name, route.apology)
+                yield frame
+
     while not stop.is_set():
         filmed = False
-        with suppress(cv2.error), closing(_connection(camera, name, numbers, wanted)) as frames:
-            for frame in frames:
-                filmed, wait_s = True, FIRST_WAIT_S  # only now: a camera may connect and send nothing
-                if frame:
+        try:
+            with closing(_by_best_route(camera, frames_by, demand)) as frames:
+                for frame in frames:
+                    filmed = True  # only now: a camera may connect and send nothing
                     yield frame
-        if not filmed:  # some give one picture for each connection, and are well
-            yield "offline"
+        except (cv2.error, GearshiftError) as error:
+            filmed = False
+            yield Offline(f"Its frames cannot be read: {first_line(error)}.")
+        else:
+            if not filmed:  # some give one picture for each connection, and are well
+                yield Offline(camera.why_not())
+        wait_s = FIRST_WAIT_S if filmed else wait_s
         stop.wait(wait_s)
         wait_s = min(2 * wait_s, LONGEST_WAIT_S)
 
 
-def _connection(
-    camera: Camera, name: str, numbers: Iterator[int], wanted: Wanted
-) -> Generator[Frame | None, None, None]:
-    """None for a frame that is not wanted.
+def _by_best_route(
+    camera: Camera,
+    frames_by: Callable[[Route], Generator[Frame | Skipped, None, None]],
+    demand: Callable[[], Demand],
+) -> Generator[Frame | Skipped, None, None]:
+    """Until it is lost. A hardware pipeline is opened anew when it should drop or shrink otherwise."""
+    needs = demand(), camera.size
+    routes = camera.routes(*needs)
+    if routes[1:] and camera.is_away():  # or its return would fall to whichever route was being tried
+        return
+    while routes:
+        route, *routes = routes
+        with closing(frames_by(route)) as frames:
+            for frame in frames:
+                routes = []
+                if not (route.in_hardware and isinstance(frame, Frame)):
+                    yield frame
+                    continue
+                height, width, _ = frame.picture.shape
+                earlier, needs = needs, (demand(), needs[1] or (width, height))
+                yield replace(frame, full_size=needs[1])
+                if needs != earlier and route not in (fitting := camera.routes(*needs)):
+                    routes = fitting
+                    break
 
-    After a stall, a backlog arrives faster than the camera films. It is old, so it is skipped.
-    """
-    capture = camera.open()
+
+def _connection(
+    route: Route, name: str, numbers: Iterator[int], wanted: Wanted
+) -> Generator[Frame | Skipped, None, None]:
+    """After a stall, a backlog arrives faster than the camera films. It is old, so it is skipped."""
+    capture = route.open()
     try:
+        is_jpeg = route.leave_jpegs_undecoded(capture)
         usual_s, last, backlog_until = 1 / 30, None, 0.0
         for taken in count(1):
             if not capture.grab():
                 return
             now, number = time.monotonic(), next(numbers)
             gap_s, last = now - (last or now - usual_s), now
+            if route.timed_out(gap_s):
+                return
             if now < backlog_until and gap_s < usual_s / 2:
                 continue
             stalled = gap_s > max(STALL_S, STALL_FRAMES * usual_s) and now >= backlog_until + 2 * gap_s
@@ -58,10 +107,12 @@ def _connection(
                 backlog_until = min(backlog_until, now)
             usual_s += (gap_s - usual_s) * max(1 / (taken + 1), 0.05)
             if not wanted(now, fps := 1 / max(usual_s, 1e-3)):
-                yield None
-            elif (picture := capture.retrieve()[1]) is None:
+                yield "unwanted"
+            elif (data := capture.retrieve()[1]) is None:
                 return
+            elif (picture := whole_jpeg(data.tobytes()) if is_jpeg else as_picture(data)) is None:
+                yield "damaged"
             else:
-                yield Frame(as_picture(picture), name, number, time.time(), now, fps=fps)
+                yield Frame(picture, name, number, time.time(), now, fps=fps)
     finally:
         capture.release()  # a CSI camera that is not released stays locked

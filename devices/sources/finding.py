@@ -8,11 +8,17 @@ from operator import itemgetter
 from pathlib import Path
 
 from ...core.errors import GearshiftError
+from ...core.progress import log
 from ...core.text import printable
-from ..pixels.images import IMAGE_SUFFIXES, find_images
+from ..pixels.images import IMAGE_SUFFIXES, find_files, find_images
 from .cameras import find_camera
 from .streams import Source, Stream
 
+VIDEO_SUFFIXES = frozenset(
+    {".3gp", ".asf", ".avi", ".dav", ".flv", ".h264", ".h265", ".hevc", ".m2ts", ".m4v", ".mjpeg", ".mjpg"}
+    | {".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ogv", ".ts", ".webm", ".wmv"}
+)
+NAMED = 5
 WHAT_TO_NAME = "Name an image, a folder, a video or a camera."
 
 
@@ -51,6 +57,10 @@ def _files_at(path: Path) -> Path | list[Path]:
         raise GearshiftError(f"{path} does not exist. {WHAT_TO_NAME}")
     if not path.is_dir():
         return [path] if path.suffix.lower() in IMAGE_SUFFIXES else path
+    if videos := find_files(path, VIDEO_SUFFIXES):
+        names = ", ".join(str(video.relative_to(path)) for video in videos[:NAMED])
+        more = f" and {len(videos) - NAMED} more" * (len(videos) > NAMED)
+        log.warning("Skipped %s%s in %s. A folder is read for images; name each video.", names, more, path)
     if not (images := find_images(path)):
         raise GearshiftError(
             f"There are no images in {path}. Name a folder of .jpg or .png files, or each video."

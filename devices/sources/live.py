@@ -7,12 +7,14 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from ..view import Demand
 from .cameras import Camera
-from .capturing import capture_for_ever
+from .capturing import Skipped, capture_for_ever
 from .files import read_video
-from .streams import Frame, Status, Stream
+from .streams import Frame, Offline, Status, Stream
 
 STALE_S = 1.0
+SILENT_S, SILENT_FRAMES = 6.3, 3  # longer than a read's timeout and the first retry
 REFRESH_S = 0.2  # between beats, a frame that has waited this long gives way to a newer one
 
 Interval = Callable[[float], float]  # from a source's frame rate, to the least seconds between answers
@@ -21,30 +23,40 @@ Interval = Callable[[float], float]  # from a source's frame rate, to the least 
 class Feed:
     """A thread that reads one stream, and the slot that it fills. Hold `changed` to look at the slot."""
 
-    def __init__(self, stream: Stream, interval_s: Interval, changed: threading.Condition) -> None:
+    def __init__(
+        self, stream: Stream, interval_s: Interval, demand: Callable[[], Demand], changed: threading.Condition
+    ) -> None:
         self.name, self.origin = stream.name, stream.origin
         self.error: Exception | None = None
         self.dropped = self._taken = 0
         self.waiting_since: float | None = None
         self._interval_s, self._changed, self._stop = interval_s, changed, threading.Event()
+        self._demand = demand
         self._frame: Frame | None = None
-        self._status: Status | None = None
-        self._told: Status | None = None
+        self._status: Status | Offline | None = None
+        self._told: Status | Offline | None = None
+        self._heard, self._fps, self._torn = time.monotonic(), 30.0, False
         self._next_due: float | None = None
         self._video_start: float | None = None
         self.thread = threading.Thread(target=self._fill, name="gearshift camera", daemon=True)
         self.thread.start()
 
-    def take(self) -> Frame | Status | None:
-        """A frame comes after word that its camera is online, and before word that it has gone."""
-        status = "online" if self._frame else self._status
-        if status != self._told:
-            self._told = item = status
-        else:
-            item = self._take_frame()
+    def take(self) -> Frame | Status | Offline | None:
+        """A frame is the word that its camera is online, and comes before word that it has gone."""
+        item = None
+        if self._frame:
+            item, self._told = self._take_frame(), "online"
+        elif self._status != self._told:
+            self._told = item = self._status
         if not self._frame and self._status == self._told:
             self.waiting_since = None
         return item
+
+    def check_silence(self) -> None:
+        """From outside its thread, which may be held in a call for much longer."""
+        silent_s = time.monotonic() - self._heard
+        if self._status in (None, "online") and silent_s > max(SILENT_S, SILENT_FRAMES / self._fps):
+            self._put(Offline("Its pictures arrive damaged." if self._torn else "It sends no pictures."))
 
     def stop(self) -> None:
         self._stop.set()
@@ -64,13 +76,17 @@ class Feed:
                 for item in items:
                     if self._stop.is_set():
                         break
-                    self._put(item)
+                    self._torn = item == "damaged"
+                    if not (self._torn or isinstance(item, Offline)):
+                        self._heard = time.monotonic()
+                    if not isinstance(item, str):
+                        self._put(item)
         except Exception as error:  # raised again after the last frame
             self.error = error
         finally:
             self._put("ended")
 
-    def _put(self, item: Frame | Status) -> None:
+    def _put(self, item: Frame | Status | Offline) -> None:
         now = time.monotonic()
         with self._changed:
             if not isinstance(item, Frame):
@@ -98,16 +114,18 @@ class Feed:
             interval_s, due = self._interval_s(fps), self._next_due or now
             self._next_due = min(max(due, now - interval_s / 2), now + interval_s / 2) + interval_s
 
-    def _items(self) -> Generator[Frame | Status, None, None]:
+    def _items(self) -> Generator[Frame | Skipped | Offline, None, None]:
         if isinstance(self.origin, Camera):
-            return capture_for_ever(self.origin, self.name, self._stop, self._wanted)
+            return capture_for_ever(self.origin, self.name, self._stop, self._wanted, self._demand)
         assert isinstance(self.origin, Path)
         return read_video(self.origin, self.name, self._wanted_at_own_pace)
 
     def _wanted(self, _clock: float, fps: float) -> bool:
+        self._fps = fps
         return self._stop.is_set() or self._wants(time.monotonic(), fps)  # a frame lets `_fill` see the stop
 
     def _wanted_at_own_pace(self, clock: float, fps: float) -> bool:
         self._video_start = self._video_start or time.monotonic() - clock
         self._stop.wait(max(0, self._video_start + clock - time.monotonic()))
+        self._heard = time.monotonic()
         return self._wanted(clock, fps)

@@ -2,24 +2,30 @@
 
 import threading
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from ...core.errors import GearshiftError
 from ...core.progress import log
+from ..view import Demand
 from .files import read_ahead, read_stills, read_video
 from .live import Feed, Interval
-from .streams import Frame, Status, Stream
+from .streams import Frame, Offline, Status, Stream
 
-RELEASE_S = 2.0  # for cameras to let go; one that hangs is left to its timeout
+IDLE_S = 0.25  # between rounds, where nothing arrives
+RELEASE_S = 1.0  # for cameras to let go; one that hangs is left to its timeout
 
-Arrival = tuple[str, Frame | Status]  # with its stream's name
+Arrival = tuple[str, Frame | Status | Offline]  # with its stream's name
 
 
 class Reader:
-    def __init__(self, streams: Sequence[Stream], interval_s: Interval) -> None:
-        self._streams, self._interval_s = streams, interval_s
+    def __init__(
+        self, streams: Sequence[Stream], interval_s: Interval, demand: Callable[[str], Demand]
+    ) -> None:
+        """`demand` is asked, from its own thread, with a live stream's name."""
+        self._streams, self._interval_s, self._demand = streams, interval_s, demand
         self._files = read_ahead(self._read_files([stream for stream in streams if not stream.live]))
         self._lock = threading.RLock()  # entered directly, as a signal could leave it held inside Condition
         self._changed, self._woken = threading.Condition(self._lock), False
@@ -40,12 +46,9 @@ class Reader:
         self.change(self._streams)
         while self._feeds.keys() - self._ended:
             with self._lock:
-                while (
-                    not (waiting := [f for f in self._feeds.values() if f.waiting_since]) and not self._woken
-                ):
-                    self._changed.wait(60)
-                waiting.sort(key=lambda feed: feed.waiting_since or 0)
-                self._woken = False
+                if not (self._woken or self._waiting()):
+                    self._changed.wait(IDLE_S)
+                waiting, self._woken = self._waiting(), False
             yield self._take(waiting)
         if self._first_failure and self._total == 1:
             raise self._first_failure
@@ -65,7 +68,8 @@ class Reader:
             self._ended.discard(feed.name)
         for stream in streams:
             if stream.live and stream.name not in self._feeds:
-                self._feeds[stream.name] = Feed(stream, self._interval_s, self._changed)
+                demand = partial(self._demand, stream.name)
+                self._feeds[stream.name] = Feed(stream, self._interval_s, demand, self._changed)
 
     def wake(self) -> None:
         """From any thread: give a round now, even an empty one."""
@@ -82,6 +86,14 @@ class Reader:
             feed.thread.join(max(0, give_up - time.monotonic()))
             if feed.dropped:
                 log.info("Dropped %d frames of %s to stay in real time", feed.dropped, feed.name)
+
+    def _waiting(self) -> list[Feed]:
+        feeds = (self._feeds or {}).values()
+        for feed in feeds:
+            feed.check_silence()
+        return sorted(
+            (feed for feed in feeds if feed.waiting_since), key=lambda feed: feed.waiting_since or 0
+        )
 
     def _take(self, feeds: Sequence[Feed]) -> Iterator[Arrival]:
         for feed in feeds:
@@ -100,9 +112,10 @@ class Reader:
         for stream in streams:
             name, origin = stream.name, stream.origin
             assert isinstance(origin, Path | list)
-            frames = (
-                read_video(origin, name) if isinstance(origin, Path) else read_stills(origin, self._report)
-            )
+            if isinstance(origin, Path):
+                frames = read_video(origin, name)
+            else:
+                frames = read_stills(origin, self._report, full_size=bool(stream.view.regions))
             yield name, "online"
             try:
                 with closing(frames):

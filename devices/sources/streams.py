@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from ..pixels import Picture
+from ..pixels import Picture, ViewChange
 from ..view import View
 from .cameras import Camera
 
@@ -40,11 +40,23 @@ class Frame:
     due: float | None = None  # when this frame, or one that it replaced, began to wait
     dropped: int = 0  # by its stream, so far
     taken: float | None = None  # a photo's own time
+    view_change: ViewChange | None = None
+    full_size: tuple[int, int] | None = None  # the camera's width and height, where hardware may shrink them
+
+    def full_shape(self, rotate: int) -> tuple[int, ...]:
+        """What regions are drawn on. Its picture must be turned already."""
+        if not self.full_size:
+            return self.picture.shape
+        return self.full_size if rotate % 180 else self.full_size[::-1]
 
     @property
     def scene_time(self) -> float:
         """Seconds in front of the camera, which for photos may be hours apart."""
         return self.clock if self.taken is None else self.taken
+
+
+class Offline(NamedTuple):
+    reason: str  # a sentence or two, with no secret
 
 
 Status = Literal["online", "offline", "ended"]

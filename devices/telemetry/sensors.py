@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ...core.threads import start_thread
 from .nvml import Nvml
 from .sysfs import Sysfs
 
@@ -79,6 +80,16 @@ class Sensors:
             rails["gpu"], gpu_mhz = self._nvml.watts(), self._nvml.max_mhz()
         return Reading(_known(temperatures), _known(trips), _known(rails), gpu_mhz, cpu_mhz)
 
+    def unpinned(self) -> list[str]:
+        """The processors whose clock may drop below its cap."""
+
+        def may_drop(cap: Path) -> bool:
+            floor, ceiling = map(self.files.text, (cap.with_name(cap.name.replace("max", "min")), cap))
+            return bool(floor and ceiling) and floor != ceiling
+
+        caps = {"GPU": self._gpu_caps, "CPU": self._cpu_caps}
+        return [name for name, paths in caps.items() if any(map(may_drop, paths))]
+
     def _thermometers(self) -> Iterator[tuple[str, Path]]:
         for zone in self.files.glob("sys/class/thermal/thermal_zone*"):
             name = self.files.text(zone / "type") or zone.name
@@ -121,7 +132,7 @@ class Monitor:
     def __init__(self, sensors: Sensors) -> None:
         self.latest = sensors.read()
         self._stop = threading.Event()
-        threading.Thread(target=self._poll, args=(sensors,), name="gearshift sensors", daemon=True).start()
+        start_thread("sensors", lambda: self._poll(sensors))
 
     def close(self) -> None:
         self._stop.set()

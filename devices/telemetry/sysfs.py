@@ -8,11 +8,13 @@ from pathlib import Path
 PATIENCE_S = 0.3
 MAX_BYTES = 1 << 18
 
+# For the whole process, as each new budget finds the sensors anew.
+_hanging: dict[Path, threading.Thread] = {}
+
 
 class Sysfs:
     def __init__(self, root: Path) -> None:
         self.root = root
-        self._hanging: dict[Path, threading.Thread] = {}
 
     def glob(self, pattern: str) -> list[Path]:
         return sorted(self.root.glob(pattern))
@@ -20,13 +22,13 @@ class Sysfs:
     def text(self, path: Path | str) -> str | None:
         """A read can hang inside the kernel, so each has its own thread, and a hung one is not repeated."""
         path, result = self.root / path, []
-        if path in self._hanging and self._hanging[path].is_alive():
+        if path in _hanging and _hanging[path].is_alive():
             return None
         reader = threading.Thread(target=_read, args=(path, result), daemon=True)
         reader.start()
         reader.join(PATIENCE_S)
         if reader.is_alive():
-            self._hanging[path] = reader
+            _hanging[path] = reader
         return result[0].decode(errors="replace").strip("\0 \n") or None if result else None
 
     def number(self, path: Path, unit: float, lowest: float, highest: float) -> float | None:

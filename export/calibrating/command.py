@@ -36,8 +36,9 @@ def calibrate(
     `max_drop` points. Labelled `images` also set each gear's temperature. With `recall`, such as
     `{"defect": 0.99}`, that share of the class is found; the bundle keeps this until `recall` is "off".
     """
-    precisions, gate = _precisions(precision), Gate(max_drop)
-    Bundle(bundle)  # a mistyped path is refused before the writer could make a folder of it
+    precisions = _precisions(precision)
+    # Read first, so that a mistyped path is refused before the writer could make a folder of it.
+    gate = Gate(max_drop, Bundle(bundle).manifest.multi_label)
     with write_bundle(bundle) as writer:
         opened = Bundle(bundle)
         opened.verify()
@@ -52,9 +53,9 @@ def calibrate(
             graphs += stage(writer, drafts, manifest.framing)
         gears.sort(key=lambda gear: ("fp32", *PRECISIONS).index(gear.precision))
         gears, tact = _with_tact(writer, opened, gears)
-        replaced = {"top", *(name for gear in manifest.gears for name in (gear.name, gear.tact))}
+        replaced = {"top", *(name for gear in manifest.gears for name in (gear.name, gear.head, gear.tact))}
         graphs += [graph for graph in manifest.graphs if graph.name not in replaced]
-        top = add_top(writer, len(manifest.labels), wanted.index if wanted else None)
+        top = add_top(writer, len(manifest.labels), wanted.index if wanted else None, manifest.multi_label)
         writer.commit(
             **asdict(manifest) | {"gears": gears, "graphs": [*graphs, top, *tact], "recall": wanted}
         )

@@ -22,6 +22,7 @@ from ...calibration.temperature import tempered
 from ...core.errors import first_line
 from ...core.progress import log
 from ..graphs.builder import finish
+from ..graphs.head import with_head
 from ..graphs.temperature import set_temperature
 from ..samples import gear_probes
 from ..writer import BundleWriter
@@ -60,7 +61,7 @@ class Drafter:
             for gear in self._bundle.manifest.gears
             if gear.stem == original.stem and gear.precision not in self._precisions
         ]
-        first = next(draft for draft in kept if draft.gear == original)
+        first = next(draft for draft in kept if draft.gear.name == original.name)
         drafts = [*kept, *self._copies(first)]
         self._measure(drafts)
         for draft in kept:
@@ -78,21 +79,25 @@ class Drafter:
         if checks.truth is not None:
             return checks.truth
         largest = max(self.originals, key=lambda gear: gear.macs)
-        path, pictures = (
-            self._bundle.graph_file(largest.name, "cpu").path,
-            checks.images.pictures("Ranking gears"),
-        )
-        return answers_of(run_on(path, pictures, largest.size, self._framing, "probs"))[checks.in_gate]
+        graph = self._whole(self._opened(largest).models["cpu"]).SerializeToString()
+        pictures = checks.images.pictures("Ranking gears")
+        probs = run_on(graph, pictures, largest.size, self._framing, "probs")
+        return answers_of(probs[checks.in_gate], self._gate.multi_label)
 
     def _opened(self, gear: Gear) -> Draft:
         forms = self._bundle.graph(gear.name).forms
         forms = forms if gear.precision == "int8" else {"cpu": forms["cpu"]}
-        draft = Draft(gear, {}, next(iter(forms.values())).weights)
+        draft = Draft(replace(gear, head=None), {}, next(iter(forms.values())).weights)
         for form in FORMS:
             if form in forms:
-                draft.models[form] = onnx.load(self._bundle.path(forms[form].file), load_external_data=False)
-                set_temperature(draft.models[form], None)
+                draft.models[form] = self._plain(forms[form].file, gear.head)
         return draft
+
+    def _plain(self, file: str, head: str | None) -> onnx.ModelProto:
+        """Without a temperature. A head goes inside, so that INT8 is judged by the answers that it gives."""
+        model = onnx.load(self._bundle.path(file), load_external_data=False)
+        set_temperature(model, None)
+        return with_head(model, onnx.load(self._bundle.graph_file(head, "cpu").path), None) if head else model
 
     def _whole(self, model: onnx.ModelProto) -> onnx.ModelProto:
         whole = onnx.ModelProto.FromString(model.SerializeToString())
@@ -137,7 +142,9 @@ class Drafter:
             return
         by_form, labelled = dict(draft.gear.by_form), self._checks.truth is not None
         for form, probs in reversed(draft.probs.items()):
-            right = share(answers_of(probs[self._checks.in_gate]) == self._right_answers)
+            right = share(
+                answers_of(probs[self._checks.in_gate], self._gate.multi_label) == self._right_answers
+            )
             figures = {"accuracy": right if labelled else None, "agreement": None if labelled else right}
             by_form |= {
                 each: replace(by_form[each], **figures) for each in draft.served_by(form) if each in by_form

@@ -6,14 +6,13 @@ from msgspec.structs import asdict
 
 from ...bundle.reading import Bundle
 from ...calibration.dataset import Dataset
-from ...calibration.detection import STAND_INS, fewest_for_threshold, hold_back
+from ...calibration.detection import STAND_INS, check_false_alarms, fewest_for_threshold, hold_back
 from ...core.errors import GearshiftError, needs_extra
 from ...core.files import StrPath
 from ...core.progress import log
 from ..writer import write_bundle
 
 METHODS = ("auto", "pds", "birdm", "knn")
-FALSE_ALARMS = (0.001, 0.5)
 MOST_IMAGES, MOST_EXAMPLES = 6000, 5 * STAND_INS
 FEWEST_IMAGES = 20
 STEADY_FROM = 5  # false alarms expected among the held-back images
@@ -37,11 +36,7 @@ def fit_ood(
     """
     if method not in METHODS:
         raise GearshiftError(f"There is no method '{method}'. Choose {', '.join(METHODS)}.")
-    if not FALSE_ALARMS[0] <= false_alarms <= FALSE_ALARMS[1]:
-        raise GearshiftError(
-            f"--false-alarms is a share from {FALSE_ALARMS[0]} to {FALSE_ALARMS[1]}, not {false_alarms:g}. "
-            "Write 0.05 for 5%."
-        )
+    check_false_alarms(false_alarms)
     if method != "birdm" and (auxiliary or backbone):
         raise GearshiftError("--auxiliary and --backbone belong to BiRDM. Add --method birdm.")
     Bundle(bundle)  # a mistyped path is refused before the writer could make a folder of it

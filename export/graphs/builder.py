@@ -37,6 +37,20 @@ def extend(graph: ir.Graph, scope: str) -> GraphBuilder:
     return builder
 
 
+def join(graph: ir.Graph, more: ir.Graph, inputs: Sequence[ir.Value], scope: str) -> list[ir.Value]:
+    """Move `more` to the end of `graph`, fed by `inputs`. Returns its outputs."""
+    outputs, nodes = list(more.outputs), list(more)
+    ir.convenience.replace_all_uses_with(list(more.inputs), list(inputs))
+    more.outputs.clear()
+    more.remove(nodes)
+    graph.extend(nodes)
+    for name in list(more.initializers):
+        moved = more.initializers.pop(name)
+        moved.name = f"{scope}/{name}"
+        graph.register_initializer(moved)
+    return outputs
+
+
 def set_outputs(builder: GraphBuilder, results: Sequence[ir.Value], outputs: Shapes) -> None:
     builder.graph.outputs.clear()
     for result, (name, shape) in zip(results, outputs.items(), strict=True):

@@ -10,9 +10,11 @@ from onnxscript import GraphBuilder
 
 from ...bundle.framing import Size
 from ...calibration.card import Card
+from ...core.errors import GearshiftError
 from ..pooling import Pooling
 from .builder import BATCH, FLOAT, Op, constant, extend, finish, set_outputs
 from .measures import PRODUCTS, count_macs, shapes_for_one_image
+from .parser_rules import suit_the_parser
 
 RESHAPES = ("Identity", "Flatten", "Reshape", "Squeeze", "Unsqueeze")
 SQUASHES = ("Softmax", "Sigmoid", "QLinearSoftmax", "QLinearSigmoid")
@@ -22,6 +24,7 @@ MILD = (
     "QuantizeLinear",
     "DequantizeLinear",
     "Cast",
+    "Round",
     "Clip",
     "Add",
     "Mul",
@@ -45,9 +48,11 @@ class NetworkGraph:
     def __init__(self, model: ir.Model, size: Size, samples: np.ndarray) -> None:
         """`samples` are its scores for a few photos, which show probabilities that no last Softmax does."""
         self._model, self._size = model, size
+        suit_the_parser(model, size)
         shapes = shapes_for_one_image(model, size)
         scores = model.graph.outputs[0]
         self._outputs = math.prod(shapes[scores])
+        self._classes = max(self._outputs, 2)
         self._logits = _before(scores, "Softmax" if self._outputs > 1 else "Sigmoid")
         unsquashed = _before(self._logits, "Sigmoid")
         sum_to_one = self._outputs > 1 and np.allclose(samples.sum(1), 1, atol=0.02)
@@ -62,34 +67,60 @@ class NetworkGraph:
         self.head = _head(layer, biases, self._outputs, self.width) if layer and is_plain else None
         self.macs = count_macs(model.graph, shapes)
 
-    def as_probabilities(self, scores: np.ndarray) -> np.ndarray:
+    def as_probabilities(self, scores: np.ndarray, pooling: Pooling | None) -> np.ndarray:
         """What the gear should make of the original's scores. One output is the second of two classes."""
         if self._outputs == 1:
             scores = np.hstack([1 - scores if self.gives_probabilities else 0 * scores, scores])
         odds = scores if self.gives_probabilities else np.exp(scores - scores.max(1, keepdims=True))
         odds = odds.clip(min=TINY)
+        odds = odds[:, list(pooling.owners)] @ pooling.matrix() if pooling else odds
         return odds / odds.sum(1, keepdims=True)
 
     def into_gear(self, card: Card, width: int, pooling: Pooling | None) -> onnx.ModelProto:
         """Features are padded to `width`, so that all of a bundle's gears fill one buffer."""
         builder = feed_from_bytes(self._model.graph, "image", self._size, card)
         op = builder.op
+        probs = self._probs(op, pooling)
+        features = op.Reshape(self._features, [-1, self.width])
+        if width > self.width:
+            features = op.Pad(features, [0, 0, 0, width - self.width])
+        batch, classes = _batch_of(self._model.graph), len(pooling.labels) if pooling else self._classes
+        set_outputs(builder, [probs, features], {"probs": [batch, classes], "features": [batch, width]})
+        return finish(self._model)
+
+    def _probs(self, op: Op, pooling: Pooling | None) -> ir.Value:
         logits = op.Reshape(self._logits, [-1, self._outputs])
         if self._outputs == 1:  # softmax over (0, x) is the sigmoid
             other = op.Sub(1.0, logits) if self._needs_log else op.Sub(logits, logits)
             logits = op.Concat(other, logits, axis=1)
-        if self._needs_log:
-            logits = op.Log(op.Max(logits, TINY))
-        features = op.Reshape(self._features, [-1, self.width])
-        if width > self.width:
-            features = op.Pad(features, [0, 0, 0, width - self.width])
-        batch, classes = (
-            _batch_of(self._model.graph),
-            len(pooling.labels) if pooling else max(self._outputs, 2),
-        )
-        shapes = {"probs": [batch, classes], "features": [batch, width]}
-        set_outputs(builder, [probabilities(op, logits, pooling), features], shapes)
-        return finish(self._model)
+        return probabilities(op, op.Log(op.Max(logits, TINY)) if self._needs_log else logits, pooling)
+
+
+class MultiLabelGraph(NetworkGraph):
+    """Each label has a probability of its own. A pooled one has its likeliest member's."""
+
+    def __init__(self, model: ir.Model, size: Size, samples: np.ndarray) -> None:
+        super().__init__(model, size, samples)
+        self._scores, self._classes = model.graph.outputs[0], self._outputs
+        if ends_in(self._scores, "Softmax") or ends_in(self._scores, "LogSoftmax"):
+            raise GearshiftError("The model ends in a softmax, so it picks one class. Drop --multi-label.")
+        self.gives_probabilities, self.rescaled, self.head = _squashed(self._scores), False, None
+
+    def as_probabilities(self, scores: np.ndarray, pooling: Pooling | None) -> np.ndarray:
+        probs = scores if self.gives_probabilities else (1 + np.tanh(scores / 2)) / 2
+        return (probs[:, list(pooling.owners), None] * pooling.matrix()).max(1) if pooling else probs
+
+    def _probs(self, op: Op, pooling: Pooling | None) -> ir.Value:
+        scores = op.Reshape(self._scores, [-1, self._outputs])
+        probs = scores if self.gives_probabilities else op.Sigmoid(scores)
+        if pooling is None:
+            return probs
+        kept = op.Unsqueeze(op.Gather(probs, list(pooling.owners), axis=1), [2])
+        return op.ReduceMax(op.Mul(kept, constant(op, "pooling", pooling.matrix())), [1], keepdims=0)
+
+
+def ends_in(value: ir.Value, op_type: str) -> bool:
+    return _before(value, op_type) is not value
 
 
 def probabilities(op: Op, logits: ir.Value, pooling: Pooling | None) -> ir.Value:

@@ -1,6 +1,7 @@
 """A graph's shapes and work for one image."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -30,11 +31,20 @@ def shapes_for_one_image(model: ir.Model, size: Size) -> Shapes:
     activations = [node.inputs[0] for node in graph if node.op_type in ("Softmax", "Sigmoid")]
     operands = [value for node in products for value in (*node.inputs[:2], node.outputs[0])]
     values = [value for value in dict.fromkeys([*graph.outputs, *operands, *activations]) if value]
+    return {
+        value: shape.tolist() for value, shape in values_for_one_image(model, size, values, "Shape").items()
+    }
+
+
+def values_for_one_image(
+    model: ir.Model, size: Size, values: Sequence[ir.Value], op_type: str = "Identity"
+) -> dict[ir.Value, np.ndarray]:
+    """What an op makes of each of `values`, for a blank image."""
     probe = ir.to_proto(model)
     del probe.graph.output[:]
     for index, value in enumerate(values):
-        probe.graph.node.append(helper.make_node("Shape", [value.name or ""], [f"shape/{index}"]))
-        probe.graph.output.append(helper.make_empty_tensor_value_info(f"shape/{index}"))
+        probe.graph.node.append(helper.make_node(op_type, [value.name or ""], [f"probed/{index}"]))
+        probe.graph.output.append(helper.make_empty_tensor_value_info(f"probed/{index}"))
     feed = {probe.graph.input[0].name: np.zeros((1, 3, *size), np.float32)}
     found = open_session(probe.SerializeToString()).run(None, feed)
-    return {value: np.asarray(shape).tolist() for value, shape in zip(values, found, strict=True)}
+    return dict(zip(values, map(np.asarray, found), strict=True))

@@ -3,17 +3,18 @@
 import onnx
 import onnx_ir as ir
 
+from ...runtime.result import BEST
 from .builder import BATCH, FLOAT, Op, trace
 
-BEST = 5
+MOST_LABELS = 256  # that one crop of a multi-label model can have
 
 
-def top_graph(classes: int, watched: int | None = None) -> onnx.ModelProto:
+def top_graph(classes: int, watched: int | None = None, multi_label: bool = False) -> onnx.ModelProto:
     """`probs`, `adapted` -> `top` [N, before and after, index and score, best first].
 
     The `watched` class of an operating point comes last, wherever it ranks.
     """
-    best = min(BEST, classes)
+    best = min(MOST_LABELS if multi_label else BEST, classes)
 
     def body(op: Op, probs: ir.Value, adapted: ir.Value) -> list[ir.Value]:
         both = op.Concat(op.Unsqueeze(probs, [1, 2]), op.Unsqueeze(adapted, [1, 2]), axis=1)

@@ -8,6 +8,10 @@ from typing import Any
 
 NUMBER = re.compile(r"[0-9]{1,9}(\.0*)?")
 WORDNET_ID = re.compile(r"n[0-9]{8}")
+OBJECT_KEYS = (  # for the label, and for its index
+    ("displayname", "name", "classname", "labelname", "label", "class", "category"),
+    ("index", "idx", "id", "classid", "labelid", "categoryid", "label", "class"),
+)
 
 
 class Unclear(Exception):
@@ -17,13 +21,14 @@ class Unclear(Exception):
 def from_data(data: Any) -> list[str]:
     """A list, a table from index to label or back, or a Hugging Face config."""
     if isinstance(data, Mapping):
-        inner = [data[key] for key in ("id2label", "labels", "names", "classes") if key in data]
+        inner = [data[key] for key in ("id2label", "labels", "names", "classes", "categories") if key in data]
         if inner and isinstance(inner[0], Mapping | list):
             data = inner[0]
     if not isinstance(data, Mapping):
         if isinstance(data, str) or not hasattr(data, "__len__"):
             raise Unclear("it is neither a list of labels nor a table of them.")
-        return [_name(each) for each in data]
+        objects = len(data) and all(isinstance(each, Mapping) for each in data)
+        return _from_objects(data) if objects else [_name(each) for each in data]
     if all(type(index) is int for index in data.values()):
         return in_order(list(data.values()), list(map(_name, data)))
     if all(NUMBER.fullmatch(str(index)) for index in data):
@@ -47,6 +52,18 @@ def in_order(indices: list[int], names: list[str]) -> list[str]:
     if lacking := set(range(first, first + len(indices))) - set(indices):
         raise Unclear(f"its indices skip or repeat: there is no {min(lacking)}.")
     return [name for _, name in sorted(zip(indices, names, strict=True))]
+
+
+def _from_objects(objects: Any) -> list[str]:
+    """Such as {"id": 4, "name": "red"}. Without ids, they are in order."""
+    rows = [{re.sub("[ _-]", "", str(key).lower()): value for key, value in each.items()} for each in objects]
+    name, index = (next((key for key in keys if all(key in row for row in rows)), "") for keys in OBJECT_KEYS)
+    if not name:
+        raise Unclear(f"{str(objects[0])[:60]} is not a label. Give each object a 'name'.")
+    names = [_name(row[name]) for row in rows]
+    if index not in ("", name) and all(NUMBER.fullmatch(str(row[index])) for row in rows):
+        return in_order([int(float(row[index])) for row in rows], names)
+    return names
 
 
 def _name(value: Any) -> str:

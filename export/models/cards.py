@@ -1,6 +1,6 @@
 """The user's word on a model's preprocessing and labels, over the model's own."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, get_args
 
 import numpy as np
@@ -12,7 +12,8 @@ from ...calibration.card import Card, Channels, mean_colour
 from ...core.errors import GearshiftError
 from ...core.progress import log
 from ..labels import Labels, read_labels
-from .variant import Variant
+from .conventions import RANGES
+from .variant import Doubt, Variant
 
 
 def preprocessed(variant: Variant, mean: Any, std: Any, fit: Any, crop: float | None, bgr: bool) -> Card:
@@ -37,29 +38,43 @@ def preprocessed(variant: Variant, mean: Any, std: Any, fit: Any, crop: float | 
     return card
 
 
-def report_guesses(card: Card, mean: Any, std: Any, fit: Any, crop: float | None) -> None:
-    flags = {
-        f"--mean {_written(card.mean)}": mean,
-        f"--std {_written(card.std)}": std,
-        f"--fit {card.framing.fit}": fit,
-        f"--crop {card.framing.crop:g}": fit if crop is None and card.framing.crop == 1 else crop,
+def given_by_flags(mean: Any, std: Any, fit: Any, crop: float | None, bgr: bool) -> set[Doubt]:
+    flags: dict[Doubt, bool] = {
+        "range": mean is not None or std is not None,
+        "order": bgr,
+        "framing": fit is not None or crop is not None,
     }
-    if guesses := [flag for flag, given in flags.items() if given is None]:
-        (log.warning if mean is None or std is None else log.info)(
-            "%s does not say how its images were prepared, so this is a guess: %s%s. Check it with `eval`.",
-            card.name,
-            " ".join(guesses),
-            ", RGB (or give --bgr)" * (not card.bgr),
-        )
+    return {doubt for doubt, given in flags.items() if given}
 
 
-def labelled(variants: Sequence[Variant], labels: Labels | None) -> Card:
+def as_flags(card: Card) -> str:
+    framing = f"--fit {card.framing.fit} --crop {card.framing.crop:.3g}"
+    return f"{_range_flags(card)} {framing}{' --bgr' * card.bgr}"
+
+
+def report_pixels(card: Card, doubts: Collection[Doubt]) -> None:
+    if "range" not in doubts:
+        guess = "; the framing is a guess" * ("framing" in doubts)
+        return log.info("Pixels: %s%s", as_flags(card), guess)
+    likely = (_range_flags(each) for each in (usual.on(card) for usual in RANGES[:-1]) if each != card)
+    log.warning(
+        "%s does not say how its images were prepared, so this is a guess: %s. A wrong one gives wrong "
+        "answers and no error. Also common: %s; and --bgr. With --images DIR, one folder a class, each is "
+        "tried; `eval` checks the bundle.",
+        card.name,
+        as_flags(card),
+        "; ".join(likely),
+    )
+
+
+def labelled(variants: Sequence[Variant], labels: Labels | None, multi_label: bool) -> Card:
     """The first variant's card, with a label for each class that all of them give."""
-    card, classes = variants[0].card, max(2, variants[0].outputs)
+    fewest = 1 if multi_label else 2  # otherwise one output is the second of two classes
+    card, classes = variants[0].card, max(fewest, variants[0].outputs)
     if classes > MAX_CLASSES:
         raise GearshiftError(f"The model has {classes:,} outputs; a bundle holds at most {MAX_CLASSES:,}.")
     for variant in variants:
-        if max(2, variant.outputs) != classes:
+        if max(fewest, variant.outputs) != classes:
             raise GearshiftError(
                 f"{variant.name} has {variant.outputs} outputs and {variants[0].name} has "
                 f"{variants[0].outputs}. A bundle's gears must have the same classes."
@@ -83,6 +98,10 @@ def _channels(name: str, given: float | Sequence[float]) -> Channels:
         )
     red, green, blue = np.broadcast_to(values, 3).tolist()
     return red, green, blue
+
+
+def _range_flags(card: Card) -> str:
+    return f"--mean {_written(card.mean)} --std {_written(card.std)}"
 
 
 def _written(values: Channels) -> str:

@@ -1,19 +1,23 @@
 """PyTorch models, by name, file or object, as variants."""
 
 import copy
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import torch
+from msgspec import structs
 from torch import nn
 
 from ...bundle.framing import Size
 from ...core.errors import GearshiftError, needs_extra
+from ...training.frozen import at_size
 from ...training.net_file import is_net
 from ...training.pretrained import Pretrained, card_of
 from .torch_variant import variant_of
 from .trained import trained_variants
-from .variant import Variant, at_sizes
+from .variant import LUMA, Doubt, Variant, at_sizes
 from .weights import read_checkpoint
 from .zoos import from_timm, from_torchvision
 
@@ -22,7 +26,33 @@ def module_variants(model: object, sizes: list[Size] | None, weights: Path | Non
     if isinstance(model, str) and is_net(Path(model)):
         return trained_variants(Path(model), sizes)
     loaded = _load(model, weights)
-    return at_sizes(partial(variant_of, loaded.module, loaded.card), sizes, loaded.card.size)
+    module, card, grey = loaded.module, loaded.card, _takes_only_grey(loaded)
+    if grey:  # as timm's own loader does
+        mean, std = ((sum(values) / len(values),) * 3 for values in (card.mean, card.std))
+        module, card = _FromRgb(module).eval(), structs.replace(card, mean=mean, std=std)
+    doubts = frozenset[Doubt](["range"]) if grey else None
+    variants = at_sizes(partial(variant_of, module, card), sizes, card.size)
+    return [replace(each, grey=grey, doubts=doubts, multi_label=loaded.multi_label) for each in variants]
+
+
+class _FromRgb(nn.Module):
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+        self.register_buffer("luma", torch.from_numpy(LUMA))
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return self.network((images * self.get_buffer("luma")).sum(1, keepdim=True))
+
+
+def _takes_only_grey(loaded: Pretrained) -> bool:
+    first = next((part for part in loaded.module.modules() if isinstance(part, nn.Conv2d)), None)
+    if not first or first.in_channels != 1:
+        return False
+    with suppress(GearshiftError):
+        at_size(loaded.module, loaded.card.size)  # it may make its own grey
+        return False
+    return True
 
 
 def _load(model: object, weights: Path | None) -> Pretrained:

@@ -7,7 +7,6 @@ import onnx.version_converter
 import onnx_ir as ir
 
 from ...core.errors import GearshiftError, first_line
-from ...core.progress import log
 from ..graphs.builder import FLOAT, IR_VERSION, OPSET
 
 OTHER_FLOATS = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.DOUBLE)
@@ -52,8 +51,6 @@ def at_our_opset(proto: onnx.ModelProto) -> ir.Model:
             f"Cannot convert the model from opset {version} to {OPSET}, which JetPack reads: "
             f"{first_line(error)}. Export it again at opset {OPSET}."
         ) from error
-    if foreign := sorted({node.op_type for node in model.graph.all_nodes() if node.domain}):
-        log.warning("TensorRT may refuse this model: %s is not standard ONNX.", ", ".join(foreign))
     return model
 
 

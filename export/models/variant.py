@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Literal, get_args
 
 import numpy as np
 import onnx_ir as ir
@@ -14,7 +15,10 @@ from ...calibration.dataset import Dataset
 from ...core.errors import GearshiftError
 
 Scores = Callable[[np.ndarray], np.ndarray]  # normalised RGB [N, 3, H, W] to [N, outputs]
+Doubt = Literal["range", "order", "framing"]  # --mean and --std; --bgr; --fit and --crop
 
+DOUBTS: tuple[Doubt, ...] = get_args(Doubt)
+LUMA = np.array([0.299, 0.587, 0.114], np.float32).reshape(1, 3, 1, 1)
 DEFAULT_SCALES = (6 / 7, 5 / 7, 4 / 7)  # below 224: 192, 160 and 128
 
 
@@ -28,7 +32,8 @@ class Variant:
     family: str = "network"  # variants of one family share a weights file
     prefix: str = ""
     grey: bool = False
-    guessed: bool = False  # the card's preprocessing
+    doubts: frozenset[Doubt] | None = None  # what of the card is a guess; None where it came with the model
+    multi_label: bool = False
     temperature: float | None = None
     accuracy: float | None = (
         None  # on held-back images, where its head was fitted on those that rank the gears

@@ -1,6 +1,7 @@
 """Checkpoints as training scripts save them: wrapped, prefixed, or with a replaced head."""
 
 import argparse
+import math
 import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -49,7 +50,7 @@ def read_checkpoint(path: Path) -> object:
 
 
 def with_weights(create: Callable[..., nn.Module], path: Path, model: str) -> nn.Module:
-    """The module that `create(num_classes=...)` makes, holding the checkpoint's weights."""
+    """The module that `create` makes, holding the checkpoint's weights."""
     checkpoint, module = read_checkpoint(path), create()
     wanted = [key for key in module.state_dict() if _needed(key)]
     *_, head = (name for name, part in module.named_modules() if isinstance(part, nn.Linear | nn.Conv2d))
@@ -74,15 +75,35 @@ def with_weights(create: Callable[..., nn.Module], path: Path, model: str) -> nn
         raise GearshiftError(f"{mismatch}: it has more layers, such as {extra[0]}. {remedy}")
 
     classes = len(state[f"{head}.weight"])
-    if classes != len(module.state_dict()[f"{head}.weight"]):
-        module = create(num_classes=classes)
     try:
+        if changes := _changes(module, state, head):
+            module = create(**changes)
         module.load_state_dict(state, strict=False)
-    except RuntimeError as error:
-        reason = first_line(RuntimeError(str(error).partition("\n")[2]))
+    except (RuntimeError, TypeError) as error:  # torchvision takes fewer arguments than timm
+        reason = first_line(RuntimeError(str(error).partition("\n")[2] or error))
         raise GearshiftError(f"{mismatch}: {reason}. {remedy}") from error
     log.info("Loaded '%s%s*' from %s, with %d outputs", where, prefix, path, classes)
     return module.eval()
+
+
+def _changes(module: Any, state: State, head: str) -> dict[str, int]:
+    """The arguments, in timm's words, that the checkpoint's network was made with."""
+    own, changes = module.state_dict(), {}
+    first = next(
+        (f"{name}.weight" for name, part in module.named_modules() if isinstance(part, nn.Conv2d)), ""
+    )
+    if len(state[f"{head}.weight"]) != len(own[f"{head}.weight"]):
+        changes["num_classes"] = len(state[f"{head}.weight"])
+    if first in state and state[first].shape[1:2] == (1,) != own[first].shape[1:2]:
+        changes["in_chans"] = 1
+    if (
+        hasattr(module, "patch_embed")
+        and "pos_embed" in state
+        and state["pos_embed"].shape != own["pos_embed"].shape
+    ):
+        patches = module.patch_embed.num_patches + state["pos_embed"].shape[1] - own["pos_embed"].shape[1]
+        changes["img_size"] = math.isqrt(patches) * module.patch_embed.patch_size[0]
+    return changes
 
 
 def _best_match(checkpoint: object, wanted: list[str]) -> tuple[str, State, str]:

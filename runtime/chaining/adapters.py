@@ -53,8 +53,9 @@ class Adapter:
     def for_photos(self) -> "Adapter":
         return self
 
-    def check(self, bundle: Bundle) -> None:
-        """Refuse a bundle that it cannot work on."""
+    def suited_to(self, bundle: Bundle) -> "Adapter":
+        """Every method takes it that a crop has one class, so a multi-label model goes without."""
+        return Adapter(self.batch) if bundle.manifest.multi_label else self
 
     def add_rows(self, images: memoryview, size: Size) -> None:
         """After the crops are in the gear's input."""
@@ -109,12 +110,13 @@ class Tact(Stream):
     def graph_for(self, gear: Gear) -> str:
         return gear.tact
 
-    def check(self, bundle: Bundle) -> None:
-        if not bundle.has_graph("tact"):
+    def suited_to(self, bundle: Bundle) -> Adapter:
+        if not (bundle.has_graph("tact") or bundle.manifest.multi_label):
             raise GearshiftError(
                 f"TACT trims a classifier's weights, and the model in {bundle.name} does not end in a "
                 "linear head. Use --adapt stream."
             )
+        return super().suited_to(bundle)
 
     def add_rows(self, images: memoryview, size: Size) -> None:
         from ...devices.pixels import add_views

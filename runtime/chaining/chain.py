@@ -1,4 +1,4 @@
-"""A batch of crops through the graphs: gear, adapter, top classes and detector."""
+"""A batch of crops through the graphs: gear, head, adapter, top classes and detector."""
 
 import math
 import time

@@ -19,9 +19,10 @@ class Engines:
     """Unless they are `batched`, or the adapter says otherwise, they take one row."""
 
     def __init__(self, bundle: Bundle, backend: Backend, adapter: Adapter, batched: bool) -> None:
-        adapter.check(bundle)
+        adapter = adapter.suited_to(bundle)
         self.bundle, self.backend, self.adapter = bundle, backend, adapter
         self.most_rows = adapter.rows or (MOST_ROWS if batched else 1)
+        self.failed: set[str] = set()  # gears
         self._loaded: dict[str, Engine] = {}
 
     def __getitem__(self, graph: str) -> Engine:
@@ -32,6 +33,19 @@ class Engines:
         height, width = max(gear.size, (detector and detector.size) or gear.size)
         return self.adapter.rows or min(self.most_rows, self.backend.batch_pixels // (height * width) or 1)
 
+    def twin(self) -> "Engines":
+        """For the same graphs and batches, with nothing loaded."""
+        twin = Engines(self.bundle, self.backend, self.adapter, self.most_rows > 1)
+        twin.failed = self.failed
+        return twin
+
+    def is_compiled(self, gear: Gear) -> bool:
+        rows = dict.fromkeys(self._graphs(gear), self.most_rows) | {gear.name: self.rows(gear)}
+        return all(
+            self.backend.is_compiled(self.bundle.digest(name, self.backend.form), count)
+            for name, count in rows.items()
+        )
+
     def load(self, gears: Iterable[Gear], most: int | None = None) -> list[Gear]:
         """The first `most` gears that this machine can run."""
         loaded, failed = [], []
@@ -39,12 +53,14 @@ class Engines:
             for name in filter(None, (self.adapter.graph_for(gear), "top")):
                 self._load(name, self.most_rows)
             try:
-                self._check_shapes(gear, self._load(gear.name, self.rows(gear)))
-                if gear.detector:
-                    self._load(gear.detector, self.most_rows)
+                self._load(gear.name, self.rows(gear))
+                for name in filter(None, (gear.head, gear.detector)):
+                    self._load(name, self.most_rows)
+                self._check_shapes(gear)
                 loaded.append(gear)
             except EngineError as error:
                 failed.append((gear, type(error), str(error)))  # not the error, which holds on to memory
+                self.failed.add(gear.name)
             if len(loaded) == most:
                 break
         if failed and not loaded:
@@ -64,17 +80,17 @@ class Engines:
         return digest_of(self.backend.name, self.backend.fingerprint, self.most_rows, *digests)
 
     def _graphs(self, gear: Gear) -> list[str]:
-        return [name for name in (gear.name, self.adapter.graph_for(gear), "top", gear.detector) if name]
+        return list(filter(None, (gear.name, gear.head, self.adapter.graph_for(gear), "top", gear.detector)))
 
-    def _load(self, name: str, rows: int) -> Engine:
+    def _load(self, name: str, rows: int) -> None:
         if name not in self._loaded:
             graph = self.bundle.graph_file(name, self.backend.form)
             check = partial(check_probes, self.bundle, name, self.backend)
             self._loaded[name] = self.backend.load(graph, rows, check)
-        return self._loaded[name]
 
-    def _check_shapes(self, gear: Gear, engine: Engine) -> None:
-        labels, classes = len(self.bundle.manifest.labels), engine.outputs["probs"].shape[1]
+    def _check_shapes(self, gear: Gear) -> None:
+        engine, labels = self[gear.name], len(self.bundle.manifest.labels)
+        classes = self[gear.head or gear.name].outputs["probs"].shape[1]
         if labels != classes or engine.inputs["image"].shape[1:3] != gear.size:
             raise GearshiftError(
                 f"The manifest of {self.bundle.name} gives {gear.name} {labels} labels and size {gear.size}, "

@@ -17,8 +17,9 @@ class Bound(NamedTuple):
 
 
 class Programs:
-    def __init__(self, engines: Engines) -> None:
-        self._engines, self._backend = engines, engines.backend
+    def __init__(self, engines: Engines, also: Sequence[str] = ()) -> None:
+        """They download the answers, and `also` these tensors."""
+        self._engines, self._backend, self._also = engines, engines.backend, also
         self._buffers: dict[Hashable, Buffer] = {}
         self._bound: dict[tuple[str, int, bool], Bound] = {}
 
@@ -35,12 +36,16 @@ class Programs:
         engines, adapter, images = self._engines, self._engines.adapter, self._images(gear)
         network, ends = engines[gear.name], [engines[name] for name in ("top", gear.detector) if name]
         buffers = {name: image for name, (image, _) in images.items()}
-        for specs in (network.outputs, ends[0].inputs, *(end.outputs for end in ends)):
+        outputs = {**network.outputs, **engines[gear.head or gear.name].outputs}
+        for specs in (outputs, ends[0].inputs, *(end.outputs for end in ends)):
             buffers |= {name: self._buffer(name, spec, engines.most_rows) for name, spec in specs.items()}
         rows = crops * adapter.passes
-        steps = [Step(network, buffers, rows), *(Step(end, buffers, crops) for end in ends)]
+        steps = [Step(engines[gear.head or gear.name], buffers, rows)]
+        if gear.head:
+            unused = self._buffer("the gear's own probs", network.outputs["probs"], engines.most_rows)
+            steps.insert(0, Step(network, buffers | {"probs": unused}, rows))
         if adapted and (graph := adapter.graph_for(gear)):
-            steps.insert(1, Step(engines[graph], buffers, rows))
+            steps.append(Step(engines[graph], buffers, rows))
             if spec := engines[graph].inputs.get(ELAPSED):
                 buffers[ELAPSED] = self._buffer(ELAPSED, spec, engines.most_rows)
             for state, spec in state_specs(engines[graph]).items():
@@ -50,7 +55,8 @@ class Programs:
         else:
             buffers["adapted"] = buffers["probs"]
         upload = [buffers[name] for name in (*images, ELAPSED) if name in buffers]
-        download = [buffers[name] for end in ends for name in end.outputs]
+        steps += [Step(end, buffers, crops) for end in ends]
+        download = [buffers[name] for names in (self._also, *(end.outputs for end in ends)) for name in names]
         return Bound(_joined(self._backend, steps, upload, download), list(images.values()), buffers)
 
     def _images(self, gear: Gear) -> dict[str, tuple[Buffer, Framing]]:

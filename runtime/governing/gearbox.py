@@ -63,7 +63,8 @@ class Gearbox:
             _require_sensors(budget, sensors.read())
         for name, model in models.items():
             model.get_ready(budget, load.crops.get(name, 0), pause)
-        self._rungs = _one_ladder(models)
+        self._ladders = {name: model.ladder for name, model in models.items()}
+        self._rungs = _one_ladder(self._ladders)
         self._work = Work(self._graphs_ms(load), sum(load.crops.values()))
         self._governor = Governor(self._work, budget.frame_ms, time.monotonic)
         self._limiter = Limiter(budget, self._work.graphs_ms, time.monotonic)
@@ -74,6 +75,9 @@ class Gearbox:
 
     def gear(self, model: str | None) -> Gear:
         return self._rungs[self._governor.rung][model].gear
+
+    def is_outdated(self) -> bool:
+        return any(self._models[name].ladder is not ladder for name, ladder in self._ladders.items())
 
     def interval_s(self, source_fps: float) -> float:
         """The least time between a live source's frames."""
@@ -169,14 +173,14 @@ class Gearbox:
         )
 
 
-def _one_ladder(models: Models) -> list[dict[str | None, Rung]]:
+def _one_ladder(ladders: Mapping[str | None, list[Rung]]) -> list[dict[str | None, Rung]]:
     """Each rung moves one model up a gear, so that all stay about equally far up their own ladders."""
     steps = [
-        (at / len(model.ladder), name, rung)
-        for name, model in models.items()
-        for at, rung in enumerate(model.ladder[1:], 1)
+        (at / len(ladder), name, rung)
+        for name, ladder in ladders.items()
+        for at, rung in enumerate(ladder[1:], 1)
     ]
-    rungs = [{name: model.ladder[0] for name, model in models.items()}]
+    rungs = [{name: ladder[0] for name, ladder in ladders.items()}]
     for _, name, rung in sorted(steps, key=lambda step: step[0]):
         rungs.append(rungs[-1] | {name: rung})
     return rungs

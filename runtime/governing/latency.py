@@ -1,9 +1,10 @@
 """Each gear's time on this machine, for one crop and for a full batch, measured once and cached."""
 
 import statistics
+import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Annotated
 
 import msgspec
@@ -20,6 +21,15 @@ MAX_RUNS_A_TURN = 20
 
 Milliseconds = Annotated[float, msgspec.Meta(gt=0)]
 Pause = Callable[[], AbstractContextManager[object]]  # holds other work off the machine
+
+
+@contextmanager
+def taking_turns(lock: AbstractContextManager[object]) -> Iterator[None]:
+    """Hold answers off while a gear is timed, then leave them as long to catch up."""
+    with lock:
+        start = time.monotonic()
+        yield
+    time.sleep(time.monotonic() - start)
 
 
 class Timing(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -61,6 +71,21 @@ class Latencies:
                 raise
             log.warning("Dropped %s. %s", ", ".join(gear.name for gear in lacking), error)
             return times
+
+    def alone(self, gear: Gear) -> Timing | None:
+        """Builds one gear if need be, times it, and frees the chain. None if it cannot run here."""
+        try:
+            if not self._chain.engines.is_compiled(gear):
+                self._chain.load([gear])
+            return self.of([gear])[gear.name]
+        except EngineError as error:
+            log.warning("Dropped %s. %s", gear.name, error)
+            return None
+        finally:
+            self._chain.settle_on([])
+
+    def trial(self, gear: Gear) -> float | None:
+        return timing.latency_ms if (timing := self.alone(gear)) else None
 
     def measure(self, gears: Sequence[Gear]) -> dict[str, Timing]:
         """The gears take turns, so that a busy spell on the machine cannot change their order."""

@@ -1,6 +1,6 @@
 """Which of a bundle's gears are worth having on this machine."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 from ...bundle.manifest import Gear
@@ -8,12 +8,12 @@ from ...bundle.reading import Bundle
 from ...core.cache import Cache
 from ...core.errors import GearshiftError
 from ...core.files import digest_of
-from ...core.progress import log
 from ...devices.backends import Backend
-from .budget import Budget
 
 GPU_GEARS = 6  # each takes minutes to build on a board, and holds its own weights in memory
-RELATIVE_COST = {"fp32": 1.0, "fp16": 0.5, "int8": 0.3}  # a guess, used only until times are measured
+ROUNDING = 0.011  # one image in a hundred, which an FP16 gear may lose and still rank with its original
+
+Trial = Callable[[Gear], float | None]  # a gear's milliseconds, or None if it cannot run here
 
 
 def runs_on(bundle: Bundle, gear: Gear, backend: Backend) -> bool:
@@ -31,30 +31,39 @@ def suitable_gears(bundle: Bundle, backend: Backend) -> list[Gear]:
     return gears
 
 
-def offered_gears(
-    bundle: Bundle, backend: Backend, cache: Cache, budget: Budget, passes: int = 1
-) -> list[Gear]:
-    """Within the MAC limit: the gears that `build` built or, failing that, those it would build."""
-    gears = budget.within_macs(suitable_gears(bundle, backend), passes, bundle.manifest.detector)
-    built = (cache.read(_record(bundle, backend)) or b"").split(b"\n")
-    offered = [gear for gear in gears if gear.name.encode() in built] or spread(gears, backend)
-    if len(offered) < len(gears):
-        log.info("Using %d of %d gears; `build --max-gears` sets how many.", len(offered), len(gears))
-    return offered
+def built_gears(bundle: Bundle, backend: Backend, cache: Cache, gears: Sequence[Gear]) -> list[Gear]:
+    """Those of `gears` that `build` chose. None, if it has not run."""
+    built = (cache.read(cache.first_of(_records(bundle, backend))) or b"").split(b"\n")
+    return [gear for gear in gears if gear.name.encode() in built]
 
 
 def record_built(bundle: Bundle, backend: Backend, cache: Cache, names: Sequence[str]) -> None:
     with suppress(OSError):  # saving the timings has already reported it
-        cache.write(_record(bundle, backend), "\n".join(names).encode())
+        cache.write(_records(bundle, backend)[0], "\n".join(names).encode())
 
 
-def spread(gears: Sequence[Gear], backend: Backend, most: int | None = None) -> list[Gear]:
-    """At most `most` gears, from the cheapest to the best in even steps, each the best at its size."""
+def shortlist(gears: Sequence[Gear], backend: Backend, trial: Trial, most: int | None = None) -> list[Gear]:
+    """At most `most` gears, from the cheapest to the best in even steps, each the best at its cost.
+
+    One gear of each precision is timed, and the others' costs follow from their MACs.
+    """
     most = most or (GPU_GEARS if backend.form == "gpu" else len(gears))
     if len(gears) <= most:
         return list(gears)
-    cost = {gear.name: max(gear.macs, 1) * RELATIVE_COST[gear.precision] for gear in gears}
-    kept = frontier(gears, cost)
+    per_mac: dict[str, float] = {}
+    failed = []
+    for precision in dict.fromkeys(gear.precision for gear in best_first(gears)):
+        sizes = sorted((gear for gear in gears if gear.precision == precision), key=lambda gear: -gear.macs)
+        # The largest shows a precision's speed best, but it may not fit in memory.
+        for gear in map(sizes.__getitem__, sorted({0, len(sizes) // 2, len(sizes) - 1})):
+            if ms := trial(gear):
+                per_mac[precision] = ms / max(gear.macs, 1)
+                break
+            failed.append(gear)
+    if not (usable := [gear for gear in gears if gear.precision in per_mac and gear not in failed]):
+        return failed[:1]  # loading it gives the reason
+    cost = {gear.name: max(gear.macs, 1) * per_mac[gear.precision] for gear in usable}
+    kept = frontier(usable, cost)
     while len(kept) > max(most, 2):  # drop the gear that leaves the smallest gap
         del kept[
             min(range(1, len(kept) - 1), key=lambda at: cost[kept[at + 1].name] / cost[kept[at - 1].name])
@@ -62,22 +71,38 @@ def spread(gears: Sequence[Gear], backend: Backend, most: int | None = None) -> 
     return kept[-most:]
 
 
+def best_first(gears: Sequence[Gear]) -> list[Gear]:
+    """Among equals, FP16 comes first: only GPUs take it, and they are built for it."""
+    ranks = _ranks(gears)
+    return sorted(gears, key=lambda gear: (ranks[gear.name], gear.precision == "fp16"), reverse=True)
+
+
 def frontier(gears: Sequence[Gear], cost: Mapping[str, float]) -> list[Gear]:
     """The gears that no cheaper gear matches, cheapest first."""
-    best_first = sorted(gears, key=lambda gear: gear.rank, reverse=True)
+    ranks = _ranks(gears)
+
+    def is_better(gear: Gear, cheaper: Gear) -> bool:
+        """Where nothing was measured, or the images were too easy to tell gears apart, the larger is."""
+        own, other = ranks[gear.name], ranks[cheaper.name]
+        measured = gear.accuracy is not None or gear.agreement is not None
+        return own[0] > other[0] if measured and other[0] < 1 else own > other
+
     kept: list[Gear] = []
-    for gear in sorted(best_first, key=lambda gear: cost[gear.name]):
-        if not kept or _better(gear, kept[-1]):
+    for gear in sorted(best_first(gears), key=lambda gear: cost[gear.name]):
+        if not kept or is_better(gear, kept[-1]):
             kept.append(gear)
     return kept
 
 
-def _better(gear: Gear, cheaper: Gear) -> bool:
-    """Where nothing was measured, or the images were too easy to tell gears apart, the larger is better."""
-    measured = gear.accuracy is not None or gear.agreement is not None
-    return gear.rank[0] > cheaper.rank[0] if measured and cheaper.rank[0] < 1 else gear.rank > cheaper.rank
+def _ranks(gears: Sequence[Gear]) -> dict[str, tuple[float, int, bool]]:
+    ranks = {gear.name: gear.rank for gear in gears}
+    for gear in gears:
+        original = ranks.get(f"{gear.stem}-fp32")
+        if gear.precision == "fp16" and original and 0 <= original[0] - gear.rank[0] <= ROUNDING:
+            ranks[gear.name] = original
+    return ranks
 
 
-def _record(bundle: Bundle, backend: Backend) -> str:
-    digests = (bundle.digest(gear.name, backend.form) for gear in suitable_gears(bundle, backend))
-    return f"{digest_of(backend.name, backend.fingerprint, *digests)}.built"
+def _records(bundle: Bundle, backend: Backend) -> list[str]:
+    digests = [bundle.digest(gear.name, backend.form) for gear in suitable_gears(bundle, backend)]
+    return [f"{digest_of(backend.name, key, *digests)}.built" for key in backend.engine_keys]

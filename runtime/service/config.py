@@ -20,6 +20,8 @@ from ..options import Name, Regions, RunOptions, declared
 
 FORMAT = 2
 MAX_BYTES = 1 << 20
+MAX_DOTS = 16  # the parser's memory grows with the square of a key's depth
+DEEP_KEY = re.compile(rf"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*){{{MAX_DOTS}}}""")
 REPLACES = {"fps": "deadline_ms", "deadline_ms": "fps", "bundle": "model"}  # two ways to say one thing
 
 T = TypeVar("T", bound=Struct)
@@ -63,15 +65,18 @@ def config_of(path: StrPath | None, options: Mapping[str, Any], without: Collect
     if unknown := set(without) - set(RunOptions.__struct_fields__):
         raise GearshiftError(f"`without` takes a list of options, and '{min(unknown)}' is not one.")
     replaced = {REPLACES[key]: None for key in REPLACES if options.get(key) is not None}
-    return structs.replace(
-        Config() if path is None else _read(Path(path), without), **{**replaced, **options}
-    )
+    config = Config() if path is None else parse_config(read_text(Path(path), MAX_BYTES), Path(path), without)
+    return structs.replace(config, **{**replaced, **options})
 
 
-def _read(path: Path, without: Collection[str]) -> Config:
+def parse_config(text: str, path: Path, without: Collection[str] = ()) -> Config:
     """Paths in the file are relative to it, and `${NAME}` comes from the environment."""
     try:
-        table = msgspec.toml.decode(read_text(path, MAX_BYTES))
+        if DEEP_KEY.search(text):
+            raise GearshiftError(
+                f"{path} has a key of over {MAX_DOTS} dotted parts. No setting is that deep."
+            )
+        table = msgspec.toml.decode(text)
         if isinstance(version := table.get("format"), int) and version > FORMAT:
             raise GearshiftError(f"{path} has the newer config format {version}. Upgrade gearshift.")
         for section in (table, *_sections(table, "cameras").values(), *_sections(table, "models").values()):

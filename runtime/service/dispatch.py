@@ -24,7 +24,7 @@ class Dispatcher:
             tracker.rules = rules
         new = [output for output in outputs if output not in self._outputs]
         self._outputs, self._rules = outputs, rules
-        _deliver((tracker.started for tracker in trackers if tracker.started), new)
+        _deliver((event for tracker in trackers for event in tracker.started), new)
 
     def close(self) -> None:
         """Every event that started gets its end."""

@@ -7,7 +7,9 @@ import threading
 from collections.abc import Callable
 from queue import SimpleQueue
 
-STOP_S = 1.0  # a reload that is building engines is not waited for
+from ...core.threads import start_thread
+
+STOP_S = 0.2  # a reload that is building engines is not waited for
 
 
 class Hangups:
@@ -25,9 +27,8 @@ class Hangups:
         if can_take_it and signal.getsignal(signal.SIGHUP) in (signal.SIG_DFL, signal.SIG_IGN):
             self._before = signal.signal(signal.SIGHUP, self._handle)
 
-    def start(self, call: Callable[[], None]) -> None:
-        self._thread = threading.Thread(target=self._serve, args=[call], name="gearshift reload", daemon=True)
-        self._thread.start()
+    def start(self, call: Callable[[], object]) -> None:
+        self._thread = start_thread("reload", lambda: self._serve(call))
 
     def close(self) -> None:
         if self._before is not None:
@@ -41,7 +42,7 @@ class Hangups:
             sys.exit(128 + number)  # the signal's first meaning: the terminal was closed, and not under nohup
         self._requests.put(True)
 
-    def _serve(self, call: Callable[[], None]) -> None:
+    def _serve(self, call: Callable[[], object]) -> None:
         while all(self._requests.get() for _ in range(self._requests.qsize() or 1)):
             call()
 

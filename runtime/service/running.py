@@ -1,15 +1,19 @@
 """`run`: classify sources, and send results and events to the outputs."""
 
 import os
-from collections.abc import Collection
-from contextlib import closing
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...core.errors import GearshiftError
 from ...core.files import StrPath
 from .config import Config, config_of
 from .hangups import Hangups
+from .stdout import stdout_to_ourselves
+
+if TYPE_CHECKING:
+    from .serving import Service
 
 
 def run(
@@ -24,15 +28,29 @@ def run(
     The keywords are `gearshift run`'s flags, as a config file spells them. They override the file's.
     `without` names options to leave out of the file, as `--no-mqtt` and the like do.
     """
+    with opened(bundle, sources, config, without, options) as service:
+        service.serve()
+
+
+@contextmanager
+def opened(
+    bundle: StrPath | None,
+    sources: Sequence[StrPath | int],
+    config: StrPath | None,
+    without: Collection[str],
+    options: dict[str, Any],
+) -> "Iterator[Service]":
     read = partial(_read, config, options | ({"bundle": os.fspath(bundle)} if bundle else {}), without)
     with closing(Hangups()) as hangups:
         first = read()
 
+        from ...devices.sources import has_gstreamer
         from .serving import Service
 
-        with closing(Service(first, sources)) as service:
+        guard = stdout_to_ourselves if first.jsonl in (None, "-") and has_gstreamer() else nullcontext
+        with guard(), closing(Service(first, sources)) as service:
             hangups.start(partial(service.reload, read))
-            service.serve()
+            yield service
 
 
 def _read(path: StrPath | None, options: dict[str, Any], without: Collection[str]) -> Config:

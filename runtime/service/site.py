@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ...bundle.reading import Bundle
 from ...core.cache import Cache
@@ -16,12 +17,16 @@ from .config import Config, ModelConfig
 from .events import Rules
 from .outputs.opening import Outputs
 
+if TYPE_CHECKING:
+    from .outputs.web import LiveView
+
 
 class Site:
     def __init__(
         self,
         config: Config,
         sources: Sequence[StrPath | int],
+        view: "LiveView | None",
         running: "Site | None" = None,
         check: Callable[[Sequence[Stream]], None] = lambda _: None,
     ) -> None:
@@ -50,7 +55,7 @@ class Site:
             pause = running.scheduler.pause if running else nullcontext
             self.scheduler = Scheduler(models, budget, load, Path(config.root), pause)
             undo.callback(self.scheduler.gearbox.close)
-            self.outputs = Outputs(config, streams, running and running.outputs)
+            self.outputs = Outputs(config, streams, running and running.outputs, view)
             undo.pop_all()
 
     def close(self, but: "Site | None" = None) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 from contextlib import closing
+from unittest.mock import Mock, call
 
 import numpy as np
 import onnx
@@ -156,3 +157,13 @@ def test_a_bundle_gives_the_cpus_answers(name, calibrated, tmp_path, precision):
     ):
         for ours, theirs in zip(classifier.stream(*files), reference.stream(*files), strict=True):
             assert (ours.label, ours.score) == (theirs.label, pytest.approx(theirs.score, abs=0.02))
+
+
+def test_cuda_is_told_to_sleep_before_anything_starts_it(monkeypatch):
+    driver = Mock()
+    monkeypatch.setattr(ort_cuda.ctypes, "CDLL", {"libcuda.so.1": driver}.get)
+    monkeypatch.setattr(ort_cuda, "self_test", driver.first_use)
+    monkeypatch.setattr(ort_cuda.ort, "preload_dlls", lambda: None)
+    CudaCodeOnTheCpu()
+    assert driver.mock_calls[:2] == [call.cuInit(0), call.cuDevicePrimaryCtxSetFlags_v2(0, 4)]
+    driver.first_use.assert_called_once()

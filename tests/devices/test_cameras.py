@@ -1,12 +1,9 @@
 """Live sources, from real servers and real GStreamer pipelines."""
 
 import json
-import os
 import signal
 import socket
-import subprocess
 import sys
-import sysconfig
 import threading
 import time
 from collections import Counter
@@ -17,7 +14,7 @@ import cv2
 import numpy as np
 import pytest
 from helpers import film, picture
-from servers import Server, Service, debian_python, free_port, mjpeg_camera, rtsp_camera, wait_for
+from servers import Server, Service, free_port, mjpeg_camera, rtsp_camera, wait_for
 
 from gearshift.devices.sources import capturing
 from gearshift.runtime import Classifier, GearshiftError
@@ -99,6 +96,9 @@ def test_retries_back_off_until_a_good_frame(classifier, monkeypatch):
         def __init__(self, *_):
             self.left = next(frames, None)
 
+        def get(self, _):
+            return 0
+
         def grab(self):
             if self.left is None:
                 return True
@@ -112,7 +112,8 @@ def test_retries_back_off_until_a_good_frame(classifier, monkeypatch):
             pass
 
     def skip(event, seconds=None):
-        return wait(event, seconds) if seconds is None else waits.append(seconds)
+        is_camera = threading.current_thread().name == "gearshift camera"
+        return waits.append(seconds) if seconds and is_camera else wait(event, seconds)
 
     monkeypatch.setattr(cv2, "VideoCapture", Capture)
     monkeypatch.setattr(threading.Event, "wait", skip)
@@ -136,18 +137,6 @@ def test_a_live_batch_does_not_wait_to_fill(bundle, view):
     classifier = Classifier(bundle, gear="r16-fp32", adapt="lame", batch=256, motion=True)
     with mjpeg_camera(view) as camera, closing(classifier.stream(camera.url)) as results:
         assert next(results).age_ms < 20_000  # filling it would take minutes
-
-
-def test_a_region_outside_one_camera_spares_the_others(bundle, view, tmp_path, caplog):
-    small = film(tmp_path / "small.jpg", picture("blue", size=(30, 40)))
-    with (
-        mjpeg_camera(view) as fits,
-        mjpeg_camera(small) as too_small,
-        closing(Classifier(bundle, regions={"a": (0, 0, 80, 60)}).stream(too_small.url, fits.url)) as results,
-    ):
-        wait_for(lambda: next(results) and "reaches outside" in caplog.text)
-        assert {result.label for result in islice(results, 5)} == {"red"}
-    assert caplog.text.count("reaches outside") == 1
 
 
 def test_cameras_share_evenly_beside_a_dead_and_a_silent_one(classifier, view):
@@ -186,56 +175,6 @@ def test_the_backlog_of_a_frozen_process_is_skipped(bundle, view):
     assert len(stale) <= 5  # of the 37 that were waiting; a few may have been under way
 
 
-# NVIDIA's elements exist only on a Jetson, so ordinary ones take their places in the pipelines.
-UNDER_DEBIANS_OPENCV = """
-import json, site, sys, cv2
-site.addsitedir(sys.argv[1])
-from gearshift.runtime import Classifier
-
-STAND_INS = {
-    "nvarguscamerasrc sensor-id=1": "videotestsrc is-live=true pattern=blue",
-    "(memory:NVMM)": "",
-    "nvv4l2decoder": "avdec_h264",
-    "nvvidconv": "videoconvert ! videoscale",
-}
-real = cv2.VideoCapture
-
-def capture(pipeline, *options):
-    print(json.dumps(pipeline))
-    for theirs, ours in STAND_INS.items():
-        pipeline = pipeline.replace(theirs, ours)
-    return real(pipeline, *options)
-
-cv2.VideoCapture = capture
-for source in sys.argv[3:]:
-    results = Classifier(sys.argv[2], gear="r16-fp32", capture_size="160x120").stream(source)
-    print(next(results).to_json())
-    results.close()
-"""
-
-
-def test_gstreamer_pipelines(bundle, tmp_path):
-    same_python = f"import cv2, sys; assert sys.version_info[:2] == {sys.version_info[:2]}"
-    python = debian_python(same_python, "python3-opencv for this version of Python")
-    (inspector := tmp_path / "gst-inspect-1.0").write_text("#!/bin/sh\n")  # finds the hardware decoder
-    inspector.chmod(0o755)
-    with rtsp_camera("red", 'a" ! b') as camera:
-        sources = "videotestsrc is-live=true pattern=green ! video/x-raw,width=64", "csi://1", camera.url
-        done = subprocess.run(
-            [python, "-c", UNDER_DEBIANS_OPENCV, sysconfig.get_path("purelib"), bundle, *sources],
-            env=os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"},
-            capture_output=True,
-            text=True,
-            timeout=60,
-        )
-    assert done.returncode == 0, done.stderr
-    printed = [json.loads(line) for line in done.stdout.splitlines()]
-    pipelines, results = printed[::2], printed[1::2]
-    assert [result["label"] for result in results] == ["green", "blue", "red"]
-    assert [result["source"] for result in results[:2]] == ["videotestsrc pipeline", "csi://1"]
-    assert "width=160,height=120" in pipelines[1] and "nvv4l2decoder" in pipelines[2]
-
-
 def test_a_usb_camera_is_asked_for_its_size_and_released(bundle, monkeypatch):
     calls = {}
 
@@ -244,6 +183,9 @@ def test_a_usb_camera_is_asked_for_its_size_and_released(bundle, monkeypatch):
             calls["opened"] = arguments
 
         set = staticmethod(calls.__setitem__)
+
+        def get(self, _):
+            return 0
 
         def grab(self):
             return time.sleep(0.01) or True

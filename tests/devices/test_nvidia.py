@@ -14,7 +14,7 @@ import standin
 from tensorrt_rules import suits_tensorrt
 
 from gearshift.bundle.reading import Bundle
-from gearshift.devices.backends.trt_builder import build_plan
+from gearshift.devices.backends.trt_builder import Order, build_plan
 from gearshift.runtime import GearshiftError
 
 APART = Path(sys.prefix, "nvidia")  # filled by `make test`
@@ -35,7 +35,7 @@ def test_every_gpu_graph_of_a_calibrated_bundle_suits_tensorrt(calibrated):
 def test_the_real_parser_refuses_the_cpu_form_of_int8_and_we_say_why(calibrated):
     trt = pytest.importorskip("tensorrt_rtx")
     with pytest.raises(GearshiftError, match=r"cannot read r16-int8: .*(zero point|Int32)"):
-        build_plan(trt, Bundle(calibrated).graph_file("r16-int8", "cpu"), 1, b"")
+        build_plan(trt, Order("r16-int8", str(Bundle(calibrated).graph_file("r16-int8", "cpu").path), 1))
 
 
 def members(namespace):

@@ -1,6 +1,7 @@
 """The TensorRT backend and its engine cache, over the stand-in."""
 
 import hashlib
+import platform
 import shutil
 import subprocess
 import sys
@@ -11,12 +12,15 @@ import filelock
 import pytest
 import standin
 from helpers import picture, set_accuracies
+from servers import wait_for
 
 from gearshift.bundle.reading import Bundle
 from gearshift.core.cache import Cache
 from gearshift.devices.backends import open_backend
-from gearshift.runtime import Classifier, GearshiftError, build, inspect
+from gearshift.devices.backends.tensorrt import TensorRTBackend
+from gearshift.runtime import Classifier, GearshiftError, build
 from gearshift.runtime.chaining.adapters import adapter_of
+from gearshift.runtime.chaining.chain import Chain
 from gearshift.runtime.model import chain_for
 
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -171,16 +175,81 @@ def test_a_gear_that_fails_is_not_built_again_at_every_start(bundle, gpu, monkey
 
     with monkeypatch.context() as patch:
         patch.setattr(standin.trt.OnnxParser, "parse_from_file", refuse_one)
-        assert [classify(bundle, deadline_ms=1000) for _ in range(2)] == ["r64-fp32"] * 2
+        assert [classify(bundle) for _ in range(2)] == ["r64-fp32"] * 2
     assert sum("r256" in model for model in tried) == 1 and caplog.text.count("Dropped r256-fp32") == 2
     assert "r256-fp32" in build(bundle)
 
 
-@pytest.mark.slow
-def test_a_gpu_builds_a_spread_of_the_best_gears(calibrated, tmp_path):
+def test_engines_survive_a_power_mode_and_only_timings_belong_to_one(bundle, cache, gpu):
+    build(bundle, max_gears=2)
+    gpu.built.clear()
+    gpu.multiprocessors, timed = 4, set(cache.glob("*.latency"))
+    assert classify(bundle, deadline_ms=1000) == "r256-fp32"
+    assert not gpu.built and len(set(cache.glob("*.latency")) - timed) == 2
+
+
+@pytest.mark.parametrize("multiprocessors", [8, 4])
+def test_a_cache_under_the_released_keys_serves(bundle, cache, gpu, monkeypatch, read_only, multiprocessors):
+    start = TensorRTBackend.__init__
+
+    def as_released(backend, trt, cudart, store):
+        start(backend, trt, cudart, store)
+        backend.engine_keys[:] = [f"TensorRT 10.3.0, Stand-in sm87, 8 multiprocessors, {platform.machine()}"]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(TensorRTBackend, "__init__", as_released)
+        build(bundle, max_gears=1)
+    gpu.built.clear()
+    gpu.multiprocessors = multiprocessors
+    read_only()
+    assert classify(bundle, deadline_ms=0.0001) == "r256-fp32"  # the one that `build` chose
+    assert not gpu.built
+
+
+@pytest.fixture
+def costs(monkeypatch):
+    """Milliseconds by precision, for the largest gear."""
+    by_precision, run = {}, Chain.run
+
+    def timed(chain, gear, *arguments):
+        ms = by_precision[gear.precision] * gear.size[0] / 256
+        return run(chain, gear, *arguments)._replace(graphs_ms=ms)
+
+    monkeypatch.setattr(Chain, "run", timed)
+    return by_precision
+
+
+@pytest.mark.parametrize("fastest", ["fp32", "fp16", "int8"])
+def test_a_gpu_builds_the_precision_that_it_times_fastest(calibrated, tmp_path, costs, gpu, fastest):
     bundle = shutil.copytree(calibrated, tmp_path / "b")
     set_accuracies(bundle, r256=0.9, r64=0.8, r16=0.7)
-    assert set(build(bundle)) == {"r256-int8", "r64-int8", "r16-int8"}  # the others are no better
-    assert {gear["name"] for gear in inspect(bundle)["gears"] if gear["latency_ms"]} == set(build(bundle))
-    assert list(build(bundle, max_gears=1)) == ["r256-int8"]
-    assert not any("fp16" in name for name in build(bundle, backend="cpu"))
+    costs |= {"fp32": 2000, "fp16": 2000, "int8": 2000, fastest: 1000}
+    assert set(build(bundle, batch=1)) == {f"r{side}-{fastest}" for side in (256, 64, 16)}
+    assert sum(name.startswith(("r64", "r16")) for name in gpu.built) == 2
+    assert classify(bundle) == f"r256-{fastest}"
+    assert list(build(bundle, batch=1, max_gears=1)) == [f"r256-{fastest}"]
+
+
+def test_the_first_engine_answers_while_the_others_build(bundle, gpu):
+    may_build = threading.Event()
+    gpu.before_build = lambda name, _: name.startswith(("r64", "r256")) and may_build.wait(30)
+    with Classifier(bundle, deadline_ms=60_000) as classifier:
+        assert {classifier(picture("red"), "yard").gear for _ in range(3)} == {"r16-fp32"}
+        assert "r64-fp32" not in gpu.built
+        may_build.set()
+        wait_for(lambda: classifier(picture("red"), "yard").gear == "r256-fp32")
+    assert len(gpu.built) == len(set(gpu.built))
+
+
+def test_the_workspace_fits_what_is_free(bundle, gpu, tmp_path, monkeypatch):
+    def workspace(name):
+        classify(bundle, gear="r16-fp32", cache=tmp_path / name)
+        return gpu.workspaces[-1] >> 20
+
+    assert workspace("a card") == 1024
+    gpu.memory_left = 1 << 29
+    assert workspace("a full card") == 64
+    gpu.integrated = True  # CUDA's figure then leaves out cached files
+    (meminfo := tmp_path / "meminfo").write_text("MemFree:  524288 kB\nMemAvailable:  1572864 kB\n")
+    monkeypatch.setattr("gearshift.devices.backends.cuda.MEMINFO", meminfo)
+    assert workspace("a board") == 256

@@ -52,7 +52,7 @@ def test_a_collapsed_gear_is_left_out(fragile, photos, tmp_path, caplog, labelle
             write_image(tmp_path / "flat" / f"{path.parent.name}{path.name}", picture(path.parent.name))
     assert calibrate(bundle, photos if labelled else tmp_path / "flat") == []
     assert "Left out r16-int8" in caplog.text
-    assert list(gears(bundle)) == ["r16-fp32"]
+    assert list(gears(bundle)) == ["r16-fp32", "r16-fp16"]
 
 
 def test_max_drop_admits_it_with_positive_scales(fragile, photos, tmp_path):

@@ -61,8 +61,9 @@ def test_timm_architectures_agree_with_timm_from_file_to_scores(photos, tmp_path
         assert found == {getattr(onnx.TensorProto, wanted)}
 
 
+@pytest.mark.slow
 def test_the_same_inputs_give_the_same_bytes(bundle, tmp_path):
-    export(colour_network(), tmp_path / "again", labels=LABELS, resolutions=[256, 64, 16])
+    export(colour_network(), tmp_path / "again", labels=LABELS, resolutions=[256, 64, 16], fp16=False)
     assert contents(tmp_path / "again") == contents(bundle)
 
 
@@ -105,6 +106,7 @@ def test_scores_are_the_models_own(tmp_path, outputs, ending, to_scores):
     assert [scores["0"], scores["1"]] == pytest.approx(to_scores(module(rgb)[0]).tolist(), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_several_modules_are_the_gears_of_one_bundle(photos, tmp_path):
     small = pooled(nn.Linear(3, 3))
     small[2].weight.data = torch.eye(3)
@@ -143,14 +145,15 @@ def test_squash_keeps_what_a_crop_cuts_off(bundle, tmp_path):
     assert (Classifier(bundle)(wide).label, Classifier(tmp_path / "b")(wide).label) == ("blue", "red")
 
 
-def test_images_rank_gears_by_accuracy_or_agreement(photos, tmp_path):
+def test_images_rank_gears_by_accuracy_or_agreement(photos, tmp_path, cli):
     mislabelled = shutil.copytree(photos, tmp_path / "photos")
     for seed in range(4):
         write_image(mislabelled / "red" / f"wrong{seed}.png", picture("blue", seed))
     for folder, expected in ((mislabelled, (0.9, None)), (photos / "red", (None, 1.0))):
         export(colour_network(), tmp_path / "b", labels=LABELS, resolutions=[16], images=folder)
-        [gear] = inspect(tmp_path / "b")["gears"]
-        assert (gear["accuracy"], gear["agreement"]) == expected
+        gears = inspect(tmp_path / "b")["gears"]  # FP32 and FP16
+        assert [(gear["accuracy"], gear["agreement"]) for gear in gears] == [expected] * 2
+        assert ("near ties" in cli("inspect", tmp_path / "b").out) == (expected[0] is None)
 
 
 class Noisy(nn.Module):
@@ -203,10 +206,11 @@ def test_a_folder_that_is_not_a_bundle_is_left_alone(tmp_path, name):
 def test_exporting_again_replaces_the_bundle_and_keeps_the_users_notes(own_bundle):
     (own_bundle / "notes.txt").write_text("mine")
     export(pooled(), own_bundle, resolutions=[8])
-    assert [gear["name"] for gear in inspect(own_bundle)["gears"]] == ["r8-fp32"]
+    assert [gear["name"] for gear in inspect(own_bundle)["gears"]] == ["r8-fp32", "r8-fp16"]
     assert not list(own_bundle.glob("r64*")) and (own_bundle / "notes.txt").exists()
 
 
+@pytest.mark.slow
 def test_a_writer_killed_at_the_last_moment_leaves_the_old_bundle(own_bundle, photos):
     before = inspect(own_bundle)
     script = (

@@ -82,6 +82,7 @@ def test_batches_and_tensorrt_give_the_same_scores(request, fitted, photos, unkn
         assert scores(**options) == pytest.approx(single, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_birdm_needs_no_gear_and_counts_in_the_budget(with_birdm, photos, tmp_path):
     assert flagged(with_birdm, map(strange, range(20, 40))) >= 0.9
     assert flagged(with_birdm, FRESH) < 0.15

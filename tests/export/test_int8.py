@@ -65,6 +65,7 @@ def test_it_reaches_every_kind_of_layer(photos, tmp_path, monkeypatch, caplog):
         nn.Sequential(*(step for conv in convs for step in (conv, nn.ReLU())), *pooled),
         tmp_path / "b",
         resolutions=[16],
+        fp16=False,
     )
     errors = []
     for _ in range(2):
@@ -72,7 +73,7 @@ def test_it_reaches_every_kind_of_layer(photos, tmp_path, monkeypatch, caplog):
         errors.append(error_of(tmp_path / "b", photos))
         monkeypatch.setattr(choosing, "rounded", lambda steps, *_: steps.round().astype(np.int8))
     assert errors[0] < 0.8 * errors[1]
-    assert "1 depthwise layers" in caplog.text
+    assert "depthwise layers (1)" in caplog.text
 
 
 @pytest.mark.parametrize("form", ["cpu", "gpu"])
@@ -85,6 +86,7 @@ def test_a_sensitive_layer_stays_in_float(photos, tmp_path, monkeypatch, form):
         network(first, nn.ReLU(), second, nn.ReLU(), nn.Conv2d(16, 32, 3), width=32),
         tmp_path / "b",
         resolutions=[16],
+        fp16=False,
     )
     calibrate(tmp_path / "b", photos, max_drop=100)
     assert error_of(tmp_path / "b", photos, form) < 0.03

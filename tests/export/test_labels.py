@@ -41,6 +41,10 @@ FORMS = [
     '{"C": 2, "A": 0, "B": 1}',
     "{0: 'A',\n 1: 'B',\n 2: 'C'}",
     '{"0": ["n00000001", "A"], "1": ["n00000002", "B"], "2": ["n00000003", "C"]}',
+    '[{"id": 2, "name": "C"}, {"id": 0, "name": "A"}, {"id": 1, "name": "B"}]',
+    '{"categories": [{"id": 3, "name": "C"}, {"id": 1, "name": "A"}, {"id": 2, "name": "B"}]}',
+    '[{"label": "A"}, {"label": "B"}, {"label": "C"}]',
+    '[{"Label": 1, "class name": "B"}, {"Label": 0, "class name": "A"}, {"Label": 2, "class name": "C"}]',
     '{"model_type": "vit", "id2label": {"0": "A", "1": "B", "2": "C"}}',
 ]
 

@@ -21,6 +21,7 @@ def pooled(tmp_path, content, name="classes.txt"):
     }
 
 
+@pytest.mark.slow
 def test_probabilities_are_summed_in_the_graph(bundle, photos, tmp_path):
     classes = {"warm": ["red"], "cool": ["*"]}
     export(colour_network(), out := tmp_path / "b", labels=LABELS, resolutions=[16], classes=classes)

@@ -176,7 +176,7 @@ def _payloads(topic, payloads):
     parsed = [json.loads(payload) for payload in payloads]
     if re.fullmatch("homeassistant/.*/config", topic):
         return {key: parsed[0][key] for key in ("unique_id", "state_topic")} | {"fields": _fields(parsed[0])}
-    return {each.get("event", each["label"]): _fields(each) for each in parsed}
+    return {each.get("event", each.get("label")): _fields(each) for each in parsed}
 
 
 OBSERVATIONS = [

@@ -8,10 +8,12 @@ import pytest
 
 from gearshift.export import calibrate
 from gearshift.runtime import Classifier, inspect
+from gearshift.teaching import teach
 from released.observing import OBSERVATIONS
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/seen.json"))
 TOLERANCE = 0.02
+SLOW = ("checkpoint", "anyda_network")
 
 
 def assert_holds(then, now, where=()):
@@ -28,7 +30,11 @@ def assert_holds(then, now, where=()):
         assert now == (pytest.approx(then, abs=TOLERANCE) if where[-1] == "score" else then), where
 
 
-@pytest.mark.parametrize("observe", OBSERVATIONS, ids=lambda observe: observe.__name__)
+@pytest.mark.parametrize(
+    "observe",
+    [pytest.param(each, marks=[pytest.mark.slow] * (each.__name__ in SLOW)) for each in OBSERVATIONS],
+    ids=lambda observe: observe.__name__,
+)
 @pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
 def test_a_release_still_holds(release, observe, tmp_path, caplog):
     caplog.set_level("INFO", "gearshift")
@@ -47,3 +53,12 @@ def test_a_released_bundle_takes_an_operating_point_and_stays_whole(release, tmp
         with Classifier(bundle, gear="r16-int8", adapt=adapt) as classifier:
             results = list(classifier.stream(release / "photos" / "red"))
         assert sum(each.label == "red" and each.ood is not None for each in results) >= 5
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
+def test_a_released_bundle_can_be_taught(release, tmp_path):
+    shutil.copytree(release / "photos/red", tmp_path / "e/stop")
+    shutil.copytree(release / "photos/green", tmp_path / "e/go")
+    teach(release / "colours", tmp_path / "e", tmp_path / "b")
+    results = Classifier(tmp_path / "b", gear="r16-int8").stream(release / "photos/red")
+    assert {each.label for each in results} == {"stop"}

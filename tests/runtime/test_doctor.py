@@ -7,8 +7,9 @@ from types import SimpleNamespace
 import pytest
 from boardfs import RAILS, ZONE, write_board
 
+from gearshift.core import errors
 from gearshift.devices.telemetry import Sensors
-from gearshift.runtime import doctor
+from gearshift.runtime import GearshiftError, doctor
 
 
 def test_a_jetson(cli, tmp_path):
@@ -120,3 +121,24 @@ def test_the_three_common_broken_installs_are_explained(tmp_path, monkeypatch):
     for module in ("onnxruntime", "gearshift.devices.backends.ort"):
         monkeypatch.delitem(sys.modules, module)
     assert 'pip install "numpy<2"' in doctor(tmp_path)["backends"]["cpu"]["detail"]
+
+
+@pytest.mark.parametrize("missing", ["cv2", "numpy", "onnxruntime", "torch"])
+@pytest.mark.parametrize("extra", ["cpu", "gpu", "cpu,export"])
+def test_no_advice_on_a_jetson_hides_its_opencv(monkeypatch, tmp_path, extra, missing):
+    def advice():
+        with pytest.raises(GearshiftError) as refused, errors.needs_extra(extra):
+            raise ModuleNotFoundError(name=missing)
+        return str(refused.value)
+
+    monkeypatch.setattr(errors, "JETSON_RELEASE", tmp_path / "etc/nv_tegra_release")
+    assert f"[{extra}]" in advice()
+    write_board(tmp_path)
+    assert f"[{extra[:3]}" not in advice() and " install " in advice()
+
+
+def test_a_board_without_the_dla_compiler(monkeypatch, tmp_path):
+    write_board(tmp_path, {"tensorrt.py": "raise ImportError('libnvdla_compiler.so: cannot open')"})
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "tensorrt", raising=False)
+    assert "apt install nvidia-l4t-dla-compiler" in doctor(tmp_path)["backends"]["tensorrt"]["detail"]

@@ -45,6 +45,12 @@ def debian_python(code, what):
     return DEBIAN_PYTHON
 
 
+def old_opencv_python():
+    """Debian's, with its OpenCV and GStreamer. It must be able to import this environment's packages."""
+    same_python = f"import cv2, sys; assert sys.version_info[:2] == {sys.version_info[:2]}"
+    return debian_python(same_python, "python3-opencv for this version of Python")
+
+
 def wait_for(condition, seconds=40):
     give_up = time.monotonic() + seconds
     while not (value := condition()):
@@ -86,10 +92,10 @@ def mjpeg_camera(file, password=""):
     return camera
 
 
-def rtsp_camera(pattern, password="", size=(320, 240)):
+def rtsp_camera(pattern, password="", size=(320, 240), udp_only=False):
     """Films one of videotestsrc's patterns, in H.264."""
     python = debian_python("import gi; gi.require_version('GstRtspServer', '1.0')", "GStreamer's RTSP server")
-    camera = Server(port := free_port(), python, HERE / "rtsp.py", port, pattern, password, *size)
+    camera = Server(port := free_port(), python, HERE / "rtsp.py", port, pattern, password, *size, udp_only)
     camera.url = f"rtsp://{f'admin:{password}@' * bool(password)}127.0.0.1:{port}/live"
     return camera
 
@@ -133,15 +139,18 @@ class Subscriber:
 class Service:
     """`gearshift run`, with JSON lines on stdout."""
 
-    def __init__(self, *arguments, program=GEARSHIFT, jsonl="-", **environment):
+    def __init__(self, *arguments, program=GEARSHIFT, command="run", jsonl="-", **environment):
         self._folder = tempfile.TemporaryDirectory()
         self._out, self._err = (Path(self._folder.name, name) for name in ("out", "err"))
-        command = [program, "run", *map(str, arguments), *["--jsonl", jsonl] * bool(jsonl)]
+        command = [program, command, *map(str, arguments), *["--jsonl", jsonl] * bool(jsonl)]
         with self._out.open("w") as out, self._err.open("w") as err:
             self.process = subprocess.Popen(command, stdout=out, stderr=err, env=os.environ | environment)
 
     def lines(self):
-        return [json.loads(line) for line in self._out.read_text().split("\n")[:-1]]
+        return [json.loads(line) for line in self.printed().split("\n")[:-1]]
+
+    def printed(self):
+        return self._out.read_text()
 
     def log(self):
         return self._err.read_text()
@@ -149,7 +158,7 @@ class Service:
     def url(self):
         def announced():
             assert self.process.poll() is None, self.log()
-            return re.search(r"Preview: (\S+)", self.log())
+            return re.search(r"(?:Preview|Console): (\S+)", self.log())
 
         return wait_for(announced)[1]
 
@@ -170,6 +179,9 @@ class Service:
         pages = int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1])
         return pages * os.sysconf("SC_PAGESIZE") / 1e6
 
+    def threads_and_handles(self):
+        return tuple(len(os.listdir(f"/proc/{self.process.pid}/{name}")) for name in ("task", "fd"))  # noqa: PTH208
+
     def connections_to(self, url):
         """The local addresses of its open connections to a server."""
         proc, port = Path(f"/proc/{self.process.pid}"), f":{urllib.parse.urlsplit(url).port:04X}"
@@ -188,17 +200,3 @@ class Service:
         self.process.kill()
         self.process.wait()
         self._folder.cleanup()
-
-
-def browse(url, *flags):
-    """What headless Chromium prints, once the page's script has run for a while."""
-    with tempfile.TemporaryDirectory() as profile:
-        command = [
-            program("chromium"),
-            *("--headless", "--disable-gpu", "--no-first-run", "--no-proxy-server"),
-            *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
-            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-            *(f"--user-data-dir={profile}", "--virtual-time-budget=1000"),
-            *["--no-sandbox"] * (os.geteuid() == 0),
-        ]
-        return subprocess.run([*command, *flags, url], capture_output=True, text=True, timeout=90).stdout

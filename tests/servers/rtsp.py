@@ -1,4 +1,4 @@
-"""GStreamer's RTSP server, for Debian's Python: rtsp.py PORT PATTERN PASSWORD WIDTH HEIGHT."""
+"""GStreamer's RTSP server, for Debian's Python: rtsp.py PORT PATTERN PASSWORD WIDTH HEIGHT UDP_ONLY."""
 
 import sys
 
@@ -6,9 +6,9 @@ import gi
 
 gi.require_version("Gst", "1.0")
 gi.require_version("GstRtspServer", "1.0")
-from gi.repository import GLib, Gst, GstRtspServer  # noqa: E402
+from gi.repository import GLib, Gst, GstRtsp, GstRtspServer  # noqa: E402
 
-port, pattern, password, width, height = sys.argv[1:]
+port, pattern, password, width, height, udp_only = sys.argv[1:]
 Gst.init(None)
 server = GstRtspServer.RTSPServer(address="127.0.0.1", service=port)
 factory = GstRtspServer.RTSPMediaFactory()
@@ -17,6 +17,8 @@ factory.set_launch(
     f"! video/x-raw,format=I420,width={width},height={height},framerate=25/1 "
     "! x264enc tune=zerolatency speed-preset=ultrafast key-int-max=10 ! rtph264pay name=pay0 pt=96 )"
 )
+if udp_only == "True":
+    factory.set_protocols(GstRtsp.RTSPLowerTrans.UDP)
 if password:
     token, auth = GstRtspServer.RTSPToken(), GstRtspServer.RTSPAuth()
     token.set_string("media.factory.role", "admin")

@@ -15,6 +15,7 @@ from gearshift.export import calibrate, export, fit_ood
 from gearshift.runtime import Classifier, inspect
 from gearshift.training import train
 from gearshift.training.frozen import sizes_for
+from gearshift.training.net_file import load_net
 
 RELEASED = Path(backbone.__file__).parent / "a1145cc"
 
@@ -45,6 +46,18 @@ def headed(stripes, tmp_path_factory):
     return folder / "bundle"
 
 
+def test_an_unknown_folder_is_a_class_and_gets_a_warning_only_if_snapshots_wrote_it(
+    stripes, tmp_path, caplog
+):
+    folder = shutil.copytree(stripes[0], tmp_path / "shots")
+    own = (folder / "blue").rename(folder / "unknown") / "0.png"
+    train(folder, tmp_path / "net", frozen=True, backbone=BACKBONE, resolutions=[32])
+    assert "unknown" in load_net(tmp_path / "net").card.labels and "snapshots" not in caplog.text
+    own.rename(own.with_name("20260102T030405.678Z_gate_0123abcd.jpg"))
+    train(folder, tmp_path / "net", frozen=True, backbone=BACKBONE, resolutions=[32])
+    assert "holds snapshots" in caplog.text
+
+
 def accuracy(bundle, images, gear):
     return evaluate(bundle, images, gear=gear)["gears"][0]["accuracy"]
 
@@ -58,7 +71,7 @@ def test_tact_and_a_detector_work_on_each_of_them(headed, stripes, tmp_path):
     bundle = shutil.copytree(headed, tmp_path / "b")
     fit_ood(bundle, stripes[1], method="knn", false_alarms=0.1)
     with Classifier(bundle, adapt="tact", views=1) as classifier:
-        for gear in inspect(bundle)["gears"]:
+        for gear in (gear for gear in inspect(bundle)["gears"] if gear["runs_here"]):
             classifier.set_budget(macs=2 * gear["macs"])
             results = list(classifier.stream(stripes[0]))
             assert {each.gear for each in results} == {gear["name"]}
@@ -70,6 +83,7 @@ def test_tact_and_a_detector_work_on_each_of_them(headed, stripes, tmp_path):
             )
 
 
+@pytest.mark.slow
 def test_a_size_without_a_head_warns_or_is_refitted(headed, stripes, tmp_path, caplog):
     export(headed.with_name("net"), tmp_path / "b", resolutions=[192])
     assert "no head for 192 pixels" in caplog.text

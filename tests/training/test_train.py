@@ -56,9 +56,11 @@ def test_adaptation_helps_every_gear_and_gears_are_physically_smaller(source, ta
     assert min(accuracies(net, target).values()) > source_only + 0.1
 
     bundle = net.with_suffix(".bundle")
-    macs = {gear["name"]: gear["macs"] for gear in inspect(bundle)["gears"]}
+    macs = {gear["name"]: gear["macs"] for gear in inspect(bundle)["gears"] if gear["runs_here"]}
     assert sorted(macs, key=macs.get) == [f"w{w}-d{d}-r32-fp32" for w in (0.5, 1.0) for d in (0.5, 1.0)]
-    narrow, wide = (path.stat().st_size for path in sorted(bundle.glob("w*.weights")))  # one for each width
+    narrow, wide = (
+        path.stat().st_size for path in sorted(bundle.glob("w*fp32*.weights"))
+    )  # one for each width
     assert narrow < wide / 2
     assert len(calibrate(bundle, target, precision="int8,fp16", max_drop=100)) == 8
     suits_tensorrt(bundle)
@@ -87,6 +89,7 @@ def interrupt():
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
+@pytest.mark.slow
 def test_a_resumed_run_gives_the_same_file_without_reading_target_labels(
     source, target, tmp_path, monkeypatch, preset
 ):
@@ -151,6 +154,7 @@ def test_subnets_get_temperatures_from_images_that_training_never_draws(tmp_path
     assert len({gear["temperature"] for gear in inspect(tmp_path / "b")["gears"]} - {None}) == 2
 
 
+@pytest.mark.slow
 def test_a_frozen_head_from_the_command_line(cli, photos, tmp_path):
     images = shutil.copytree(photos, tmp_path / "photos")
     (images / "red" / "broken.jpg").write_text("not a picture")

@@ -5,6 +5,7 @@ import ssl
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -13,11 +14,18 @@ from paho.mqtt.enums import CallbackAPIVersion
 
 from ....core.errors import GearshiftError, first_line
 from ....core.progress import log
+from ....core.threads import persist
 from ....core.urls import Url
 from .contract import Output
 
 PORTS = {"mqtt": 1883, "mqtts": 8883}
 KEEPALIVE_S = 15
+
+
+class _Client(Client):
+    def loop_forever(self, *arguments: Any, **options: Any) -> Any:
+        """What its thread runs, and would die of."""
+        return persist("mqtt", partial(super().loop_forever, *arguments, **options))
 
 
 class Broker(Output):
@@ -31,9 +39,9 @@ class Broker(Output):
                 "--mqtt is mqtt://HOST/TOPIC with no #, + or ?, or mqtts:// for TLS and --mqtt-ca."
             )
         self.retained = {f"{self.base}/availability": b"online"}  # said again at each connection
-        self._connected, self._closed, self._trouble = threading.Event(), False, ""
+        self._connected, self._closed = threading.Event(), False
 
-        self._client = client = Client(CallbackAPIVersion.VERSION2)
+        self._client = client = _Client(CallbackAPIVersion.VERSION2)
         client.username_pw_set(url.user, url.password)
         if url.scheme == "mqtts":
             try:
@@ -44,7 +52,7 @@ class Broker(Output):
         client.reconnect_delay_set(1, 10)
         client.on_connect = self._on_connect
         client.on_connect_fail = lambda *_: self._lost(first_line(sys.exc_info()[1] or OSError("no answer")))
-        client.on_disconnect = lambda *_: self._lost(self._trouble or "the connection was lost")
+        client.on_disconnect = lambda *_: self._lost(self.trouble or "the connection was lost")
         client.connect_async(url.host.strip("[]"), url.port or PORTS[url.scheme], KEEPALIVE_S)
 
     def start(self) -> None:
@@ -66,7 +74,7 @@ class Broker(Output):
         self._connected.set()
         stopping = threading.Thread(target=self._client.loop_stop, daemon=True)  # it waits on a stuck broker
         stopping.start()
-        stopping.join(1)
+        stopping.join(0.3)
 
     def _on_connect(self, client: Client, _data: Any, _flags: Any, reason: Any, _properties: Any) -> None:
         if reason.is_failure:
@@ -75,15 +83,15 @@ class Broker(Output):
         log.info("Connected to %s, under the topic %s", self._url, self.base)
         for topic, payload in list(self.retained.items()):
             client.publish(topic, payload, retain=True)
-        self._trouble = ""
+        self.trouble = None
         self._connected.set()
 
     def _lost(self, reason: str) -> None:
         if not self._closed:
             self._connected.clear()
-            if reason != self._trouble:
+            if reason != self.trouble:
                 log.warning("The broker %s is not connected: %s. Trying again.", self._url, reason)
-            self._trouble = reason
+            self.trouble = reason
 
 
 def topic_level(name: str) -> str:

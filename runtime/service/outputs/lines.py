@@ -1,7 +1,10 @@
 """A line for each result or event, readable or as JSON, on stdout or in a file."""
 
+import os
 import sys
+from contextlib import suppress
 from pathlib import Path
+from typing import IO, Any
 
 import msgspec
 
@@ -9,7 +12,7 @@ from ....bundle.manifest import MANIFEST
 from ....core.errors import GearshiftError
 from ....core.files import StrPath
 from ....core.progress import log
-from ...result import Result
+from ...result import NONE, Result
 from ..events import Event
 from .contract import Output, Reopen
 
@@ -19,11 +22,12 @@ class Lines(Output):
         self._kind = Event if events else Result
         self._as_json = jsonl is not None
         self._file = None
-        self._outdated = self._torn = False
+        self._outdated = False
         if jsonl not in (None, "-"):
             _check_destination(Path(jsonl))
             self._file = Path(jsonl).open("ab", buffering=0)  # noqa: SIM115
             self._outdated = not append and Path(jsonl).is_file()
+        self._torn = _ends_in_mid_line(self._file or sys.stdout)
         self.wants = (self._kind, Reopen, *[Result] * self._outdated)
 
     def send(self, message: Result | Event | Reopen) -> None:
@@ -32,7 +36,7 @@ class Lines(Output):
             return
         if self._file and self._outdated:  # only now, so that a run that gives nothing costs nothing
             self._file.truncate(0)
-            self._outdated = False
+            self._outdated = self._torn = False
         if isinstance(message, self._kind):
             self._write(message)
 
@@ -40,6 +44,7 @@ class Lines(Output):
         if earlier := self._file:
             try:
                 self._file = Path(earlier.name).open("ab", buffering=0)  # noqa: SIM115
+                self._torn = _ends_in_mid_line(self._file)
                 earlier.close()
             except OSError as error:
                 log.warning(
@@ -67,10 +72,22 @@ def _check_destination(path: Path) -> None:
     """`run --jsonl *.jpg` is an easy slip, and must not cost the first photo."""
     if path.is_file() and path.stat().st_size:
         with path.open("rb") as file:
-            if file.read(1) != b"{" or path.name == MANIFEST:
+            start = file.read(1 << 20).lstrip(b"\0\n")  # a power cut can leave zeros
+            if start[:1] not in (b"", b"{") or path.name == MANIFEST:
                 raise GearshiftError(
                     f"{path} holds no earlier results, so it was left alone. Name another --jsonl."
                 )
+
+
+def _ends_in_mid_line(output: IO[Any]) -> bool:
+    """As after a power cut."""
+    with suppress(OSError, AttributeError):  # stdout may be no file at all
+        path = Path(f"/dev/fd/{output.fileno()}" if output is sys.stdout else output.name)
+        if path.is_file() and path.stat().st_size:
+            with path.open("rb") as file:
+                file.seek(-1, os.SEEK_END)
+                return file.read() != b"\n"
+    return False
 
 
 def _readable(message: Result | Event) -> str:
@@ -82,6 +99,12 @@ def _readable(message: Result | Event) -> str:
     answer = f"{message.label} {message.score:.0%}" + f"  (was {message.raw_label})" * (
         message.raw_index != message.index
     )
+    if message.labels is not None:
+        answer = (
+            ", ".join(f"{label} {score:.0%}" for label, score in message.top[: len(message.labels)]) or NONE
+        )
     if message.ood:
         answer = f"unknown (nearest: {answer})"
+    if message.view_change:
+        answer += f"  (camera {message.view_change})"
     return f"{where}  {answer}  [{message.gear}, {message.latency_ms:.1f} ms]"

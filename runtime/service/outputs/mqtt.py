@@ -24,6 +24,7 @@ class Mqtt(Output):
         self._base, self._retained = self._broker.base, self._broker.retained
         self._announced = self._announcements(streams)
         self._retained |= self._announced
+        self._holding: dict[str, dict[str, bytes]] = {}  # the events that go on, by topic and label
         self.queue = self._queue = Queued("mqtt", self._broker, QUEUED_MESSAGES)
 
     def start(self) -> None:
@@ -35,13 +36,17 @@ class Mqtt(Output):
             for topic in earlier.keys() ^ self._announced.keys():
                 self._retain(topic, self._announced.get(topic, REMOVED))
         elif isinstance(message, CameraStatus):
-            online = message.status == "online"
-            self._retain(self._topic(message.camera, "availability"), b"online" if online else b"offline")
+            for topic, payload in self._status(message).items():
+                if payload != self._retained.get(topic):
+                    self._retain(topic, payload)
         else:
             payload = msgspec.json.encode(message)
             self._queue.send((self._topic(message.source, "events"), payload))
             label = self._topic(message.source, message.region, "label")
-            self._retain(label, payload if message.event == "start" else NOTHING)
+            holding = self._holding.setdefault(label, {})
+            holding.pop(message.label, None)
+            holding |= {message.label: payload} if message.event == "start" else {}
+            self._retain(label, next(reversed(holding.values()), NOTHING))
 
     def close(self) -> None:
         self._queue.close()
@@ -54,10 +59,17 @@ class Mqtt(Output):
         """The cameras' retained topics, as they are before any frame."""
         topics = {}
         for stream in streams:
-            topics[self._topic(stream.name, "availability")] = b"offline"
+            topics |= self._status(CameraStatus.connecting(stream.name))
             for region in stream.view.parts:
                 topics |= self._sensor(stream.name, region)
         return topics
+
+    def _status(self, status: CameraStatus) -> dict[str, bytes]:
+        availability = b"online" if status.status == "online" else b"offline"
+        return {
+            self._topic(status.camera, "availability"): availability,
+            self._topic(status.camera, "status"): msgspec.json.encode(status.fields()),
+        }
 
     def _sensor(self, camera: str, region: str | None) -> dict[str, bytes]:
         state = self._topic(camera, region, "label")

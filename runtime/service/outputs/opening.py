@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ....core.errors import needs_extra
 from ....devices.sources import Stream
@@ -11,19 +13,30 @@ from .contract import Output, Queued
 from .lines import Lines
 from .snapshots import Snapshots
 
+if TYPE_CHECKING:
+    from .web import LiveView
+
 QUEUED_LINES = 8192  # two for each of the most regions that there can be
-SPARE_PICTURES = 16  # besides one for each region, since all their events may end at once
+PICTURES_A_REGION, SPARE_PICTURES = 4, 16  # all events may end at once, and the next ones start
 
 Key = tuple[object, ...]  # a kind of output, and the settings that it was opened with
 
 
 class Outputs:
-    def __init__(self, options: RunOptions, streams: Sequence[Stream], earlier: "Outputs | None") -> None:
+    def __init__(
+        self,
+        options: RunOptions,
+        streams: Sequence[Stream],
+        earlier: "Outputs | None",
+        view: "LiveView | None",
+    ) -> None:
+        """A caller's own `view` takes the place of the web server and of lines on stdout."""
         self._queues: list[Queued] = earlier._queues if earlier else []  # a web server that stays reads these
         self._open: dict[Key, Output] = {}
+        self._regions = sum(len(stream.view.parts) for stream in streams)
         kept = earlier._open if earlier else {}
         try:
-            for key, open_output in _wanted(options, streams, self._queues, reloading=bool(earlier)):
+            for key, open_output in _wanted(options, streams, self._queues, bool(earlier), view):
                 self._open[key] = kept.get(key) or open_output()
         except BaseException:
             self.close(but=earlier)
@@ -36,8 +49,15 @@ class Outputs:
     def start(self) -> None:
         """Once the earlier outputs are closed, or a broker could hear their goodbye last."""
         self._queues[:] = [output.queue for output in self.all if output.queue]
+        for queue in self._queues:
+            if queue.name == "snapshots":
+                queue.limit = SPARE_PICTURES + PICTURES_A_REGION * self._regions
         for output in self.all:
             output.start()
+
+    def check(self) -> None:
+        for queue in self._queues:
+            queue.check()
 
     def close(self, but: "Outputs | None" = None) -> None:
         with ExitStack() as stack:
@@ -47,10 +67,13 @@ class Outputs:
 
 
 def _wanted(
-    options: RunOptions, streams: Sequence[Stream], queues: Sequence[Queued], reloading: bool
+    options: RunOptions,
+    streams: Sequence[Stream],
+    queues: Sequence[Queued],
+    reloading: bool,
+    view: "LiveView | None",
 ) -> Iterator[tuple[Key, Callable[[], Output]]]:
     live = any(stream.live for stream in streams)
-    pictures = SPARE_PICTURES + sum(len(stream.view.regions) for stream in streams)
 
     def lines() -> Output:
         """Files wait for a slow reader, and cameras cannot. Restarting a live run loses no earlier line."""
@@ -58,14 +81,18 @@ def _wanted(
         return Queued("results", output, QUEUED_LINES) if live else output
 
     if (folder := options.snapshots) is not None:
-        key = "snapshots", folder, options.snapshots_mb, pictures
-        yield key, lambda: Queued("snapshots", Snapshots(Path(folder), options.snapshots_mb), pictures)
+        snapshots = partial(Snapshots, Path(folder), options.snapshots_mb)
+        key = "snapshots", folder, options.snapshots_mb, live
+        yield key, lambda: Queued("snapshots", snapshots(), SPARE_PICTURES, waits=not live)
     if (broker := options.mqtt) is not None:
         with needs_extra("serve"):
             from .mqtt import Mqtt
         yield ("mqtt", broker, options.mqtt_ca), lambda: Mqtt(broker, options.mqtt_ca, streams)
-    if (address := options.http) is not None:
+    if view:
+        yield ("view",), lambda: view.open(streams, queues)
+    elif (address := options.http) is not None:
         with needs_extra("serve"):
             from .web import Web
         yield ("http", str(address)), lambda: Web(address, streams, queues)
-    yield ("lines", options.jsonl, options.events, live), lines
+    if options.jsonl or not view:
+        yield ("lines", options.jsonl, options.events, live), lines

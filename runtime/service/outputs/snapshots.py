@@ -2,21 +2,19 @@
 
 import math
 import re
-import uuid
-from collections import deque
+from collections import OrderedDict
 from contextlib import suppress
-from datetime import datetime, timezone
 from pathlib import Path
 
 from ....core.errors import GearshiftError
-from ....core.files import write_atomically
+from ....core.files import digest_of, write_atomically
+from ....core.text import folder_name
 from ....devices.pixels import as_jpeg
 from ..events import Snapshot
 from .contract import Output
 
 LONGEST_SIDE = 1920
-OURS = re.compile(r"\d{8}T\d{6}\.\d{3}Z_.*_[0-9a-f]{8}\.jpg")  # nothing else is counted or deleted
-UNSAFE = re.compile(r'[\x00-\x1f/\\:*?"<>|%]|^[.@ ]|[. ]$')
+NAME = re.compile(r"(\d{8}T\d{6}\.\d{3}Z_.*)_([0-9a-f]{8})\.jpg")
 
 
 class Snapshots(Output):
@@ -27,38 +25,56 @@ class Snapshots(Output):
             raise GearshiftError(f"--snapshots-mb must be above zero, not {megabytes:g}.")
         folder.mkdir(parents=True, exist_ok=True)
         self._folder, self._cap = folder, megabytes * 1e6
-        earlier = sorted(
-            (path for path in folder.glob("*/*.jpg") if OURS.fullmatch(path.name)), key=lambda path: path.name
-        )
-        self._kept = deque((path, path.stat().st_size) for path in earlier)
-        self._size = sum(size for _, size in self._kept)
+        self._sizes = OrderedDict[Path, int]()  # the oldest first
+        for path in sorted(filter(_lies_as_written, folder.glob("*/*.jpg")), key=lambda path: path.name):
+            with suppress(FileNotFoundError):
+                self._sizes[path] = path.stat().st_size
+        self._total = sum(self._sizes.values())
 
     def send(self, message: Snapshot) -> None:
-        data, event = as_jpeg(message.picture, LONGEST_SIDE), message.event
+        path = self._path_of(message)
+        if path in self._sizes and not path.exists():  # the user has already sorted this event's picture
+            return
+        data = as_jpeg(message.picture, LONGEST_SIDE)
         if len(data) > self._cap:
             raise OSError("one picture is larger than --snapshots-mb")
-        while self._size + len(data) > self._cap:
-            oldest, size = self._kept.popleft()
-            self._size -= size
-            oldest.unlink(missing_ok=True)
-            _remove_if_empty(oldest.parent)
-
-        stamp = datetime.now(timezone.utc).strftime("%Y%m%dT%H%M%S.%f")[:-3]
-        where = "-".join(re.findall(r"\w+", f"{event.source} {event.region or ''}", re.ASCII))[-60:]
-        path = self._folder / _folder_name(event.label) / f"{stamp}Z_{where}_{uuid.uuid4().hex[:8]}.jpg"
-        path.parent.mkdir(parents=True, exist_ok=True)
+        self._total -= self._sizes.pop(path, 0)
+        self._make_room(len(data))
         try:
+            path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(path, data)
         finally:
             _remove_if_empty(path.parent)
-        self._kept.append((path, len(data)))
-        self._size += len(data)
+            with suppress(FileNotFoundError):  # after a failure, the earlier picture may still be there
+                self._sizes[path] = path.stat().st_size
+                self._total += self._sizes[path]
+
+    def _make_room(self, size: int) -> None:
+        while self._total + size > self._cap:
+            oldest, freed = self._sizes.popitem(last=False)
+            self._total -= freed
+            oldest.unlink(missing_ok=True)
+            _remove_if_empty(oldest.parent)
+
+    def _path_of(self, snapshot: Snapshot) -> Path:
+        event, stamp = snapshot.start, snapshot.began.strftime("%Y%m%dT%H%M%S.%f")[:-3]
+        where = "-".join(re.findall(r"\w+", f"{event.source} {event.region or ''}", re.ASCII))[-60:]
+        folder, stem = folder_name(event.label), f"{stamp}Z_{where}-{digest_of(event, snapshot.began)[:6]}"
+        return self._folder / folder / f"{stem}_{_seal(folder, stem)}.jpg"
 
 
-def _folder_name(label: str) -> str:
-    """The label itself, but for what a path cannot hold, which is percent-encoded."""
-    escaped = UNSAFE.sub(lambda found: f"%{ord(found[0]):02X}", label)
-    return escaped.encode()[:200].decode(errors="ignore") or "%00"
+def is_snapshot(path: Path) -> bool:
+    return bool(NAME.fullmatch(path.name))
+
+
+def _lies_as_written(path: Path) -> bool:
+    """Nothing else is counted or deleted. A name ends in a digest of its folder's, so a move shows."""
+    found = NAME.fullmatch(path.name)
+    return bool(found and found[2] == _seal(path.parent.name, found[1]))
+
+
+def _seal(folder: str, stem: str) -> str:
+    return digest_of(ascii(folder), ascii(stem))[:8]
 
 
 def _remove_if_empty(folder: Path) -> None:

@@ -13,15 +13,17 @@ import tiny
 import torch
 import torchvision
 import transformers
-from helpers import write_image
+from helpers import LABELS, picture, write_image
 from PIL import Image
 from skimage import data as samples
 from tensorrt_rules import suits_tensorrt
 from torch import nn
 
+from gearshift.devices.pixels import read_image, resize
 from gearshift.export import export
 from gearshift.export.models.loading import load_variants
 from gearshift.runtime import Classifier, GearshiftError
+from gearshift.teaching import teach
 
 IMAGES = np.random.default_rng(0).normal(size=(2, 3, 32, 32)).astype(np.float32)
 
@@ -122,6 +124,7 @@ def test_a_file_that_is_no_model(cli, tmp_path, suffix, content):
         assert done.code == 1 and file.name in done.err and "again" in done.err
 
 
+@pytest.mark.slow
 def test_torchvision_with_a_new_head_and_no_network(cli, photo, tmp_path, monkeypatch):
     monkeypatch.setattr(socket.socket, "connect", None)
     torch.manual_seed(0)
@@ -168,7 +171,6 @@ VIT = transformers.ViTConfig(
     ("config", "processor", "options"),
     [
         (RESNET, "ConvNext", {"size": {"shortest_edge": 224}, "crop_pct": 0.9}),
-        (RESNET, "MobileViT", {"size": {"shortest_edge": 288}, "crop_size": 256}),  # BGR, not normalised
         (VIT, "ViT", {}),
     ],
 )
@@ -189,15 +191,80 @@ def test_a_hugging_face_folder(photo, tmp_path, caplog, config, processor, optio
     suits_tensorrt(tmp_path / "b")
 
 
+@pytest.mark.slow
+def test_a_bare_backbone_exports_to_be_taught(photos, tmp_path):
+    config = transformers.Dinov2Config(
+        hidden_size=32, num_hidden_layers=1, num_attention_heads=2, image_size=56
+    )
+    torch.manual_seed(0)
+    transformers.Dinov2Model(config).save_pretrained(backbone := tmp_path / "backbone")
+    transformers.ViTImageProcessor().save_pretrained(backbone)
+    with pytest.raises(GearshiftError, match=r"without classes.*gearshift teach"):
+        export(backbone, tmp_path / "b", resolutions=[28], images=photos)
+    export(backbone, tmp_path / "b", resolutions=[28])
+    assert Classifier(tmp_path / "b")(picture("red")).label == "untaught"
+    teach(tmp_path / "b", photos, tmp_path / "taught")
+    assert [Classifier(tmp_path / "taught")(picture(each, 99)).label for each in LABELS] == LABELS
+    suits_tensorrt(tmp_path / "taught")
+
+
 def test_hugging_face_models_that_are_no_classifiers(tmp_path):
-    transformers.ViTModel(VIT).save_pretrained(tmp_path / "backbone")
-    transformers.ViTImageProcessor().save_pretrained(tmp_path / "backbone")
     transformers.YolosConfig().save_pretrained(tmp_path / "detector")
     (tmp_path / "empty").mkdir()
     for name, message in {
-        "backbone": "lacks classifier",
         "detector": "not an image classifier",
         "empty": "cannot load",
     }.items():
         with pytest.raises(GearshiftError, match=message):
             export(f"hf:{tmp_path / name}", tmp_path / "b")
+
+
+def test_a_processor_that_is_not_understood_is_named(tmp_path, caplog):
+    transformers.AutoModelForImageClassification.from_config(RESNET).save_pretrained(tmp_path)
+    transformers.MobileViTImageProcessor(size={"shortest_edge": 64}, crop_size=32).save_pretrained(tmp_path)
+    load_variants(tmp_path, [32], None, None)
+    assert "MobileViTImageProcessor prepares photos in a way that was not fully understood" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("processor", "options"),
+    [
+        ("EfficientNet", {"size": {"height": 64, "width": 64}, "image_std": [0.47, 0.48, 0.49]}),
+        ("EfficientNet", {"rescale_offset": True, "rescale_factor": 1 / 127.5, "do_center_crop": True}),
+        ("Levit", {}),
+        ("PoolFormer", {}),
+        ("ConvNext", {"size": {"shortest_edge": 384}}),
+        ("MobileViT", {"size": {"shortest_edge": 288}, "crop_size": 256}),
+    ],
+)
+def test_our_pixels_are_the_processors(photo, tmp_path, caplog, processor, options):
+    processor = getattr(transformers, f"{processor}ImageProcessor")(**options)
+    for part in (transformers.AutoModelForImageClassification.from_config(RESNET), processor):
+        part.save_pretrained(tmp_path / "own")
+    [variant] = load_variants(tmp_path / "own", [32], None, None)
+    card, theirs = variant.card, processor(Image.open(photo), return_tensors="pt")["pixel_values"].numpy()
+    ours = card.normalise(resize(read_image(photo), card.size, card.framing)[None])
+    assert np.abs(ours - theirs).mean() * card.std[0] < 1.5 / 255
+    assert "not fully understood" not in caplog.text
+
+
+def test_transformers_run_at_other_sizes(tmp_path):
+    transformers.AutoModelForImageClassification.from_config(VIT).save_pretrained(tmp_path)
+    transformers.ViTImageProcessor().save_pretrained(tmp_path)
+    vision = torchvision.models.VisionTransformer(64, 16, 1, 2, 16, 8, num_classes=3)
+    for model in (tmp_path, vision):
+        assert [each.size for each in load_variants(model, [32, 96], None, None)] == [(32, 32), (96, 96)]
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "side"), [("test_resnet", {"in_chans": 1}, 160), ("test_vit", {"img_size": 64}, 64)]
+)
+def test_a_checkpoint_shows_its_channels_and_size(tmp_path, name, options, side):
+    torch.manual_seed(0)
+    module = timm.create_model(name, num_classes=3, **options).eval()
+    torch.save(module.state_dict(), tmp_path / "own.pth")
+    variant = load_variants(f"timm:{name}", None, tmp_path / "own.pth", None)[0]
+    grey = np.random.default_rng(0).random((1, 1, side, side), np.float32)
+    own = module(torch.from_numpy(grey).repeat(1, options.get("in_chans", 3), 1, 1))
+    assert variant.size == (side, side)
+    assert variant.scores(grey.repeat(3, 1)) == pytest.approx(own.detach().numpy(), abs=1e-5)

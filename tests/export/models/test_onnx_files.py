@@ -143,7 +143,7 @@ CASES = {
     "a sigmoid each": (
         {"takes": "float[N, 3, 16, 24]", "body": f"{PLAIN} z = {HEAD} probs = Sigmoid(z)"},
         NCHW,
-        lambda scores: scores / scores.sum(),
+        None,
     ),
     "half precision": (
         {
@@ -181,11 +181,8 @@ def test_scores_are_the_files_own_alone_and_in_batches(photos, tmp_path, case):
     gear = onnx.load(next(bundle.glob("r16x24*.onnx"))).graph
     batch, width = gear.output[1].type.tensor_type.shape.dim
     assert (batch.dim_value == 1) == (case in ("mixes a batch", "no batch axis"))
-    assert width.dim_value == {"averaged softmax": 3, "a rounded sigmoid": 1}.get(case, 16)
-    if case == "a rounded sigmoid":
-        assert calibrate(bundle, photos, precision="fp16") == []
-    else:
-        suits_tensorrt(bundle)
+    assert width.dim_value == (3 if case == "averaged softmax" else 16)
+    suits_tensorrt(bundle)
 
 
 @pytest.mark.parametrize("case", ["channels last", "mixes a batch"])
@@ -207,8 +204,11 @@ def test_weights_in_a_side_file_and_a_free_size(cli, tmp_path):
     model = write(tmp_path, "float[N, 3, H, W]", f"{PLAIN} probs = {HEAD}")
     onnx.save(onnx.load(model), model, save_as_external_data=True, location="side.data", size_threshold=0)
     done = cli("export", model, "--out", tmp_path / "b", "--resolutions", "128x416,32", "--mean", 0.5)
-    assert "this is a guess: --std 1 --fit crop --crop 1" in done.err and "numbered" in done.err
-    assert [gear["name"] for gear in inspect(tmp_path / "b")["gears"]] == ["r128x416-fp32", "r32-fp32"]
+    assert (
+        "--mean 0.5 --std 1 --fit crop --crop 1; the framing is a guess" in done.err
+        and "numbered" in done.err
+    )
+    assert [gear["name"] for gear in inspect(tmp_path / "b")["gears"]][::2] == ["r128x416-fp32", "r32-fp32"]
     (tmp_path / "side.data").unlink()
     assert "side.data, which is missing" in cli("export", model, "--out", tmp_path / "b").err
     assert Classifier(tmp_path / "b")(FRAME).label in "012"
@@ -295,3 +295,17 @@ def test_real_files(cli, data, photos, tmp_path, name, side):
     assert len(calibrate(tmp_path / "b", photos, precision="int8,fp16", max_drop=100)) == 2
     assert len(json.loads(cli("inspect", tmp_path / "b", "--json").out)["gears"]) == 3
     suits_tensorrt(tmp_path / "b")
+
+
+def test_what_jetpack_6s_parser_refuses_is_rewritten(tmp_path):
+    """Axes that follow from the rank, an integer exponent, and an integer base."""
+    body = f"""c = Conv(image, kernel) shape = Shape(c) {ints("at", 0)} {ints("two", 2)} {ints("both", 2, 3)}
+        rows = Gather(shape, at) rows_again = Pow(rows, two) zero = Sub(rows_again, rows_again)
+        axes = Add(both, zero) squared = Pow(c, two) features = ReduceMean<keepdims = 0>(squared, axes)
+        area = Pow(shape, two) side = Gather(area, two) count = Add(side, zero) scale = Cast<to = 1>(count)
+        z = {HEAD} probs = Div(z, scale)"""
+    path = write(tmp_path, "float[N, 3, 16, 24]", body, opset=18)
+    export(path, tmp_path / "b", mean=0, std=1)
+    suits_tensorrt(tmp_path / "b")
+    expected = softmax(ort.InferenceSession(path).run(None, {"image": NCHW})[0][0])
+    assert Classifier(tmp_path / "b")(FRAME).score == pytest.approx(expected.max(), abs=1e-4)

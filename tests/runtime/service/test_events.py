@@ -4,13 +4,15 @@ import errno
 import json
 import os
 import re
+import time
 from itertools import groupby
 
 import cv2
 import pytest
-from helpers import edit_manifest, picture, strange, write_image, write_video
+from helpers import edit_manifest, film, picture, strange, write_image, write_video
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from servers import Service, mjpeg_camera, wait_for
 
 from gearshift.runtime import run
 
@@ -118,6 +120,44 @@ def test_the_cap_drops_the_oldest_snapshots_and_nothing_else(bundle, tmp_path):
     kept = set(folder.glob("*/*")) - {mine}
     assert mine.exists() and not old.parent.exists()
     assert len(kept) == 2 and sum(file.stat().st_size for file in kept) <= cap
+
+
+def test_snapshots_that_the_user_sorted_are_never_deleted(bundle, tmp_path):
+    folder = tmp_path / "shots"
+    run(bundle, clip(tmp_path, ("red", 9), ("blue", 9)), snapshots=folder)
+    [wrong], [right] = folder.glob("red/*"), folder.glob("blue/*")
+    moved = wrong.rename(right.with_name(wrong.name))
+    cap = 2.8 * right.stat().st_size
+    run(bundle, clip(tmp_path, *[("green", 9), ("red", 9)] * 2), snapshots=folder, snapshots_mb=cap / 1e6)
+    assert moved.exists() and not right.exists()
+
+
+def test_forty_regions_that_change_at_once_keep_every_picture(bundle, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda _: time.sleep(0.002))
+    regions = {f"bay{n}": (n, 0, 40, 30) for n in range(40)}
+    options = {"gear": "r16-fp32", "adapt": "off", "debounce": 0, "regions": regions, "realtime": True}
+    run(bundle, clip(tmp_path, ("red", 5), ("blue", 3)), snapshots=tmp_path / "shots", **options)
+    assert [len(list(tmp_path.glob(f"shots/{label}/*"))) for label in ("red", "blue")] == [40, 40]
+
+
+def test_a_snapshot_is_there_while_its_event_goes_on_and_gets_better(bundle, tmp_path):
+    view, folder = film(tmp_path / "view.jpg", picture(["red", "red", "red", "green"])), tmp_path / "shots"
+    flags = "--gear=r64-fp32", "--adapt=off", "--debounce=0", f"--snapshots={folder}"
+    with mjpeg_camera(view) as camera, Service(bundle, camera.url, *flags) as service:
+        [shot] = wait_for(lambda: list(folder.glob("red/*.jpg")))
+        early, score = cv2.imread(str(shot)), service.lines()[0]["score"]
+        film(view, picture("red"))
+        wait_for(lambda: service.lines()[-1]["score"] > score)
+        assert service.stop() == 0
+    assert list(folder.glob("*/*")) == [shot]
+    assert cv2.imread(str(shot))[..., 2].mean() > early[..., 2].mean() + 20
+
+
+def test_appending_starts_on_a_fresh_line_after_a_power_cut(bundle, tmp_path):
+    (out := tmp_path / "out.jsonl").write_text('{"label": "red"}\n{"lab')
+    run(bundle, clip(tmp_path, ("blue", 2)), jsonl=out, realtime=True)
+    _, torn, *new = out.read_text().splitlines()
+    assert torn == '{"lab' and {json.loads(line)["label"] for line in new} == {"blue"}
 
 
 def test_a_full_disk_stops_the_snapshots_and_not_the_answers(cli, bundle, tmp_path, monkeypatch):

@@ -18,7 +18,6 @@ from servers import (
     Service,
     Subscriber,
     broker,
-    browse,
     free_port,
     mjpeg_camera,
     program,
@@ -29,7 +28,7 @@ from gearshift.devices.sources import Stream
 from gearshift.devices.view import View
 from gearshift.runtime.messages import CameraStatus
 from gearshift.runtime.service.outputs import mqtt
-from gearshift.runtime.service.outputs.contract import Queued
+from gearshift.runtime.service.outputs.contract import Output, Queued
 
 HOSTILE = '../a/#+"<script>alert(1)</script>'
 
@@ -123,13 +122,16 @@ def test_mqtt_with_tls_a_password_and_a_last_will(bundle, camera, tmp_path):
 def test_a_blocked_broker_holds_up_neither_answers_nor_the_end(bundle, camera, view, tmp_path):
     with (
         broker(tmp_path) as mosquitto,
-        Service(bundle, camera.url, "--mqtt", f"127.0.0.1:{mosquitto.port}", "--debounce", 0) as service,
+        Service(
+            bundle, camera.url, f"--mqtt=127.0.0.1:{mosquitto.port}", "--debounce=0", "--http=0"
+        ) as service,
     ):
         wait_for(lambda: "Connected" in service.log() and service.lines())
         mosquitto.process.send_signal(signal.SIGSTOP)
         for colour in ("green", "blue"):
             film(view, picture(colour))
             wait_for(lambda colour=colour: service.lines()[-1]["label"] == colour)
+        wait_for(lambda: json.loads(service.get("health")[1])["failing_outputs"] == {"mqtt": "it is stuck"})
         assert service.stop() == 0
         assert re.search(r"Dropped \d+ items meant for mqtt", service.log())
 
@@ -146,16 +148,13 @@ def test_the_state_is_right_after_an_outage_that_overfills_the_queue(tmp_path, m
 
 
 def test_a_queue_keeps_the_newest_and_counts_the_rest():
-    class Stuck:
+    class Stuck(Output):
         wants, got, entered, freed = (int,), [], threading.Event(), threading.Event()
 
         def send(self, message):
             self.entered.set()
             self.freed.wait()
             self.got.append(message)
-
-        def close(self):
-            pass
 
     queue = Queued("stuck", output := Stuck(), 3)
     for message in range(100):
@@ -197,11 +196,14 @@ def test_http(own_bundle, camera, tmp_path):
         assert np.abs(cv2.imdecode(jpeg, cv2.IMREAD_COLOR).astype(int) - picture("red")).mean() < 5
         assert service.get("picture?camera=dead")[0] == 404
         assert service.get("latest", Host="elsewhere.example")[0] == 403
+        assert service.get("latest", Host="LOCALHOST:80")[0] == 200
 
-        page = browse(service.url(), "--dump-dom").partition("<main>")[2].partition("</main>")[0]
-        assert "&lt;script&gt;alert(1)" in page and "&lt;img src=x&gt;" in page and "&lt;b&gt;" in page
-        assert "<script" not in page and page.count("<img") == 2 and "picture?camera=..%2Fa" in page
-        assert re.search(r"r16-fp32 . [\d.]+ ms", page) and "width: 50%; height: 50%" in page
+        recent = json.loads(service.get("recent")[1])
+        assert [(each["camera"], each["label"]) for each in recent["events"]] == [(HOSTILE, "<img src=x>")]
+        jpeg = np.frombuffer(service.get(f"picture?event={recent['events'][0]['id']}")[1], np.uint8)
+        assert cv2.imdecode(jpeg, cv2.IMREAD_COLOR).shape == (30, 40, 3)
+        history = wait_for(lambda: json.loads(service.get("recent")[1])["history"])
+        assert history[0]["gear"] == "r16-fp32" and 0 < history[0]["load"] < 1
 
 
 def test_an_overload_shows_everywhere_with_the_rate_that_is_possible(bundle, camera):

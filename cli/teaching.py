@@ -1,0 +1,88 @@
+"""Commands that teach a bundle at the camera. Each imports what it needs when called."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ..core.errors import GearshiftError, needs_extra
+from ..core.progress import log
+from .options import Backend, Bundle, Cache, Json, Region, named_regions
+from .stopping import as_service
+from .tables import print_lesson
+
+
+def collect(
+    bundle: Bundle,
+    sources: Annotated[list[str], Argument(help="Images, folders, videos or cameras, as for `run`.")],
+    out: Annotated[Path, Option(help="The folder of examples. Crops go to its _unlabelled.")],
+    count: Annotated[int, Option(help="How many crops to pick.")] = 20,
+    regions: Annotated[Path | None, Option(help="A CSV file: a header, then name,x,y,w,h.")] = None,
+    region: Region = None,
+    rotate: Annotated[int, Option(help="90, 180 or 270 degrees clockwise.")] = 0,
+    seconds: Annotated[float, Option(help="How long to watch live cameras.")] = 60,
+    as_json: Json = False,
+    backend: Backend = "auto",
+    cache: Cache = None,
+) -> None:
+    """Pick the crops that are most worth a label."""
+    from ..teaching import collect
+
+    if region and regions:
+        raise GearshiftError("--region and --regions both give the regions. Put them all in the file.")
+    picked = collect(
+        bundle,
+        *sources,
+        out=out,
+        count=count,
+        regions=named_regions(region) if region else regions,
+        rotate=rotate,
+        seconds=seconds,
+        backend=backend,
+        cache=cache,
+    )
+    print(json.dumps(picked, indent=2) if as_json else "\n".join(str(out / each["file"]) for each in picked))
+    log.info("Move each to a folder in %s that is named after its label.", out)
+    log.info("Next: %s", shlex.join(["gearshift", "teach", str(bundle), str(out), "--out", "BUNDLE"]))
+
+
+def teach(
+    bundle: Bundle,
+    examples: Annotated[Path, Argument(help="Labelled pictures, one folder a class.")],
+    out: Annotated[Path, Option(help="The bundle to write.")],
+    false_alarms: Annotated[
+        float | None,
+        Option(help="The share of known pictures called unknown. Default: 0.01; 0.05 for one class."),
+    ] = None,
+    as_json: Json = False,
+    backend: Backend = "auto",
+    cache: Cache = None,
+) -> None:
+    """Give a bundle your own classes, in seconds and with no torch."""
+    from ..teaching import teach
+
+    report = teach(bundle, examples, out, false_alarms=false_alarms, backend=backend, cache=cache)
+    if as_json:
+        print(json.dumps(report, indent=2))
+    else:
+        print_lesson(report)
+    log.info("Next: gearshift run %s SOURCE, or `collect` with it for better examples", shlex.quote(str(out)))
+
+
+def console(
+    site: Annotated[Path, Argument(help="A folder for site.toml, examples and models. It may be new.")],
+    http: Annotated[str | None, Option(help="PORT or HOST:PORT. Default: site.toml's, or 8080.")] = None,
+) -> None:
+    """Add cameras, draw regions, label and teach in a browser, while the site runs."""
+    with as_service() as stop:
+        with needs_extra("serve,teach"):
+            from ..teaching.console.opening import opened
+
+        with opened(site, http) as runner:
+            stop.through(runner.stop)
+            runner.serve()
+
+
+COMMANDS = {"console": console, "collect": collect, "teach": teach}

@@ -1,0 +1,34 @@
+"""Background work that outlives its own faults."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import TypeVar
+
+from .errors import GearshiftError, first_line
+from .progress import log
+
+RESTART_S = 1.0
+T = TypeVar("T")
+
+restarts = Counter[str]()  # by name, for /health
+
+
+def start_thread(name: str, work: Callable[[], object]) -> threading.Thread:
+    thread = threading.Thread(target=persist, args=[name, work], name=f"gearshift {name}", daemon=True)
+    thread.start()
+    return thread
+
+
+def persist(name: str, work: Callable[[], T]) -> T:
+    """Call `work` until it returns."""
+    said = None
+    while True:
+        try:
+            return work()
+        except Exception as error:
+            restarts[name] += 1
+            if (cause := str(GearshiftError(first_line(error)))) != said:  # which masks any password
+                log.warning("The %s thread failed: %s. Starting it again.", name, said := cause)
+            time.sleep(RESTART_S)

@@ -1,0 +1,11 @@
+# This image has never been built. docs/jetson.md has its commands, and the steps that it follows.
+FROM nvcr.io/nvidia/l4t-jetpack:r36.4.0
+RUN apt-get update && apt-get install -y --no-install-recommends \
+        python3-venv python3-numpy gstreamer1.0-plugins-good gstreamer1.0-plugins-bad \
+    && rm -rf /var/lib/apt/lists/*
+RUN python3 -m venv --system-site-packages /opt/env
+ENV PATH=/opt/env/bin:$PATH GEARSHIFT_CACHE=/cache
+COPY . /opt/gearshift
+RUN pip install --no-cache-dir --upgrade pip && pip install --no-cache-dir "/opt/gearshift[tensorrt,serve,teach]" onnxruntime
+WORKDIR /site
+ENTRYPOINT ["gearshift"]

@@ -1,0 +1,128 @@
+"""The usual ways to prepare pixels, and which of them an ONNX graph says that it wants."""
+
+import ast
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from msgspec.structs import replace
+
+from ...bundle.framing import Framing, Size
+from ...calibration.card import Card, Channels
+from ...core.errors import GearshiftError
+from .variant import Doubt, parse_size
+
+
+class Range(NamedTuple):
+    mean: Channels
+    std: Channels
+
+    def on(self, card: Card) -> Card:
+        return replace(card, mean=self.mean, std=self.std)
+
+    def gap_to(self, low: float, high: float) -> float:
+        """How far black and white fall from these values, beside the distance between them."""
+        black, white = ((shade - np.array(self.mean)) / self.std for shade in (0, 1))
+        return (abs(black.min() - low) + abs(white.max() - high)) / (high - low)
+
+
+UNIT = Range((0, 0, 0), (1, 1, 1))
+SIGNED = Range((0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
+IMAGENET = Range(Card("").mean, Card("").std)
+BYTES = Range((0, 0, 0), (1 / 255, 1 / 255, 1 / 255))
+CAFFE = Range((0.485, 0.458, 0.408), BYTES.std)
+RANGES = (UNIT, SIGNED, IMAGENET, BYTES, CAFFE)
+FRAMINGS = (Framing("crop", 1), Framing("crop", 0.875), Framing("squash", 1))
+
+NOMINAL_RANGES = {"nominalrange_0_255": BYTES, "normalized_1_1": SIGNED}  # ONNX's own metadata
+TEACHABLE_INPUT = re.compile(r"(serving_default_)?sequential(_\d+)?_input(:0)?")
+NEAR = 0.15
+NOT_A_CLASSIFIER = "gearshift runs image classifiers: one image in, one score for each class out."
+CLASSIFY_BOXES = "Train a classifier instead; `Classifier.classify` takes a detector's boxes."
+
+
+class Clues(NamedTuple):
+    """What a file held besides its graph."""
+
+    labels: list[str]
+    stated: Range | None = None
+    quantised: tuple[float, float] | None = None  # the lowest and highest values that its input can hold
+
+
+def read_card(
+    name: str, proto: onnx.ModelProto, clues: Clues, size: Size, layout: str, channels: int
+) -> tuple[Card, set[Doubt]]:
+    """With what is only guessed. The more a source can be trusted, the earlier it is asked."""
+    facts = {entry.key: entry.value for entry in proto.metadata_props}
+    card, image = Card(name, size, Framing(), labels=clues.labels or _names(facts)), proto.graph.input[0]
+    if (task := facts.get("task", "classify")) != "classify" and "names" in facts:
+        raise GearshiftError(
+            f"{name} is an Ultralytics model for the task '{task}'. {NOT_A_CLASSIFIER} {CLASSIFY_BOXES} "
+            "For example: yolo classify train model=yolo11n-cls.pt data=DIR"
+        )
+    is_teachable = TEACHABLE_INPUT.fullmatch(image.name) and (size, layout) == ((224, 224), "NHWC")
+    if is_teachable:  # as its own Python example resizes
+        card = replace(card, framing=Framing(interpolation="lanczos"))
+    if clues.stated:
+        return clues.stated.on(card), {"framing"}
+    if order := facts.get("Image.BitmapPixelFormat"):
+        nominal = NOMINAL_RANGES.get(facts.get("Image.NominalPixelRange", "").lower(), UNIT)
+        is_bgr = order.lower().startswith("bgr")
+        return replace(nominal.on(card), bgr=is_bgr, framing=Framing("squash")), set()
+    if "names" in facts and "task" in facts:  # Ultralytics
+        return UNIT.on(card), set()
+    if "names" in facts and "stride" in facts:  # YOLOv5
+        return IMAGENET.on(card), set()
+    if span := clues.quantised:
+        nearest = min(RANGES, key=lambda each: each.gap_to(*span))
+        if nearest.gap_to(*span) < NEAR:
+            return replace(nearest.on(card), bgr=nearest == CAFFE), set() if is_teachable else {
+                "order",
+                "framing",
+            }
+    if image.type.tensor_type.elem_type == onnx.TensorProto.UINT8 or _scales_its_own_pixels(proto.graph):
+        return BYTES.on(card), {"order", "framing"}
+    if is_teachable:
+        return SIGNED.on(card), set()
+    if proto.producer_name == "pytorch" and channels == 3 and not card.labels:
+        return Card(name) if size == (224, 224) else card, {"range", "order", "framing"}
+    return UNIT.on(card), {"range", "order", "framing"}
+
+
+def trained_size(proto: onnx.ModelProto) -> Size | None:
+    """Ultralytics says it, also where the graph takes any size."""
+    with suppress(GearshiftError):
+        return parse_size(_literal({entry.key: entry.value for entry in proto.metadata_props}.get("imgsz")))
+
+
+def _names(facts: Mapping[str, str]) -> list[str]:
+    with suppress(TypeError, ValueError, LookupError):
+        names = _literal(facts.get("names"))
+        by_index = {int(key): name for key, name in names.items()} if isinstance(names, dict) else names
+        return [str(by_index[index]) for index in range(len(names))]
+    return []
+
+
+def _literal(text: str | None) -> Any:
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return ast.literal_eval(text or "")
+
+
+def _scales_its_own_pixels(graph: onnx.GraphProto) -> bool:
+    """Whether it divides by about 255 or 127.5 before its first layer, as Keras models do."""
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:
+        if node.op_type == "Constant":
+            constants[node.output[0]] = node.attribute[0].t
+        elif node.op_type in ("Conv", "Gemm", "MatMul"):
+            break
+        elif node.op_type in ("Mul", "Div"):
+            factors = [
+                constants[name] for name in node.input if name in constants and constants[name].data_type
+            ]
+            if factors and (factor := float(np.abs(onnx.numpy_helper.to_array(factors[0])).mean())):
+                return 50 < (factor if node.op_type == "Div" else 1 / factor) < 260
+    return False

@@ -1,0 +1,165 @@
+"""Labelled images settle how a model wants its pixels, and show when its labels are out of order."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+from scipy.optimize import linear_sum_assignment
+
+from ...calibration.card import Card
+from ...calibration.dataset import Dataset
+from ...core.progress import log, track
+from ...devices.pixels import resize, shrunk
+from ..pooling import Pooling
+from .cards import as_flags, report_pixels
+from .conventions import FRAMINGS, RANGES
+from .variant import DOUBTS, Doubt, Variant
+
+IMAGES = 200
+MISREAD_BELOW = 0.5  # then even what the file says is tried
+LEVEL = 0.02  # merits this close are a tie, which the commoner convention takes
+LABELS_SHOWN = 40
+
+
+class Outcome(NamedTuple):
+    card: Card
+    answers: np.ndarray
+    right: np.ndarray
+    merit: float  # accuracy alone is too coarse to tell two near conventions apart
+
+
+def settled(
+    variants: list[Variant], card: Card, images: Dataset | None, pooling: Pooling | None, given: set[Doubt]
+) -> tuple[list[Variant], Card, str | None]:
+    """With the first model's pixels as `images` show them to be, and what seems wrong with the labels."""
+    first, trouble = variants[0], None
+    doubts = set[Doubt](first.doubts or ()) - given
+    if images and images.classes:
+        trial = _Trial(dataclasses.replace(first, card=card), images, pooling)
+        doubts, card, trouble = trial.settle(given), trial.best.card, trial.label_trouble(card.labels)
+        variants = [
+            dataclasses.replace(each, card=card) if each.card == first.card else each for each in variants
+        ]
+    if first.doubts is not None:
+        report_pixels(card, doubts)
+    return variants, card, trouble
+
+
+class _Trial:
+    def __init__(self, variant: Variant, images: Dataset, pooling: Pooling | None) -> None:
+        self._variant, self._pooling, images = variant, pooling, images.sample(IMAGES)
+        self._truth = np.array(images.truth())
+        self._pictures = [shrunk(picture, 4 * max(variant.size)) for picture in images.pictures()]
+        self.best = self._run(variant.card)
+
+    def settle(self, given: set[Doubt]) -> set[Doubt]:
+        """Try the usual conventions for what is in doubt and not `given`. Returns what stays in doubt."""
+        first = self.best
+        guessed = set[Doubt](self._variant.doubts or ()) - given
+        doubts = set[Doubt](DOUBTS) - given if first.right.mean() < MISREAD_BELOW else guessed
+        others = [
+            self._run(card) for card in track(self._colourings(first.card, doubts), "Trying conventions")
+        ]
+        self._choose(others)
+        if "framing" in doubts:
+            card = self.best.card
+            self._choose(
+                [self._run(replace(card, framing=each)) for each in FRAMINGS if each != card.framing]
+            )
+        if self.best is not first:
+            log.warning(
+                "%s works best with %s, so that is used: %.0f%% of %d images are right, against %.0f%%.",
+                *(first.card.name, as_flags(self.best.card), 100 * self.best.right.mean()),
+                *(len(self._truth), 100 * first.right.mean()),
+            )
+            return set()
+        rivals = (
+            each for each in others if (each.card.mean, each.card.std) != (first.card.mean, first.card.std)
+        )
+        is_proved = all(_clearly_better(first.right, each.right) for each in rivals)
+        return guessed.difference(["range"]) if is_proved else guessed
+
+    def label_trouble(self, labels: list[str]) -> str | None:
+        order = self._best_order(self.best)
+        right = order[self.best.answers] == self._truth
+        if self._pooling or not _clearly_better(right, self.best.right):
+            return None
+        shift = order[0] if order[0] == 1 else order[0] - len(order)
+        if len(order) > LABELS_SHOWN and (order == np.roll(np.arange(len(order)), -shift)).all():
+            fits = f"each label stood one line {'earlier' if shift > 0 else 'later'}"
+            fits += " (is a background class misplaced?)"
+        elif len(order) > LABELS_SHOWN:
+            moved = [f"output {at} were '{labels[to]}'" for at, to in enumerate(order) if at != to]
+            fits = ", ".join(moved[:5]) + ", and so on" * (len(moved) > 5)
+        else:
+            fits = "the order were: " + ", ".join(labels[at] for at in order)
+        return (
+            f"The labels seem out of order. {self.best.right.mean():.0%} of {len(right)} images are right, "
+            f"and {right.mean():.0%} would be if {fits}. Mend --labels, and export again."
+        )
+
+    def _colourings(self, card: Card, doubts: set[Doubt]) -> list[Card]:
+        grey = self._variant.grey
+        ranges = [each for each in RANGES if not grey or len({*each.mean}) == 1] if "range" in doubts else []
+        orders = (card.bgr, not card.bgr)[: 1 + ("order" in doubts and not grey)]
+        cards = [replace(each, bgr=bgr) for bgr in orders for each in [r.on(card) for r in ranges] or [card]]
+        return [each for each in cards if each != card]
+
+    def _choose(self, outcomes: list[Outcome]) -> None:
+        """Swapped channels can undo swapped labels in part, so a winner must beat the best order too."""
+        reordered = self._best_order(self.best)[self.best.answers] == self._truth
+        winners = [
+            each
+            for each in outcomes
+            if _clearly_better(each.right, self.best.right) and not _clearly_better(reordered, each.right)
+        ]
+        most = max((each.merit for each in winners), default=0)
+        self.best = next((each for each in winners if each.merit >= most - LEVEL), self.best)
+
+    def _best_order(self, outcome: Outcome) -> np.ndarray:
+        """The class that each output seems to mean. The simpler explanation wins a near tie."""
+        orders = list(self._orders(outcome.answers))
+        fits = [np.mean(order[outcome.answers] == self._truth) for order in orders]
+        return next(order for order, fit in zip(orders, fits, strict=True) if fit >= max(fits) - 2.5 * LEVEL)
+
+    def _orders(self, answers: np.ndarray) -> Iterator[np.ndarray]:
+        labels = self._pooling.labels if self._pooling else self._variant.card.labels
+        same = np.arange(len(labels))
+        yield from (same.copy(), np.roll(same, 1), np.roll(same, -1), np.argsort(labels))
+        seen, places = np.unique([answers, self._truth], return_inverse=True)
+        counts = np.zeros((len(seen), len(seen)))
+        np.add.at(counts, tuple(places.reshape(2, -1)), 1)
+        counts[counts < 2] = 0  # one image fits any order
+        same[seen] = seen[linear_sum_assignment(counts + np.eye(len(seen)) / 2, maximize=True)[1]]
+        yield same
+
+    def _run(self, card: Card) -> Outcome:
+        feeds = (
+            card.normalise(resize(each, self._variant.size, card.framing)[None]) for each in self._pictures
+        )
+        probs = _as_probabilities(
+            np.concatenate([self._variant.scores(feed) for feed in feeds]).astype(float)
+        )
+        if self._pooling:
+            probs = probs[:, list(self._pooling.owners)] @ self._pooling.matrix()
+        answers, own = probs.argmax(1), probs[np.arange(len(probs)), self._truth]
+        right = answers == self._truth
+        return Outcome(card, answers, right, float(right.mean() + own.mean()) / 2)
+
+
+def _as_probabilities(scores: np.ndarray) -> np.ndarray:
+    scores = np.nan_to_num(scores)
+    are_shares = scores.min() >= 0 and scores.max() <= 1
+    if scores.shape[1] == 1:
+        scores = np.hstack([1 - scores if are_shares else 0 * scores, scores])
+    odds = scores + 1e-30 if are_shares else np.exp(scores - scores.max(1, keepdims=True))
+    return odds / odds.sum(1, keepdims=True)
+
+
+def _clearly_better(right: np.ndarray, other: np.ndarray) -> bool:
+    """A sign test on the images where the two differ, at about two standard deviations."""
+    wins, losses = int((right & ~other).sum()), int((other & ~right).sum())
+    return wins - losses >= max(2 * math.sqrt(wins + losses), 1)

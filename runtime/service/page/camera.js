@@ -1,0 +1,68 @@
+// One camera's card: its picture, with each region's answer as a colour on it and in words below it.
+import { button, colourOf, el, fill, keyed, onChange, percent, place, tag, UNTAUGHT } from "./dom.js";
+import { picture, troubleOf } from "./picture.js";
+
+export function cameraCard(name, { isTaught, onWrong }) {
+  const view = picture(name), status = el("span.status"), trouble = el("p.trouble");
+  const headline = el(".headline"), tally = el(".tally"), list = el(".regions");
+  const card = el("section.card.camera", {}, el(".title", {}, el("h2", {}, name), status), trouble, tally, headline, view, list);
+  let chosen = null, last;
+
+  const choose = region => () => { chosen = region; card.update(last); };
+  const words = ({ label, score }) => label && tag(label, score && el("small", {}, ` ${score}`));
+
+  const showBoxes = keyed(view.boxes, region => {
+    const box = el(".box", { title: region, onclick: choose(region) });
+    return Object.assign(box, { update: onChange(({ at, label, isChosen }) => {
+      place(box, at);
+      box.style.setProperty("--colour", colourOf(label ?? "unknown"));
+      box.classList.toggle("chosen", isChosen);
+      fill(box, label && el("span", {}, label));
+    }) });
+  });
+  const showList = keyed(list, region => {
+    const row = button("", choose(region), ".region");
+    return Object.assign(row, { update: onChange(({ label, isChosen }) => {
+      row.ariaPressed = isChosen;
+      fill(row, el("span", {}, region), words({ label }));
+    }) });
+  });
+  const showTally = onChange(counts => fill(tally, counts.map(([label, count]) => tag(label, el("b", {}, ` ${count}`)))));
+  const answer = el("span.answer"), wrong = button("This is wrong", () => onWrong({ camera: name, region: chosen }));
+  headline.append(answer, ...onWrong ? [wrong] : []);
+
+  function answerOf(result) {
+    if (!result) return {};
+    if (!isTaught(result.model)) return { label: UNTAUGHT };
+    if (result.labels && !result.ood) return { label: [...result.labels].sort().join(" + ") || "none" };
+    return result.ood ? { label: "unknown" } : { label: result.label, score: percent(result.score) };
+  }
+
+  card.update = camera => {
+    last = camera;
+    const problem = troubleOf(camera), regions = Object.entries(camera.regions);
+    const results = new Map(problem && camera.status !== "ended" ? [] : camera.results.map(each => [each.region ?? null, each]));
+    if (!Object.hasOwn(camera.regions, chosen)) chosen = regions[0]?.[0] ?? null;
+    card.classList.toggle("online", !problem);
+    status.textContent = camera.stale ? "stuck" : camera.status;
+    trouble.textContent = problem ?? (camera.view_change ? `It looks ${camera.view_change}, so its answers may be wrong.` : "");
+
+    const [across, down] = camera.size ?? [], counts = new Map();
+    const states = regions.map(([region, [x, y, width, height]]) => {
+      const { label } = answerOf(results.get(region));
+      if (label) counts.set(label, (counts.get(label) ?? 0) + 1);
+      const at = [x / across, y / down, width / across, height / down];
+      return [region, { at, label, isChosen: regions.length > 1 && region === chosen }];
+    });
+    showBoxes(states);
+    showList(regions.length > 1 ? states : []);
+    showTally(regions.length > 1 ? [...counts].sort() : []);
+
+    const result = results.get(chosen), said = answerOf(result);
+    headline.hidden = !result;
+    wrong.textContent = said.label === UNTAUGHT ? "Label this" : "This is wrong";
+    fill(answer, chosen, words(said), result && el("small.quiet", {}, `${result.gear}, ${result.latency_ms.toFixed(1)} ms`));
+    if (camera.size) view.refresh();
+  };
+  return card;
+}

@@ -1,0 +1,4 @@
+// The page of `run --http`.
+import { watch } from "./watch.js";
+
+watch(document.querySelector("main"), new AbortController().signal);

@@ -1,0 +1,9 @@
+"""Teaching a bundle new classes at the camera, with no torch."""
+
+from ..core.errors import needs_extra
+
+with needs_extra("teach"):
+    from .collecting import collect
+    from .command import teach
+
+__all__ = ["collect", "teach"]

@@ -1,0 +1,113 @@
+"""`teach`: new classes for a bundle, from a folder of examples."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from msgspec.structs import replace
+
+from ..bundle.manifest import Gear
+from ..bundle.reading import Bundle
+from ..calibration.dataset import Dataset
+from ..calibration.detection import check_false_alarms
+from ..core.cache import Cache
+from ..core.errors import GearshiftError
+from ..core.files import StrPath
+from ..core.progress import track
+from ..devices.backends import Backend, open_backend
+from ..export.taught import Fitted, keep_gears, write_taught
+from ..export.writer import write_bundle
+from ..runtime.governing.selection import best_first, runs_on
+from .examples import read_examples
+from .features import FeatureCache, built_engines, usual_gears
+from .fitting import fit_gear
+from .holding_back import split_by_time
+from .report import Lesson, Report
+
+FALSE_ALARMS, FALSE_ALARMS_OF_ONE_CLASS = 0.01, 0.05
+FEWEST_OF_ONE_CLASS = 5
+
+Progress = Callable[[float], None]  # the share that is done
+
+
+def teach(
+    bundle: StrPath,
+    examples: StrPath,
+    out: StrPath,
+    *,
+    false_alarms: float | None = None,
+    backend: str = "auto",
+    cache: StrPath | None = None,
+) -> Report:
+    """Write a bundle with the gears of `bundle` and the classes of `examples`, one folder a class.
+
+    It flags the share `false_alarms` of fresh known pictures as unknown: by default 0.01, or 0.05 where
+    there is one class. Returns the accuracy on held-back examples, and those that look mislabelled.
+    """
+    folder = Path(examples)
+    return give_lesson(Bundle(bundle), folder, Path(out), false_alarms, backend, Cache(cache)).report(folder)
+
+
+def give_lesson(
+    start: Bundle,
+    folder: Path,
+    out: Path,
+    false_alarms: float | None,
+    backend: str,
+    cache: Cache,
+    progress: Progress = lambda _: None,
+    link: bool = False,
+) -> Lesson:
+    if false_alarms is not None:
+        check_false_alarms(false_alarms)
+    with write_bundle(out) as writer, ExitStack() as stack:
+        copying = stack.enter_context(ThreadPoolExecutor(1)).submit(keep_gears, writer, start, link)
+        examples = read_examples(folder)
+        labels = sorted({each.label for each in examples})
+        if len(labels) == 1 and len(examples) < FEWEST_OF_ONE_CLASS:
+            raise GearshiftError(
+                f"There is one class, '{labels[0]}', with {len(examples)} examples. Add another class or, "
+                f"to flag whatever differs from this one, at least {FEWEST_OF_ONE_CLASS} examples of it."
+            )
+        false_alarms = false_alarms or (FALSE_ALARMS if labels[1:] else FALSE_ALARMS_OF_ONE_CLASS)
+        device = stack.enter_context(closing(open_backend(backend, cache)))
+        cpu = device if device.form == "cpu" else stack.enter_context(closing(open_backend("cpu", cache)))
+        split, store = split_by_time(examples, labels), FeatureCache(cache, folder)
+        readers = _readers(start, device, cpu)
+        fitted: dict[str, Fitted] = {}
+        probs: dict[str, np.ndarray] = {}
+        for done, (gear, reader) in enumerate(readers):
+            tracked = partial(
+                _tracked, gear.name, lambda part, done=done: progress((done + part) / len(readers))
+            )
+            features = store.features(start, gear, reader, examples, tracked)
+            fitted[gear.name], probs[gear.name] = fit_gear(gear.name, features, split, false_alarms)
+        by_stem = {gear.stem: fitted[gear.name] for gear, _ in reversed(readers)}
+        fitted = {gear.name: fitted.get(gear.name) or by_stem[gear.stem] for gear in start.manifest.gears}
+        trained_on = Dataset(folder, [each.path for each in examples]).fingerprints()
+        copying.result()
+        write_taught(writer, start, fitted, labels, false_alarms, trained_on)
+        usual = [fitted[gear.name].gear for gear in usual_gears(Bundle(out), device, cache)]
+    return Lesson(examples, labels, split, {name: probs[name] for name in (*usual, *probs)}, false_alarms)
+
+
+def _readers(bundle: Bundle, device: Backend, cpu: Backend) -> list[tuple[Gear, Backend]]:
+    """The gears whose features are computed, and by what. The others learn with a copy of the same size.
+
+    A GPU takes minutes to build an engine, so it reads with those that it has and the CPU does the rest.
+    """
+    gears = best_first([replace(gear, accuracy=None, agreement=None) for gear in bundle.manifest.gears])
+    here = [gear for gear in gears if runs_on(bundle, gear, device)]
+    built = [gear for gear in here if built_engines(bundle, gear, device)] or here[:1]
+    stems = {gear.stem for gear in built}
+    others = [gear for gear in gears if gear.precision == "fp32" and gear.stem not in stems]
+    return [(gear, device) for gear in built] + [(gear, cpu) for gear in others]
+
+
+def _tracked(gear: str, progress: Progress, paths: Sequence[Path]) -> Iterator[Path]:
+    for done, path in enumerate(track(paths, f"Features of {gear}")):
+        progress(done / len(paths))
+        yield path

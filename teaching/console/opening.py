@@ -1,0 +1,72 @@
+"""`console`: a site's folder, its login, its server and its service, put together."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+import filelock
+import msgspec
+
+from ...core.errors import GearshiftError
+from ...core.files import write_atomically
+from ...core.progress import log
+from ...runtime.service.hangups import Hangups
+from ...runtime.service.login import Login, digest_of_secret
+from ...runtime.service.server import Server
+from .api import Api
+from .gathering import Gatherer
+from .models import Models
+from .runner import Runner
+from .site_file import PRIVATE, SiteFile
+from .starter import Starter
+from .versions import FORMAT, read_versioned
+
+PAGE = Path(__file__).with_name("page")
+OWN_FILE = "console.json"
+PORT = 8080
+
+
+class _Own(msgspec.Struct):
+    format: int = FORMAT  # of the site's folders and records
+    token_sha256: str | None = None
+
+
+@contextmanager
+def opened(site: Path, address: str | None) -> Iterator[Runner]:
+    site = site.absolute()
+    site.mkdir(parents=True, exist_ok=True)
+    own = read_versioned(site / OWN_FILE, _Own) if (site / OWN_FILE).exists() else _Own()
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(filelock.FileLock(site / ".lock", timeout=0))
+        except filelock.Timeout:
+            raise GearshiftError(f"Another console is running {site}. Use that one, or stop it.") from None
+        file, view = SiteFile(site), Gatherer()
+        starter = stack.enter_context(closing(Starter(site)))
+        models = stack.enter_context(closing(Models(site, file, starter)))
+        runner = Runner(file, starter, view)
+        stack.enter_context(closing(Hangups())).start(partial(runner.apply, anyway=True))
+
+        login, token, configured = Login.from_environment(), None, None
+        if not (login or own.token_sha256):
+            own.token_sha256 = digest_of_secret(token := secrets.token_urlsafe(16))
+        with suppress(GearshiftError):  # the page says what is wrong with the file
+            configured = file.config().http
+            if not models.start():
+                starter.make()  # before the page can ask how that is going
+        routes = view.routes() + Api(file, starter, models, view, runner).routes()
+        address = address or str(PORT if configured is None else configured)
+        server = Server(address, routes, login or Login(own.token_sha256 or ""), PAGE)
+        stack.callback(server.close)
+        log.info("Console: %s", server.url)
+        if token:  # before it is stored, so that a kill cannot lock the user out
+            print(
+                f"Token: {token}\nIt is shown only once. To log in, open {server.url}#token={token}",
+                flush=True,
+            )
+        elif not login:
+            log.info("Log in with the first start's token. For a new one, delete %s.", site / OWN_FILE)
+        write_atomically(site / OWN_FILE, msgspec.json.encode(own), PRIVATE)
+        yield runner

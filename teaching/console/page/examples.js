@@ -1,0 +1,56 @@
+// A model's pictures and their labels, with undo.
+import { el } from "./dom.js";
+import { address, request } from "./server.js";
+
+export const thumbnail = (model, file) =>
+  el("img", { src: address("api/example", { model, file }), alt: "", loading: "lazy", draggable: false });
+
+const shelves = new Map();
+
+export function examplesOf(model) {
+  if (!shelves.has(model)) shelves.set(model, new Examples(model));
+  return shelves.get(model);
+}
+
+class Examples {
+  files = new Map();  // by label; null is unlabelled
+  classes = [];  // in the order that they appeared, so that each keeps its key
+  undoable = [];
+
+  constructor(model) { this.model = model; }
+
+  of(label) { return this.files.get(label) ?? []; }
+
+  async load() {
+    const groups = await request(address("api/examples", { model: this.model }));
+    this.#hold(groups.map(group => [group.label, group.files]));
+  }
+
+  /** `labels` pairs files with a label, null for none, or false to discard. They all had the label `from`. */
+  async label(labels, from) {
+    const moved = await this.#move(labels);
+    this.undoable.push(Object.values(moved).map(file => [file, from]));
+  }
+
+  async undo() {
+    const moved = await this.#move(this.undoable.pop());
+    // A picture that came back under another name is still the one that earlier steps mean.
+    this.undoable = this.undoable.map(step => step.map(([file, label]) => [moved[file] ?? file, label]));
+  }
+
+  async #move(labels) {
+    const moved = await request("api/label", { model: this.model, labels: Object.fromEntries(labels) });
+    const files = new Map([...this.files].map(([label, files]) => [label, files.filter(file => !Object.hasOwn(moved, file))]));
+    for (const [file, given] of labels.toReversed().filter(([, given]) => given !== false)) {
+      const label = given?.normalize() ?? null;
+      (files.get(label) ?? files.set(label, []).get(label)).unshift(moved[file]);
+    }
+    this.#hold([...files]);
+    return moved;
+  }
+
+  #hold(groups) {
+    this.files = new Map(groups.filter(([, files]) => files.length));
+    this.classes = [...new Set([...this.classes, ...this.files.keys()])].filter(label => label !== null && this.files.has(label));
+  }
+}

@@ -1,0 +1,50 @@
+// Step three: teach a new version, and choose the one that runs.
+import { askIfSure, showProblem } from "./dialogs.js";
+import { button, counted, el, fill, onChange, tag } from "./dom.js";
+import { examplesOf } from "./examples.js";
+import { address, request } from "./server.js";
+import { modelNamed, site, tryTo, whenSiteChanges } from "./site.js";
+import { versionCard } from "./version.js";
+
+export function teach(root, signal, model) {
+  const examples = examplesOf(model), counts = el(".tally"), advice = el("p.quiet"), versions = el(".row"), details = el(".stack");
+  const start = button("Teach", () => tryTo("teach", { model }), ".primary"), progress = el("progress", { ariaLabel: "Teaching" });
+  const problem = el("p.problem", { role: "alert" }), removal = el(".row");
+  let chosen, newest;
+  root.append(el(".stack", {}, el("section.card", {}, el(".title", {}, counts, start), advice, progress, problem), versions, details, removal));
+
+  const showVersions = onChange((numbers, inUse) => fill(versions,
+    numbers.toReversed().map(number => el("button", { type: "button", ariaPressed: number === chosen, onclick: () => { chosen = number; refresh(); } },
+      `Version ${number}`, number === inUse && el("b.good", {}, " in use"))),
+    inUse && button("Go back to before version 1", () => tryTo("use", { model, version: 0 }))));
+  const showDetails = onChange(async (number, inUse) => {
+    const record = number && await request(address("api/version", { model, version: number })).catch(showProblem);
+    if (number === chosen) fill(details, record && versionCard(model, number, record, number === inUse));
+  });
+  const showRemoval = onChange(isUsed => fill(removal, !isUsed && button("Remove this model", async () => {
+    if (await askIfSure(`Remove ${model}?`, "No camera uses it. Its examples and versions stay in the site's folder.", "Remove")) {
+      tryTo("models/remove", { name: model });
+    }
+  })));
+
+  function refresh() {
+    if (!modelNamed(model)) return;
+    const { versions: numbers, version } = modelNamed(model), lesson = site.lesson?.model === model ? site.lesson : null;
+    if (newest !== numbers.at(-1)) chosen = newest = numbers.at(-1);
+    fill(counts, examples.classes.length
+      ? examples.classes.map(label => tag(label, el("b", {}, ` ${examples.of(label).length.toLocaleString("en")}`)))
+      : el("a.next", { href: "#label" }, "Label some pictures first"));
+    advice.textContent = lesson?.running ? "Teaching. The cameras are answered meanwhile."
+      : examples.classes.length === 1 ? "With one class, it learns to flag whatever differs from it."
+      : examples.classes.length ? `It learns from these ${counted(examples.classes.reduce((sum, label) => sum + examples.of(label).length, 0), "picture")}, and changes nothing until you use the result.` : "";
+    start.disabled = !examples.classes.length || Boolean(site.lesson?.running);
+    start.classList.toggle("primary", !numbers.length || newest === version);
+    Object.assign(progress, { hidden: !lesson?.running, value: 0.1 + 0.8 * (lesson?.progress ?? 0) });
+    problem.textContent = lesson?.error ?? "";
+    showVersions(numbers, version, chosen);
+    showDetails(chosen, version);
+    showRemoval(site.cameras.some(camera => (camera.regions.length ? camera.regions : [camera]).some(each => each.model === model)));
+  }
+  whenSiteChanges(refresh, signal);
+  examples.load().then(refresh, showProblem);
+}

@@ -1,0 +1,22 @@
+// Giving one picture its right label.
+import { ask, nameInput, showProblem } from "./dialogs.js";
+import { button, el, tag } from "./dom.js";
+import { examplesOf, thumbnail } from "./examples.js";
+import { request } from "./server.js";
+
+/** Whether it was given one. */
+export async function askLabel(model, file, from) {
+  const examples = examplesOf(model), other = nameInput({ placeholder: "Another class", ariaLabel: "Another class" });
+  await examples.load();
+  const label = await ask("What is this?", answer => [
+    el(".tile.large", {}, thumbnail(model, file)),
+    el(".row", {}, examples.classes.map(label => button(tag(label), () => answer(label)))),
+    other,
+  ], { text: "Label", value: () => other.value.trim() });
+  if (label) await examples.label([[file, label]], from);
+  return label;
+}
+
+/** A live region or an event. The picture is kept first, as the scene moves on; if not labelled, it waits under Label. */
+export const markWrong = what =>
+  request("api/wrong", what).then(({ model, file }) => askLabel(model, file, null)).catch(showProblem);

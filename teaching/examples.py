@@ -1,0 +1,83 @@
+"""Examples as files: in a folder for each label, under names that say when and why they were taken."""
+
+import hashlib
+import re
+from datetime import datetime, timezone
+from io import BytesIO
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from PIL import Image
+
+from ..calibration.dataset import Dataset
+from ..core.errors import GearshiftError
+from ..core.files import StrPath, file_sha256, write_atomically
+from ..core.progress import log
+from ..core.text import label_of_folder
+from ..devices.pixels import Picture, shrunk
+from ..devices.pixels.timestamps import time_taken
+from ..runtime.result import UNKNOWN
+from ..runtime.service.outputs.snapshots import is_snapshot
+from .looks import Look, look_of
+
+MOST_EXAMPLES = 50_000
+SHORT_SIDE, LONG_SIDE = 256, 4096  # at most; enough for a gear of 224, with what its framing cuts off
+DISCARDED = ".discarded"  # by the console, until its next start
+HARD = re.compile(r"_(doubtful|unknown|wrong)_[0-9a-f]{8}")
+
+Reason = Literal["typical", "doubtful", "unknown", "wrong", "uploaded"]
+
+
+class Example(NamedTuple):
+    path: Path
+    label: str
+    digest: str
+    time: float | None
+    look: Look
+
+    @property
+    def is_hard(self) -> bool:
+        """Picked because a model had trouble with it, so it says little of everyday accuracy."""
+        return bool(HARD.search(self.path.stem))
+
+
+def read_examples(folder: StrPath) -> list[Example]:
+    listed = Dataset.listed(folder, for_training=True, of_classes=True)
+    if len(listed) > MOST_EXAMPLES:
+        raise GearshiftError(
+            f"{listed.root} has {len(listed):,} images, and `teach` takes up to {MOST_EXAMPLES:,}. "
+            "Give it fewer, or use `train`."
+        )
+    if "" in listed.folders():
+        raise GearshiftError(
+            f"{listed.root} has images outside class folders. Put each in a folder named after its label, "
+            "even if there is only one."
+        )
+    unknown = [path for path in listed.paths if listed.folder_of(path) == UNKNOWN]
+    if unknown and all(map(is_snapshot, unknown)):
+        log.info("Leaving out %s: its snapshots fitted no class.", listed.root / UNKNOWN)
+        listed = Dataset(listed.root, [path for path in listed.paths if listed.folder_of(path) != UNKNOWN])
+    examples = []
+
+    def see(path: Path, picture: Picture) -> None:
+        label = label_of_folder(listed.folder_of(path))
+        examples.append(Example(path, label, file_sha256(path)[:16], time_taken(path), look_of(picture)))
+
+    listed.readable(see)
+    return examples
+
+
+def encoded(picture: Picture) -> bytes:
+    """With full colour, as a crop of thirty pixels has none to spare."""
+    small = shrunk(picture, min(SHORT_SIDE * max(picture.shape[:2]) // min(picture.shape[:2]), LONG_SIDE))
+    Image.fromarray(small[..., ::-1]).save(file := BytesIO(), "JPEG", quality=95, subsampling=0)
+    return file.getvalue()
+
+
+def save_example(folder: Path, jpeg: bytes, time: float, place: str, reason: Reason) -> Path:
+    stamp = datetime.fromtimestamp(time, timezone.utc).strftime("%Y%m%dT%H%M%S")
+    where = "-".join(re.findall(r"[a-zA-Z0-9]+", place))[-50:]
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"{stamp}_{where}_{reason}_{hashlib.sha256(jpeg).hexdigest()[:8]}.jpg"
+    write_atomically(path, jpeg)
+    return path

@@ -1,0 +1,45 @@
+"""Telling near copies by their pixels, so that the verdict holds for every model."""
+
+import cv2
+import numpy as np
+
+from ..devices.pixels import Picture
+
+CELLS = 12  # along each side
+LEVELS = 20  # near copies differ by no more in any cell
+GLANCE = slice(None, None, 23)  # a few cells, which rule most pictures out
+
+Look = np.ndarray
+
+
+def look_of(picture: Picture) -> Look:
+    step = max(1, min(picture.shape[:2]) // (8 * CELLS))
+    return cv2.resize(picture[::step, ::step], (CELLS, CELLS), interpolation=cv2.INTER_AREA).ravel()
+
+
+def difference(looks: np.ndarray, look: Look) -> np.ndarray:
+    return (np.maximum(looks, look) - np.minimum(looks, look)).max(-1)
+
+
+class Looks:
+    """Up to `most` pictures, no two of them near copies."""
+
+    def __init__(self, most: int) -> None:
+        self._rows, self._count = np.empty((most, 3 * CELLS**2), np.uint8), 0
+
+    def __len__(self) -> int:
+        return self._count
+
+    def add(self, look: Look) -> int:
+        """Its place, or that of the earlier one that it copies."""
+        rows = self._rows[: self._count]
+        near = np.flatnonzero(difference(rows[:, GLANCE], look[GLANCE]) <= LEVELS)
+        if len(copies := near[difference(rows[near], look) <= LEVELS]):
+            return int(copies[0])
+        self._rows[self._count], self._count = look, self._count + 1
+        return self._count - 1
+
+    def takes(self, look: Look) -> bool:
+        """Add it, and say whether it is new."""
+        before = self._count
+        return self.add(look) == before

@@ -1,0 +1,70 @@
+import json
+import tracemalloc
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import LABELS, film, picture, strange, write_image, write_photos, write_video
+from servers import free_port, mjpeg_camera
+
+from gearshift.runtime import GearshiftError
+from gearshift.teaching import collect, pool, teach
+
+
+def test_the_first_picks_are_varied_and_later_ones_copy_nothing(bundle, cli, tmp_path):
+    scenes = ["red"] * 60 + ["green"] * 2 + ["red"] * 30 + ["blue"]
+    frames = [np.hstack([picture(each, at), picture("red", 999)]) for at, each in enumerate(scenes)]
+    video, out = write_video(tmp_path / "a.avi", frames), tmp_path / "e"
+    (regions := tmp_path / "r.csv").write_text("name,x,y,w,h\n../left,0,0,80,60\nstill,80,0,80,60\n")
+    command = "collect", bundle, video, "--out", out, "--regions", regions, "--json"
+    first = json.loads(cli(*command, "--count", 4).out)
+    assert {scenes[each["frame"]] for each in first if each["region"] == "../left"} == set(LABELS)
+    assert sorted(out.glob("*/*")) == sorted(out / each["file"] for each in first)
+    assert {(Path(each["file"]).parent.name, each["source"]) for each in first} == {
+        ("_unlabelled", str(video))
+    }
+
+    (out / "x").mkdir()
+    (out / first[0]["file"]).rename(out / "x/renamed.jpg")
+    done = cli(*command, "--count", 200)
+    seen = Counter((each["region"], each["frame"]) for each in first + json.loads(done.out))
+    assert max(seen.values()) == 1 and len(seen) == len(scenes) + 1 and "Only 90 crops differ" in done.err
+
+
+def test_once_taught_it_picks_what_is_doubtful_or_unknown(bundle, tmp_path, monkeypatch):
+    monkeypatch.setattr(pool, "SAMPLED", 20)  # so that they are not in the sample by luck
+    examples = write_photos(tmp_path / "e", each=30)
+    teach(bundle, examples, tmp_path / "b")
+    for seed in range(100, 300):
+        write_image(tmp_path / "frames" / f"{seed}.png", picture(LABELS[seed % 3], seed))
+    write_image(tmp_path / "frames/150-strange.png", strange())
+    write_image(tmp_path / "frames/250-between.png", picture(["red", "blue"]))
+    picked = collect(tmp_path / "b", tmp_path / "frames", out=examples, count=10)
+    reasons = {Path(each["source"]).stem: each["reason"] for each in picked}
+    assert reasons["150-strange"] == "unknown" and reasons["250-between"] != "typical"
+    assert list(reasons.values()).count("typical") == 3 and len(reasons) == 10
+
+
+def test_memory_does_not_grow_with_what_is_watched(bundle, tmp_path, monkeypatch):
+    monkeypatch.setattr(pool, "SAMPLED", 20)
+    monkeypatch.setattr(pool, "HARDEST", 5)
+    noise, peaks = np.random.default_rng(0), []
+    for count in (40, 40, 400):
+        frames = [
+            picture("red", seed) + noise.integers(0, 20, (60, 80, 3), np.uint8) for seed in range(count)
+        ]
+        video = write_video(tmp_path / f"{len(peaks)}.avi", frames)
+        tracemalloc.start()
+        collect(bundle, video, out=tmp_path / str(len(peaks)), count=1)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < peaks[1] + 500_000  # keeping them all would take 2 MB
+
+
+def test_a_camera_is_watched_for_a_while(bundle, tmp_path):
+    with mjpeg_camera(film(tmp_path / "view.jpg", picture("red")), "s3cret") as camera:
+        [picked] = collect(bundle, camera.url, out=tmp_path / "e", seconds=0.5)
+    assert "s3cret" not in json.dumps(picked) and (tmp_path / "e" / picked["file"]).exists()
+    with pytest.raises(GearshiftError, match=r"gave no picture.*refuse"):
+        collect(bundle, f"http://127.0.0.1:{free_port()}/", out=tmp_path / "e", seconds=0.5)
