@@ -8,6 +8,7 @@ import msgspec
 
 from ..core.errors import GearshiftError
 from ..core.files import StrPath, digest_of, file_sha256
+from ..core.text import printable
 from .manifest import FORMAT, MANIFEST, Form, Gear, Graph, GraphForm, Manifest
 
 MAX_MANIFEST_BYTES = 32 << 20
@@ -34,6 +35,11 @@ class Bundle:
         self._verified: dict[str, tuple[int, int]] = {}  # with each one's inode and time of change then
         for name in self.manifest.files:
             self._check_presence(name)
+
+    @property
+    def short_name(self) -> str:
+        """Its folder's, less .bundle. A link keeps its own name, whatever it leads to."""
+        return printable(Path(os.path.abspath(self.name)).name.removesuffix(".bundle")) or "model"  # noqa: PTH100
 
     def gear(self, name: str) -> Gear:
         for gear in self.manifest.gears:

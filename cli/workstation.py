@@ -165,15 +165,16 @@ def fit_ood(
 
 def extract(
     bundle: Bundle,
-    gear: Annotated[str, Option(help="A name from `inspect`.")],
-    out: Annotated[Path, Option(help="The .onnx file to write.")],
+    gear: Annotated[str | None, Option(help="A name from `inspect`. Default with --triton: all.")] = None,
+    out: Annotated[Path | None, Option(help="The .onnx file to write.")] = None,
     backend: Annotated[str, Option(help="tensorrt or cpu.")] = "tensorrt",
+    triton: Annotated[Path | None, Option(help="Write a Triton model repository here instead.")] = None,
 ) -> None:
-    """Write one gear, with LAME fused in, as a self-contained ONNX file."""
+    """Write one gear, with LAME fused in, as a self-contained ONNX file; or all of them for Triton."""
     from ..export import extract
 
-    extract(bundle, out, gear=gear, backend=backend)
-    log.info("Wrote %s: BGR uint8 `image` in, each class's probability out.", out)
+    extract(bundle, out, gear=gear, backend=backend, triton=triton)
+    log.info("Wrote %s: BGR uint8 `image` in, each class's probability out.", out or triton)
 
 
 COMMANDS = {

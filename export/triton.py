@@ -1,0 +1,86 @@
+"""Gears as a model repository for NVIDIA's Triton Inference Server."""
+
+import json
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import msgspec
+import onnx
+
+from ..bundle.manifest import Form, Gear
+from ..bundle.reading import Bundle
+from ..core.errors import GearshiftError
+from ..runtime.chaining.engines import MOST_ROWS
+
+CONFIG, LABELS = "config.pbtxt", "labels.txt"
+OURS = "# Written by gearshift extract, which replaces this file and 1/model.onnx.\n"
+QUEUE_DELAY_US = 1000  # for other requests to join a batch
+
+
+def write_repository(
+    bundle: Bundle, gears: Sequence[Gear], form: Form, network: Callable[[Gear], onnx.ModelProto], out: Path
+) -> None:
+    """One model for each gear, beside whatever else the repository holds."""
+    stem = re.sub(r"[^\w.-]+", "_", bundle.short_name, flags=re.ASCII).lstrip(".")
+    models = {f"{stem}-{gear.name}": gear for gear in gears}
+    if bundle.folder in (out.resolve(), *out.resolve().parents) or out.is_file():
+        raise GearshiftError(f"Cannot write {out}. Name a folder outside the bundle.")
+    for name in models:
+        if (out / name).exists() and not _is_ours(out / name):
+            raise GearshiftError(f"{out / name} is not from `extract`, so nothing was written. Move it away.")
+    out.mkdir(parents=True, exist_ok=True)
+    labels = "".join(f"{' '.join(label.splitlines())}\n" for label in bundle.manifest.labels)
+    with tempfile.TemporaryDirectory(prefix=".", dir=out) as staging:
+        for name, gear in models.items():
+            (folder := Path(staging, name, "1")).mkdir(parents=True)
+            (folder / "model.onnx").write_bytes(
+                (model := network(gear)).SerializeToString(deterministic=True)
+            )
+            (folder.parent / LABELS).write_text(labels, "utf-8")
+            (folder.parent / CONFIG).write_text(_config(name, bundle, gear, form, model), "utf-8")
+        for name in models:
+            _move(Path(staging, name), out / name)
+
+
+def _is_ours(folder: Path) -> bool:
+    return (folder / CONFIG).is_file() and (folder / CONFIG).read_bytes().startswith(OURS.encode())
+
+
+def _move(new: Path, place: Path) -> None:
+    """Other versions that the user has put there stay."""
+    if not place.exists():
+        shutil.move(new, place)
+        return
+    (place / "1").mkdir(exist_ok=True)
+    for name in ("1/model.onnx", LABELS, CONFIG):
+        (new / name).replace(place / name)
+
+
+def _config(name: str, bundle: Bundle, gear: Gear, form: Form, model: onnx.ModelProto) -> str:
+    takes_batches = not model.graph.input[0].type.tensor_type.shape.dim[0].dim_value
+    batch, classes = [] if takes_batches else [1], len(bundle.manifest.labels)
+    framing = json.dumps(msgspec.json.encode(bundle.manifest.framing).decode())
+    lines = [
+        f'name: "{name}"',
+        'platform: "onnxruntime_onnx"',
+        f"max_batch_size: {MOST_ROWS * takes_batches}",
+        f'input [ {{ name: "image" data_type: TYPE_UINT8 dims: {[*batch, *gear.size, 3]} }} ]  # BGR',
+        f'output [ {{ name: "probs" data_type: TYPE_FP32 dims: {[*batch, classes]}',
+        f'           label_filename: "{LABELS}" }} ]',
+        f'parameters {{ key: "framing" value {{ string_value: {framing} }} }}',
+    ]
+    if takes_batches:
+        lines.append(f"dynamic_batching {{ max_queue_delay_microseconds: {QUEUE_DELAY_US} }}")
+    if form == "cpu":
+        lines.append("instance_group [ { kind: KIND_CPU } ]")
+    else:
+        mode = f'parameters {{ key: "precision_mode" value: "{gear.precision.upper()}" }}'
+        lines += [
+            "optimization { execution_accelerators {",
+            f'  gpu_execution_accelerator [ {{ name: "tensorrt" {mode} }} ]',
+            "} }",
+        ]
+    return OURS + "\n".join(lines) + "\n"
