@@ -47,7 +47,11 @@ class Url:
         """Safe to show: no login, no query, and no path that could hold either or a token."""
         path = self.path.partition("?")[0]
         is_plain = re.fullmatch(r"[\w/.-]*", path) and not re.search(r"[^\W_]{16}", path)
-        return f"{self.scheme}://{self._place}{path if is_plain else ''}"
+        return self.origin + path * bool(is_plain)
+
+    @property
+    def origin(self) -> str:
+        return f"{self.scheme}://{self._place}"
 
     def with_secrets(self) -> str:
         login = ":".join(quote(part, safe="") for part in (self.user, self.password) if part is not None)

@@ -1,8 +1,9 @@
 """What watching cameras gives rise to. Outputs choose among these, `Pace`, results and events."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple
 
+from ..bundle.manifest import Manifest
 from ..core.box import Box
 from ..devices.pixels import Picture, ViewChange
 from ..devices.sources import Frame, Status, Stream
@@ -11,10 +12,13 @@ from .result import Result
 
 
 class Cameras(NamedTuple):
-    """Those that there are, after a reload."""
+    """Those that there are, at the start and after each change."""
 
     streams: Sequence[Stream]
-    outdated: set[tuple[str, str | None]]  # each camera's regions that have gone or changed
+    outdated: Set[tuple[str, str | None]] = frozenset()  # each camera's regions that have gone or changed
+    models: Mapping[str | None, Manifest] = {}
+    ignored: Set[str] = frozenset()  # labels
+    are_all_known: bool = True  # not until Frigate has listed its own
 
 
 class CameraStatus(NamedTuple):
@@ -47,4 +51,16 @@ class CropResult(NamedTuple):
     result: Result
 
 
-Message = Cameras | CameraStatus | CameraFrame | CropResult | Pace
+class FrigateCameras(NamedTuple):
+    statuses: Sequence[CameraStatus]
+
+
+class TrackStatus(NamedTuple):
+    """No newer picture of a tracked object has come for a while or, where it has `ended`, ever will."""
+
+    camera: str
+    track: str
+    ended: bool
+
+
+Message = Cameras | CameraStatus | CameraFrame | CropResult | FrigateCameras | TrackStatus | Pace

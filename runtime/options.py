@@ -66,7 +66,15 @@ class RunOptions(ClassifierOptions, kw_only=True, forbid_unknown_fields=True):
     snapshots_mb: Annotated[float, _help("The snapshots' size cap.")] = 1000
     mqtt: Annotated[str | None, _help("Publish events to mqtt://HOST/TOPIC or mqtts://.")] = None
     mqtt_ca: Annotated[str | None, _help("The certificate authority of an mqtts broker.", path=True)] = None
-    http: Annotated[int | str | None, _help("Serve a preview and metrics on PORT or HOST:PORT.")] = None
+    http: Annotated[int | str | None, _help("Serve the live view and requests on PORT or HOST:PORT.")] = None
+    webhook: Annotated[str | None, _help("Post each event, as JSON, to this address.")] = None
+    frigate: Annotated[
+        str | None, _help("Give sub labels to the objects of the Frigate at this address.")
+    ] = None
+    frigate_labels: Annotated[
+        str | list[str] | None, _help("Which of its objects, such as bird,dog. Default: all but people.")
+    ] = None
+    frigate_ca: Annotated[str | None, _help("Frigate's self-signed certificate.", path=True)] = None
 
 
 class Declared(NamedTuple):

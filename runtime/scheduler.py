@@ -62,7 +62,7 @@ class Scheduler:
                     if (frame := id(crop.frame)) not in lates:
                         lates[frame] = self._is_late(crop, len(group) if watcher else 1, started, end)
                     results.append(self._result(crop, outcomes[id(crop)], end, lates[frame]))
-            for late in lates.values() if self.gearbox.budget.frame_ms else ():
+            for late in lates.values() if self.gearbox.budget.frame_ms and load.crops else ():
                 self.gearbox.overload.note(late, sum(self._load.crops.values()))
         return results
 

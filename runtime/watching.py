@@ -1,9 +1,11 @@
 """The loop between cameras and the scheduler: take the frames that are due, and have their crops answered."""
 
+import math
 import statistics
 import time
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from ..core.errors import GearshiftError
 from ..core.progress import log
@@ -15,10 +17,17 @@ from .crop import Group
 from .cropping import Cropper, Shape
 from .governing.gearbox import Load
 from .governing.overload import Pace
-from .messages import Cameras, CameraStatus, CropResult, Message
+from .messages import CameraStatus, CropResult, Message
 from .scheduler import Scheduler
 
 UPKEEP_STEPS = 9  # that the time around the answers is judged from
+
+
+class Gap(NamedTuple):
+    """Room for other work, between two steps."""
+
+    ms: float  # that it may take without costing a camera a frame
+    is_free: bool  # no live frame is waiting
 
 
 def greatest_load(streams: Sequence[Stream], adapter: Adapter) -> Load:
@@ -78,8 +87,10 @@ class Watcher:
                 upright = shape[1::-1] if stream.view.rotate % 180 else shape
                 stream.view.boxes(stream.name, upright, upright)
 
-    def switch(self, scheduler: Scheduler, streams: Sequence[Stream]) -> list[Message]:
-        """Between steps. What did not change keeps its connection and its state."""
+    def switch(
+        self, scheduler: Scheduler, streams: Sequence[Stream]
+    ) -> tuple[list[Message], set[tuple[str, str | None]]]:
+        """Between steps. What did not change keeps its connection and its state; the rest is returned."""
         new, outdated, kept, waiting = {stream.name: stream for stream in streams}, set(), {}, []
         for name, cropper in self._croppers.items():
             old, stream = cropper.stream, new.get(name)
@@ -91,12 +102,25 @@ class Watcher:
             if not stream or (old.live and stream.origin != old.origin):
                 for known in (self._statuses, self._online, self._shapes):
                     known.pop(name, None)
-        messages = [*self._answer(waiting, time.monotonic()), Cameras(streams, outdated)]
+        messages = self._answer(waiting, time.monotonic())
         self._scheduler.forget(lambda key: (key.camera, key.part) in outdated)
         self._scheduler, self._alone = scheduler, False
         self._croppers = {s.name: kept.get(s.name) or Cropper(s, scheduler.adapter, self) for s in streams}
         self._reader.change(streams)
-        return messages
+        return messages, outdated
+
+    def outlast_streams(self, wanted: bool) -> None:
+        """Whether empty steps go on where there is no stream, or none left."""
+        self._reader.is_endless = wanted
+
+    def gap(self) -> Gap:
+        budget = self._scheduler.gearbox.budget
+        interval_ms = min(filter(None, self._online.values()), default=math.inf)
+        if budget.fps:
+            interval_ms = max(interval_ms, 1000 / budget.fps)
+        elif budget.deadline_ms and interval_ms < math.inf:
+            interval_ms = min(interval_ms, budget.deadline_ms)
+        return Gap(interval_ms / 2, not self._reader.has_frames_waiting())
 
     def statuses(self) -> list[CameraStatus]:
         return [self._statuses.get(name) or CameraStatus.connecting(name) for name in self._croppers]

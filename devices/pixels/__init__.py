@@ -5,7 +5,7 @@ from ...core.errors import needs_extra
 with needs_extra("cpu"):
     from .augmenting import add_views
     from .cropping import Motion, cropped, turned
-    from .images import Picture, as_jpeg, as_picture, find_images, is_blank, read_image, shrunk
+    from .images import Picture, as_jpeg, as_picture, decoded, find_images, is_blank, read_image, shrunk
     from .resize import resize, resize_into
     from .tampering import ViewChange, ViewWatch
 
@@ -18,6 +18,7 @@ __all__ = [
     "as_jpeg",
     "as_picture",
     "cropped",
+    "decoded",
     "find_images",
     "is_blank",
     "read_image",

@@ -27,6 +27,7 @@ IMAGE_SUFFIXES = frozenset(
     | {".webp", *HEIC_SUFFIXES}
 )
 MAX_PIXELS, LARGE_PIXELS, STRIP_PIXELS = 120_000_000, 16_000_000, 1_000_000
+MAX_SENT_PIXELS = 52_000_000  # a phone's photo
 ORIENTATION = 0x0112  # in EXIF
 END_OF_JPEG, READ_AHEAD = b"\xff\xd9", 16
 
@@ -54,10 +55,25 @@ def as_picture(image: object, full_size: bool = False) -> Picture:
 
 def read_image(path: Path, full_size: bool = False) -> Picture:
     """A very large photo comes smaller, unless its `full_size` is needed for regions or boxes."""
-    too_large = GearshiftError(f"{path} has over {MAX_PIXELS // 10**6} megapixels. Scale it down first.")
+    return _read(path, path, full_size, MAX_PIXELS)
+
+
+def decoded(data: bytes | memoryview, full_size: bool = False) -> Picture:
+    """From another program. Only the usual formats are tried, as Pillow hands some to other programs."""
+    Image.init()
+    formats = [name for suffix, name in Image.EXTENSION.items() if suffix in IMAGE_SUFFIXES]
+    return _read(BytesIO(data), Path("the picture"), full_size, MAX_SENT_PIXELS, formats)
+
+
+def _read(
+    file: Path | BytesIO, path: Path, full_size: bool, most: int, formats: list[str] | None = None
+) -> Picture:
+    too_large = GearshiftError(
+        f"Cannot read {path}: it has over {most // 10**6} megapixels. Scale it down first."
+    )
     try:
-        with Image.open(path) as image:
-            if image.width * image.height > MAX_PIXELS:
+        with Image.open(file, "r", formats) as image:
+            if image.width * image.height > most:
                 raise too_large
             if not full_size and (factor := _reduction(image)) > 1:  # a JPEG can be decoded that small
                 image.draft(None, (image.width // factor, image.height // factor))

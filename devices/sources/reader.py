@@ -31,6 +31,7 @@ class Reader:
         self._changed, self._woken = threading.Condition(self._lock), False
         self._feeds: dict[str, Feed] | None = None  # they start when the files are done
         self._ended: set[str] = set()
+        self.is_endless = False  # whether empty rounds go on after the last stream
         self._total = sum(len(each.origin) if isinstance(each.origin, list) else 1 for each in streams)
         self._failures = 0
         self._first_failure: GearshiftError | None = None
@@ -44,7 +45,7 @@ class Reader:
             yield iter([arrival])
         self._feeds = {}
         self.change(self._streams)
-        while self._feeds.keys() - self._ended:
+        while self.is_endless or self._feeds.keys() - self._ended:
             with self._lock:
                 if not (self._woken or self._waiting()):
                     self._changed.wait(IDLE_S)
@@ -70,6 +71,10 @@ class Reader:
             if stream.live and stream.name not in self._feeds:
                 demand = partial(self._demand, stream.name)
                 self._feeds[stream.name] = Feed(stream, self._interval_s, demand, self._changed)
+
+    def has_frames_waiting(self) -> bool:
+        """Live ones."""
+        return any(feed.waiting_since for feed in (self._feeds or {}).values())
 
     def wake(self) -> None:
         """From any thread: give a round now, even an empty one."""

@@ -22,7 +22,7 @@ class Source(NamedTuple):
 @dataclass(frozen=True)
 class Stream:
     name: str  # holds no secret
-    origin: Camera | Path | list[Path]  # a camera, a video, or still images
+    origin: Camera | Path | list[Path] | None  # a camera, a video, still images, or another program
     view: View
     live: bool  # its frames do not wait
 

@@ -37,11 +37,19 @@ class Load(NamedTuple):
     frames: int = 1  # that wait to run together
     other_ms: float = 0
     interval_ms: float = 0
+    waiting: Mapping[
+        str | None, int
+    ] = {}  # other programs' crops, which make do with the engines that are loaded
 
     @classmethod
     def sum(cls, loads: Iterable["Load"]) -> "Load":
-        crops, frames, other_ms, interval_ms = zip(*loads, strict=True)
-        return cls(sum(map(Counter, crops), Counter()), min(frames), sum(other_ms), max(interval_ms))
+        crops, frames, other_ms, interval_ms, waiting = zip(*loads, strict=True)
+        crops, waiting = (sum(map(Counter, each), Counter()) for each in (crops, waiting))
+        return cls(crops, min(frames), sum(other_ms), max(interval_ms), waiting)
+
+    @property
+    def total(self) -> int:
+        return sum(self.crops.values()) + sum(self.waiting.values())
 
 
 @dataclass
@@ -65,7 +73,7 @@ class Gearbox:
             model.get_ready(budget, load.crops.get(name, 0), pause)
         self._ladders = {name: model.ladder for name, model in models.items()}
         self._rungs = _one_ladder(self._ladders)
-        self._work = Work(self._graphs_ms(load), sum(load.crops.values()))
+        self._work = Work(self._graphs_ms(load), load.total)
         self._governor = Governor(self._work, budget.frame_ms, time.monotonic)
         self._limiter = Limiter(budget, self._work.graphs_ms, time.monotonic)
         self.overload = Overload(budget, self._governor, self._name(0), time.monotonic)
@@ -79,20 +87,25 @@ class Gearbox:
     def is_outdated(self) -> bool:
         return any(self._models[name].ladder is not ladder for name, ladder in self._ladders.items())
 
+    @property
+    def rate(self) -> float:
+        """The share of the work that a limit on heat or power allows."""
+        return self._limiter.rate
+
     def interval_s(self, source_fps: float) -> float:
         """The least time between a live source's frames."""
         capped = 1 / self.budget.fps if self.budget.fps else 0
-        rate = self._limiter.rate
-        return capped if rate == 1 else max(capped, 1 / source_fps, self._busy_s) / rate
+        return capped if self.rate == 1 else max(capped, 1 / source_fps, self._busy_s) / self.rate
 
     def plan(self, load: Load) -> None:
         """Before its crops run."""
         if not self._monitor or load == self._load:
             return
-        graphs_ms = self._work.graphs_ms if load[:2] == self._load[:2] else self._graphs_ms(load)
+        is_same = (load[:2], load.waiting) == (self._load[:2], self._load.waiting)
+        graphs_ms = self._work.graphs_ms if is_same else self._graphs_ms(load)
         self._load, self._work = (
             load,
-            Work(graphs_ms, sum(load.crops.values()), load.other_ms, load.interval_ms),
+            Work(graphs_ms, load.total, load.other_ms, load.interval_ms),
         )
         before = self._governor.rung
         if reason := self._governor.plan(self._work):
@@ -134,6 +147,7 @@ class Gearbox:
     def _graphs_ms(self, load: Load) -> list[float]:
         return [
             sum(rung[name].timing.of(crops * load.frames) for name, crops in load.crops.items()) / load.frames
+            + sum(rung[name].timing.of(crops) for name, crops in load.waiting.items())
             for rung in self._rungs
         ]
 

@@ -3,37 +3,48 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
-from ..messages import CameraFrame, Cameras, CameraStatus, CropResult, Message
+from ..messages import CameraFrame, Cameras, CameraStatus, CropResult, Message, TrackStatus
 from .events import Rules, Tracker
 from .outputs.contract import Output, Reopen
+from .settling import Settler
 
 
 class Dispatcher:
     def __init__(self, outputs: Collection[Output], rules: Rules) -> None:
         self._outputs, self._rules = outputs, rules
         self._trackers = defaultdict[str, dict[str | None, Tracker]](dict)
+        self._settlers: dict[tuple[str, str], Settler] = {}  # by camera and track
 
     def send(self, messages: Iterable[Message | Reopen]) -> None:
         for message in messages:
             _deliver([*self._following(message), message], self._outputs)
 
-    def switch(self, outputs: Collection[Output], rules: Rules) -> None:
+    def switch(self, outputs: Collection[Output], rules: Rules, cameras: Cameras) -> None:
         """Events go on, and a new output hears of those that have started."""
+        self.send([cameras])
         trackers = [tracker for regions in self._trackers.values() for tracker in regions.values()]
-        for tracker in trackers:
+        for tracker in (followers := [*trackers, *self._settlers.values()]):
             tracker.rules = rules
         new = [output for output in outputs if output not in self._outputs]
         self._outputs, self._rules = outputs, rules
-        _deliver((event for tracker in trackers for event in tracker.started), new)
+        _deliver([cameras, *(event for tracker in followers for event in tracker.started)], new)
 
     def close(self) -> None:
         """Every event that started gets its end."""
-        self.send(
-            CameraStatus(camera, "ended") for camera, regions in list(self._trackers.items()) if regions
-        )
+        self.send([TrackStatus(camera, track, ended=True) for camera, track in self._settlers])
+        self.send([CameraStatus(camera, "ended") for camera, regions in self._trackers.items() if regions])
 
     def _following(self, message: Message | Reopen) -> Iterator[object]:
         match message:
+            case CropResult(camera, result=result) if result.track:
+                yield result
+                yield from self._settlers.setdefault((camera, result.track), Settler(self._rules)).see(
+                    message
+                )
+            case TrackStatus(camera, track, ended) if settler := self._settlers.get((camera, track)):
+                yield from settler.let_stand()
+                if ended:
+                    yield from self._settlers.pop((camera, track)).stop()
             case CropResult(camera, result=result):
                 trackers = self._trackers[camera]
                 if result.region not in trackers:
@@ -46,7 +57,10 @@ class Dispatcher:
             case CameraStatus(camera, status) if status != "online":
                 for tracker in self._trackers[camera].values():
                     yield from tracker.stop()
-            case Cameras(outdated=outdated):
+            case Cameras(streams, outdated):
+                names = {stream.name for stream in streams}
+                for key in [key for key in self._settlers if key[0] not in names]:
+                    yield from self._settlers.pop(key).stop()
                 for camera, region in outdated:
                     if tracker := self._trackers[camera].pop(region, None):
                         yield from tracker.stop()

@@ -26,6 +26,7 @@ class Event(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     event: Literal["start", "end"]
     source: str
     region: str | None = None
+    track: str | None = None  # Frigate's id for the object
     label: str
     score: float  # the best so far; for an unknown, the highest ood_score
     frame: int  # where the label first showed or, at the end, last showed
@@ -39,6 +40,7 @@ class Snapshot(NamedTuple):
     start: Event
     began: datetime
     picture: Picture
+    model: str | None = None  # of a track, since its camera does not say
 
 
 @dataclass(frozen=True)

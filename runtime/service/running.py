@@ -48,7 +48,7 @@ def opened(
         from .serving import Service
 
         guard = stdout_to_ourselves if first.jsonl in (None, "-") and has_gstreamer() else nullcontext
-        with guard(), closing(Service(first, sources)) as service:
+        with guard(), closing(Service(first, sources, config)) as service:
             hangups.start(partial(service.reload, read))
             yield service
 

@@ -4,15 +4,22 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ...core.errors import GearshiftError, first_line
 from ...core.files import StrPath
 from ...core.progress import log
+from ...devices.sources import Stream
+from ...devices.view import View
+from ..messages import Cameras, FrigateCameras, Message
 from ..watching import Watcher
 from .config import Config
 from .dispatch import Dispatcher
+from .identity import service_name
+from .inputs.inbox import Inbox
 from .outputs.contract import Reopen
+from .outputs.opening import Lasting
 from .site import Site
 from .systemd import Systemd
 
@@ -22,22 +29,29 @@ if TYPE_CHECKING:
 
 class Service:
     def __init__(
-        self, config: Config, sources: Sequence[StrPath | int], view: "LiveView | None" = None
+        self,
+        config: Config,
+        sources: Sequence[StrPath | int],
+        file: StrPath | None,
+        view: "LiveView | None" = None,
     ) -> None:
         """With a caller's own `view`, a camera's trouble shows there and never ends the run."""
-        self._sources, self._view, self._systemd, self._stopping = sources, view, Systemd(), False
+        self._sources, self._systemd, self._stopping = sources, Systemd(), False
         self._lock, self._closed = threading.RLock(), False
         self._task: tuple[Callable[[], None], Future[None]] | None = None
-        self._site = Site(config, sources, view)
+        self._inbox = Inbox(lambda: self._watcher.wake())
+        self._frigate: FrigateCameras | None = None
+        self._lasting = Lasting(self._inbox, partial(service_name, config, sources, file), view)
+        self._site = Site(config, sources, self._lasting)
         with ExitStack() as stack:
             stack.callback(lambda: self._site.close())  # whichever it is by then
-            self._site.outputs.start()
             self._watcher = stack.enter_context(
                 closing(Watcher(self._site.scheduler, self._site.streams, patient=bool(view)))
             )
-            self._dispatcher = stack.enter_context(
-                closing(Dispatcher(self._site.outputs.all, self._site.rules))
-            )
+            self._dispatcher = stack.enter_context(closing(Dispatcher([], self._site.rules)))
+            stack.callback(self._inbox.close)
+            self._take_up(self._site, set())
+            self._site.outputs.start()
             self._stack = stack.pop_all()
 
     def serve(self) -> None:
@@ -51,6 +65,7 @@ class Service:
             self._dispatcher.send(messages)
             if self._stopping:
                 break
+            self._pass_on(self._inbox.take_turn(self._site.scheduler, self._watcher.gap()))
             self._site.outputs.check()
             self._systemd.feed_watchdog()
             if self._task:
@@ -70,7 +85,7 @@ class Service:
             self._between_steps(lambda: self._dispatcher.send([Reopen()]))
             old = self._site
             try:
-                new = Site(read_config(), self._sources, self._view, old, self._watcher.check)
+                new = Site(read_config(), self._sources, self._lasting, old, self._watcher.check)
             except Exception as error:  # whatever it was, the old site is untouched
                 cause = error if isinstance(error, GearshiftError) else f"{first_line(error)}."
                 log.warning("Not reloaded: %s The old set-up runs on.", cause)
@@ -92,10 +107,32 @@ class Service:
 
     def _switch(self, new: Site) -> None:
         new.scheduler.gearbox.take_over(self._site.scheduler.gearbox, "reloaded")
-        self._dispatcher.send(self._watcher.switch(new.scheduler, new.streams))
-        self._dispatcher.switch(new.outputs.all, new.rules)
-        self._site = new
-        self._dispatcher.send(self._watcher.statuses())
+        messages, outdated = self._watcher.switch(new.scheduler, new.streams)
+        self._dispatcher.send(messages)
+        self._take_up(new, outdated)
+
+    def _take_up(self, site: Site, outdated: set[tuple[str, str | None]]) -> None:
+        self._site, self._inbox.served = site, site.served
+        self._frigate = self._frigate if site.choice else None
+        self._watcher.outlast_streams(bool(site.choice) or not site.streams)
+        self._dispatcher.switch(site.outputs.all, site.rules, self._cameras(outdated))
+        self._dispatcher.send([*self._watcher.statuses(), *(self._frigate.statuses if self._frigate else ())])
+
+    def _pass_on(self, messages: Sequence[Message]) -> None:
+        for message in messages:
+            if not isinstance(message, FrigateCameras):
+                self._dispatcher.send([message])
+            elif self._site.choice:
+                self._frigate = message
+                self._dispatcher.send([self._cameras(set()), *message.statuses])
+
+    def _cameras(self, outdated: set[tuple[str, str | None]]) -> Cameras:
+        site, frigate = self._site, self._frigate
+        others = [
+            Stream(each.camera, None, View(), live=True) for each in (frigate.statuses if frigate else ())
+        ]
+        are_all_known = bool(frigate or not site.choice)
+        return Cameras([*site.streams, *others], outdated, site.manifests, site.rules.ignored, are_all_known)
 
     def _between_steps(self, task: Callable[[], None]) -> None:
         with self._lock:

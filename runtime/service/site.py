@@ -1,24 +1,27 @@
 """What a config asks for, loaded: cameras, models behind a scheduler, the rules for events, and outputs."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ...bundle.reading import Bundle
 from ...core.cache import Cache
 from ...core.errors import GearshiftError
 from ...core.files import StrPath
 from ...devices.sources import Source, Stream, find_streams
+from ...devices.view import View
+from ..governing.gearbox import Load
 from ..model import Model
 from ..scheduler import Scheduler
 from ..watching import greatest_load
 from .config import Config, ModelConfig
 from .events import Rules
-from .outputs.opening import Outputs
+from .inputs.frigate.choice import Choice
+from .inputs.inbox import Served
+from .outputs.opening import Lasting, Outputs
 
-if TYPE_CHECKING:
-    from .outputs.web import LiveView
+BURST = 2  # crops to be ready for where no camera says how many; any more than one run in batches
 
 
 class Site:
@@ -26,7 +29,7 @@ class Site:
         self,
         config: Config,
         sources: Sequence[StrPath | int],
-        view: "LiveView | None",
+        lasting: Lasting,
         running: "Site | None" = None,
         check: Callable[[Sequence[Stream]], None] = lambda _: None,
     ) -> None:
@@ -35,12 +38,20 @@ class Site:
         named: dict[str | None, ModelConfig] = {None: ModelConfig(config.bundle)} if config.bundle else {}
         named.update(config.models.items())
         bundles = {name: Bundle(each.bundle) for name, each in named.items()}
-        manifests = {name: bundle.manifest for name, bundle in bundles.items()}
-        self.rules = Rules.of(config.min_score, config.debounce, config.ignore, manifests)
+        self.manifests = {name: bundle.manifest for name, bundle in bundles.items()}
+        self.rules = Rules.of(config.min_score, config.debounce, config.ignore, self.manifests)
         self.streams = streams = _streams(config, sources)
-        _check_picks(streams, named)
+        self.choice = choice = _choice(config, streams)
+        picks = {stream.name: stream.view.crops_by_model().keys() for stream in streams}
+        _check_picks(picks | {"--frigate": choice.models_in_use() if choice else ()}, named)
         check(streams)
-        load = greatest_load(streams, adapter)
+        asked_for = [*(choice.models_in_use() if choice else ()), *(named if config.http is not None else ())]
+        load = Load(
+            dict.fromkeys(asked_for, 0 if streams else BURST) | dict(greatest_load(streams, adapter).crops)
+        )
+        view = View(model=config.view().model) if streams or choice else config.view()
+        _check_picks({"A region": view.crops_by_model().keys() if view.regions else ()}, named)
+        self.served = Served(_public_names({name: bundles[name] for name in load.crops}), view)
 
         with ExitStack() as undo:
             models = {}
@@ -55,7 +66,7 @@ class Site:
             pause = running.scheduler.pause if running else nullcontext
             self.scheduler = Scheduler(models, budget, load, Path(config.root), pause)
             undo.callback(self.scheduler.gearbox.close)
-            self.outputs = Outputs(config, streams, running and running.outputs, view)
+            self.outputs = Outputs(config, streams, choice, lasting, running and running.outputs)
             undo.pop_all()
 
     def close(self, but: "Site | None" = None) -> None:
@@ -75,13 +86,28 @@ def _streams(config: Config, sources: Sequence[StrPath | int]) -> list[Stream]:
         named = [
             Source(each.source, config.for_camera(each).view(), name) for name, each in config.cameras.items()
         ]
-    return find_streams(named, config.realtime)
+    has_other_work = config.http is not None or config.frigate is not None
+    return find_streams(named, config.realtime) if named or not has_other_work else []
 
 
-def _check_picks(streams: Sequence[Stream], models: Collection[str | None]) -> None:
+def _choice(config: Config, streams: Sequence[Stream]) -> Choice | None:
+    if config.frigate is None:
+        return None
+    return Choice.of(config.frigate_labels, config.view().model, [stream.name for stream in streams])
+
+
+def _check_picks(picks: Mapping[str, Iterable[str | None]], models: Collection[str | None]) -> None:
     names = ", ".join(filter(None, models))
-    for stream in streams:
-        for name in stream.view.crops_by_model().keys() - models:
+    for who, picked in picks.items():
+        for name in set(picked).difference(models):
             problem = f"the model '{name}', which the config does not name" if name else "no model"
             remedy = f"Set its `model` to one of: {names}" if names else f"Add [models.{name}]"
-            raise GearshiftError(f"{stream.name} picks {problem}. {remedy}.")
+            raise GearshiftError(f"{who} picks {problem}. {remedy}.")
+
+
+def _public_names(bundles: Mapping[str | None, Bundle]) -> dict[str, str | None]:
+    """A model's name in the config and, unless several have the same, its folder's."""
+    folders = {name: bundle.short_name for name, bundle in bundles.items()}
+    counts = Counter(folders.values())
+    names = {folder: name for name, folder in folders.items() if counts[folder] == 1 or name is None}
+    return names | {name: name for name in bundles if name}

@@ -125,6 +125,7 @@ class Api:
         try:
             cameras = [self._camera(name) for name in self._file.config().cameras]
             starter = None if self._models.start() else {"advice": self._starter.advice(), "command": COMMAND}
+            site["has_frigate"] = self._file.config().frigate is not None
             return site | {"cameras": cameras, "models": self._models.described(), "starter": starter}
         except GearshiftError as error:
             return site | {"problem": str(error), "cameras": None, "models": None, "starter": None}
@@ -171,7 +172,7 @@ class Api:
 
     def _wrong(self, given: Wrong) -> object:
         if event := self._view.recent.events.get(given.event or ""):
-            camera, region, _, when, jpeg = event
+            camera, region, _, when, jpeg, model = event
             picture = as_picture(Image.open(BytesIO(jpeg)))
         else:
             camera, region, when, last = (
@@ -183,8 +184,10 @@ class Api:
             if not last or region not in (last.regions or [None]):
                 raise GearshiftError("That picture is gone. Try a newer one.")
             picture = cropped(last.frame.picture, last.regions.get(region or ""))
-        view = self._file.view(camera)
-        if region not in view.parts or not (model := view.model_of(region)):
+            model = (result := self._view.last_result(camera, region)) and result.model
+        if camera in self._file.config().cameras:  # and not one of Frigate's
+            model = view.model_of(region) if region in (view := self._file.view(camera)).parts else None
+        if not model:
             raise GearshiftError("That place has no model of its own to teach. Pick one for it under Draw.")
         file = self._models.shelf(model).add(picture, when, f"{camera} {region or ''}", "wrong")
         return {"model": model, "file": file}

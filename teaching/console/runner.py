@@ -57,10 +57,10 @@ class Runner:
         try:
             if isinstance(config, str):
                 raise GearshiftError(config)
-            if not config.cameras or self._awaits_the_starter(config):
+            if _is_empty(config) or self._awaits_the_starter(config):
                 self._tell(None)
                 return float("inf")
-            with closing(Service(config, (), self._view)) as service:
+            with closing(Service(config, (), self._file.path, self._view)) as service:
                 self._service, self._untaught = service, self._starter.users(config)
                 self._tell(None)
                 if not self._stopped.is_set():
@@ -81,7 +81,7 @@ class Runner:
                 if isinstance(config, str):
                     self._tried = wanted
                     self._tell(config)
-                elif not config.cameras:
+                elif _is_empty(config):
                     time.sleep(SAVING_S)  # an editor empties a file before it writes it
                     if self._wanted() == wanted:
                         self._service = self._tried = None  # so that whatever comes next starts afresh
@@ -104,3 +104,7 @@ class Runner:
         if problem and problem != self.problem:
             log.warning("%s", problem)
         self.problem = problem
+
+
+def _is_empty(config: Config) -> bool:
+    return not (config.cameras or (config.frigate is not None and (config.models or config.bundle)))

@@ -166,7 +166,9 @@ def service(folder, scratch):
         "routes": {path: status for path, (status, _) in pages.items()},
         "pages": {path: _fields(json.loads(pages[path][1])) for path in ("latest", "health")},
         "metrics": metrics,
-        "topics": {topic: _payloads(topic, heard.on(topic)) for topic, _ in heard.messages},
+        "topics": {
+            topic: _payloads(topic, heard.on(topic)) for topic, _ in heard.messages if "/image/" not in topic
+        },
     }
 
 

@@ -45,6 +45,10 @@ def debian_python(code, what):
     return DEBIAN_PYTHON
 
 
+def home_assistant_python():
+    return require(os.environ.get("GEARSHIFT_HOME_ASSISTANT_PYTHON"), "Home Assistant")
+
+
 def old_opencv_python():
     """Debian's, with its OpenCV and GStreamer. It must be able to import this environment's packages."""
     same_python = f"import cv2, sys; assert sys.version_info[:2] == {sys.version_info[:2]}"
@@ -107,10 +111,34 @@ def broker(folder, *settings):
     return Server(port, program("mosquitto"), "-c", config)
 
 
-class Subscriber:
-    """Hears every topic."""
+def _text(sent):
+    return sent.payload if sent.topic.endswith("/picture") else sent.payload.decode(errors="replace")
 
-    def __init__(self, port, login=None, authority=None):
+
+def retained(port):
+    """All that a broker keeps."""
+    with Subscriber(port) as heard:
+        heard.publish("end", b"")
+        wait_for(lambda: heard.on("end"))
+    return {topic: payload for topic, payload in heard.messages if payload}
+
+
+def self_signed(folder, subject, *options):
+    """The certificate and its key."""
+    files = folder / "certificate.pem", folder / "key.pem"
+    make = [
+        program("openssl"),
+        *["req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"],
+    ]
+    out = "-out", files[0], "-keyout", files[1]
+    subprocess.run([*make, "-subj", subject, *options, *out], check=True, capture_output=True)
+    return files
+
+
+class Subscriber:
+    """Hears every topic, unless one is named."""
+
+    def __init__(self, port, login=None, authority=None, topic="#"):
         self.messages, subscribed = [], []
         self._client = client = Client(CallbackAPIVersion.VERSION2)
         if login:
@@ -118,12 +146,15 @@ class Subscriber:
         if authority:
             client.tls_set(str(authority))
         client.reconnect_delay_set(0.1, 0.1)
-        client.on_connect = lambda *_: client.subscribe("#")
+        client.on_connect = lambda *_: client.subscribe(topic)
         client.on_subscribe = lambda *_: subscribed.append(True)
-        client.on_message = lambda _, __, sent: self.messages.append((sent.topic, sent.payload.decode()))
+        client.on_message = lambda _, __, sent: self.messages.append((sent.topic, _text(sent)))
         client.connect("127.0.0.1", port)
         client.loop_start()
         wait_for(lambda: subscribed)
+
+    def publish(self, topic, payload, **options):
+        self._client.publish(topic, payload, **options)
 
     def on(self, topic):
         return [payload for heard, payload in self.messages if heard == topic]
@@ -134,6 +165,33 @@ class Subscriber:
     def __exit__(self, *_):
         self._client.disconnect()
         self._client.loop_stop()
+
+
+class HomeAssistant:
+    """The real one, which keeps its entities in `folder` from one start to the next."""
+
+    def __init__(self, folder, broker_port):
+        self._command = [home_assistant_python(), "-I", HERE / "home_assistant.py", folder, str(broker_port)]
+
+    def __enter__(self):
+        self._process = subprocess.Popen(
+            self._command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
+        return self
+
+    def ask(self):
+        """`states` by each entity's full name, their `history`, and what MQTT's `complaints` were."""
+        print(file=self._process.stdin, flush=True)
+        return json.loads(self._process.stdout.readline())
+
+    def states(self):
+        return {name: each["state"] for name, each in self.ask()["states"].items()}
+
+    def __exit__(self, *_):
+        try:
+            self._process.communicate(timeout=60)
+        finally:
+            self._process.kill()
 
 
 class Service:
@@ -162,11 +220,11 @@ class Service:
 
         return wait_for(announced)[1]
 
-    def get(self, path, **headers):
-        """The status and the body."""
+    def get(self, path, body=None, **headers):
+        """The status and the body. With a `body` it is a POST."""
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
-            with opener.open(urllib.request.Request(self.url() + path, headers=headers), timeout=20) as reply:
+            with opener.open(urllib.request.Request(self.url() + path, body, headers), timeout=40) as reply:
                 return reply.status, reply.read()
         except urllib.error.HTTPError as reply:
             return reply.code, reply.read()

@@ -24,6 +24,9 @@ class Output:
     def start(self) -> None:
         """Called at the start, and again after each reload."""
 
+    def problem(self) -> str | None:
+        return self.trouble
+
     def send(self, message: Any) -> None:
         raise NotImplementedError
 
@@ -48,8 +51,11 @@ class Queued(Output):
         self._broken: BrokenPipeError | None = None
         self._thread = start_thread(name, self._deliver)
 
+    def start(self) -> None:
+        self._output.start()
+
     def problem(self) -> str | None:
-        return self._output.trouble or self.trouble or ("it is stuck" if self._is_stuck() else None)
+        return self._output.problem() or self.trouble or ("it is stuck" if self._is_stuck() else None)
 
     def check(self) -> None:
         """A reader that has gone will not come back, so that ends the run."""

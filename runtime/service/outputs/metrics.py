@@ -29,6 +29,7 @@ class Metrics:
         self._events = Counter("events", "Events started", ["camera", "label"], **ours)
         self._latency = Histogram("latency_seconds", "From a crop to its answer", buckets=SECONDS, **ours)
         self._lost = Counter("dropped_outputs", "Items that an output could not take", ["output"], **ours)
+        self._replies = Counter("requests", "Requests to classify, by their reply", ["status"], **ours)
         self._overloaded = Gauge("overloaded", "Whether even the fastest gear cannot keep up", **ours)
         self._possible = Gauge("possible_fps", "The rate for every camera on the fastest gear", **ours)
         self._possible.set(math.nan)
@@ -57,6 +58,9 @@ class Metrics:
                 self._possible.set(possible_fps or math.nan)
             case Event(event="start"):
                 self._events.labels(message.source, message.label).inc()
+
+    def count_reply(self, status: int) -> None:
+        self._replies.labels(status).inc()
 
     def text(self) -> bytes:
         for queue in self._queues:

@@ -4,22 +4,34 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from ....core.errors import needs_extra
+from ....core.errors import GearshiftError, needs_extra
 from ....devices.sources import Stream
 from ...options import RunOptions
+from ..inputs.frigate.choice import Choice
+from ..inputs.inbox import Inbox
 from .contract import Output, Queued
 from .lines import Lines
 from .snapshots import Snapshots
+from .webhook import Webhook
 
 if TYPE_CHECKING:
     from .web import LiveView
 
-QUEUED_LINES = 8192  # two for each of the most regions that there can be
+QUEUED = 8192  # lines or events: two for each of the most regions that there can be
 PICTURES_A_REGION, SPARE_PICTURES = 4, 16  # all events may end at once, and the next ones start
+FRIGATE_TRACKS = 32  # that may start at once
 
 Key = tuple[object, ...]  # a kind of output, and the settings that it was opened with
+
+
+class Lasting(NamedTuple):
+    """What a service has through all its reloads."""
+
+    inbox: Inbox
+    name: Callable[[], str]
+    view: "LiveView | None"  # a caller's own, which takes the place of the web server and of lines on stdout
 
 
 class Outputs:
@@ -27,16 +39,16 @@ class Outputs:
         self,
         options: RunOptions,
         streams: Sequence[Stream],
+        choice: Choice | None,
+        lasting: Lasting,
         earlier: "Outputs | None",
-        view: "LiveView | None",
     ) -> None:
-        """A caller's own `view` takes the place of the web server and of lines on stdout."""
         self._queues: list[Queued] = earlier._queues if earlier else []  # a web server that stays reads these
         self._open: dict[Key, Output] = {}
-        self._regions = sum(len(stream.view.parts) for stream in streams)
+        self._regions = sum(len(stream.view.parts) for stream in streams) + FRIGATE_TRACKS * bool(choice)
         kept = earlier._open if earlier else {}
         try:
-            for key, open_output in _wanted(options, streams, self._queues, bool(earlier), view):
+            for key, open_output in _wanted(options, streams, choice, lasting, self._queues, bool(earlier)):
                 self._open[key] = kept.get(key) or open_output()
         except BaseException:
             self.close(but=earlier)
@@ -69,16 +81,17 @@ class Outputs:
 def _wanted(
     options: RunOptions,
     streams: Sequence[Stream],
+    choice: Choice | None,
+    lasting: Lasting,
     queues: Sequence[Queued],
     reloading: bool,
-    view: "LiveView | None",
 ) -> Iterator[tuple[Key, Callable[[], Output]]]:
-    live = any(stream.live for stream in streams)
+    live, view = bool(choice) or not streams or any(stream.live for stream in streams), lasting.view
 
     def lines() -> Output:
         """Files wait for a slow reader, and cameras cannot. Restarting a live run loses no earlier line."""
         output = Lines(options.jsonl, options.events, append=live or reloading)
-        return Queued("results", output, QUEUED_LINES) if live else output
+        return Queued("results", output, QUEUED) if live else output
 
     if (folder := options.snapshots) is not None:
         snapshots = partial(Snapshots, Path(folder), options.snapshots_mb)
@@ -87,12 +100,28 @@ def _wanted(
     if (broker := options.mqtt) is not None:
         with needs_extra("serve"):
             from .mqtt import Mqtt
-        yield ("mqtt", broker, options.mqtt_ca), lambda: Mqtt(broker, options.mqtt_ca, streams)
+        yield ("mqtt", broker, options.mqtt_ca), lambda: Mqtt(broker, options.mqtt_ca, lasting.name())
+    if choice:
+        key = "frigate", options.frigate, options.frigate_ca, broker, options.mqtt_ca, choice
+        yield key, lambda: Queued("frigate", _frigate(options, choice, lasting.inbox), QUEUED)
+    if (receiver := options.webhook) is not None:
+        yield ("webhook", receiver), lambda: Queued("webhook", Webhook(receiver), QUEUED)
     if view:
-        yield ("view",), lambda: view.open(streams, queues)
+        yield ("view",), lambda: view.open(streams, queues, lasting.inbox)
     elif (address := options.http) is not None:
         with needs_extra("serve"):
             from .web import Web
-        yield ("http", str(address)), lambda: Web(address, streams, queues)
+        yield ("http", str(address)), lambda: Web(address, streams, queues, lasting.inbox)
     if options.jsonl or not view:
         yield ("lines", options.jsonl, options.events, live), lines
+
+
+def _frigate(options: RunOptions, choice: Choice, inbox: Inbox) -> Output:
+    if options.mqtt is None:
+        raise GearshiftError("--frigate hears of objects through Frigate's broker. Name that with --mqtt.")
+    from ..connection import Connection
+    from ..inputs.frigate.api import FrigateApi
+    from ..inputs.frigate.following import Frigate
+
+    api = FrigateApi(options.frigate or "", options.frigate_ca)
+    return Frigate(api, Connection(options.mqtt, options.mqtt_ca, "frigate events"), choice, inbox)

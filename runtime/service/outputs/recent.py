@@ -21,6 +21,7 @@ class RecentEvent(NamedTuple):
     label: str
     time: float  # Unix time
     jpeg: bytes
+    model: str | None  # of a track
 
 
 @dataclass
@@ -43,7 +44,7 @@ class Recent:
         key = digest_of(start, began)[:16]
         if began > self._since or time.time() < self._since:  # or the clock was set back
             jpeg = as_jpeg(snapshot.picture, SIDE, 95)
-            event = RecentEvent(start.source, start.region, start.label, began, jpeg)
+            event = RecentEvent(start.source, start.region, start.label, began, jpeg, snapshot.model)
             events = [*(self.events | {key: event}).items()]
             self.events = dict(events[-EVENTS:])
             self._since = events[0][1].time if len(events) > EVENTS else self._since
@@ -63,8 +64,8 @@ class Recent:
 
     def listed_events(self) -> list[dict[str, object]]:
         return [
-            {"id": key, "camera": camera, "region": region, "label": label, "time": began}
-            for key, (camera, region, label, began, _) in reversed(self.events.items())
+            {"id": key, "camera": camera, "region": region, "label": label, "time": began, "model": model}
+            for key, (camera, region, label, began, _, model) in reversed(self.events.items())
         ]
 
     def history(self) -> list[dict[str, object]]:

@@ -14,9 +14,13 @@ from ....core.threads import restarts
 from ....devices.pixels import as_jpeg
 from ....devices.sources import Stream
 from ...governing.overload import Pace
-from ...messages import CameraFrame, Cameras, CameraStatus, CropResult, Message
+from ...messages import CameraFrame, Cameras, CameraStatus, CropResult
 from ...result import Result
 from ..events import Event, Snapshot
+from ..inputs.classify import classify_routes
+from ..inputs.inbox import Inbox
+from ..inputs.open_inference import OpenInference
+from ..inputs.requests import Requests
 from ..login import Login
 from ..server import Server, jpeg_reply, json_reply
 from .contract import Output, Queued
@@ -33,18 +37,21 @@ class _Camera:
     results: dict[str | None, Result | None]
     state: CameraStatus
     rotate: int = 0
+    is_steady: bool = True  # Frigate's send a picture only now and then
     last: CameraFrame | None = None
     heard: float = field(default_factory=time.monotonic)
     filmed: float = field(default_factory=time.monotonic)
     interval_s: float = 0  # between its last two frames
     jpeg: tuple[float, bytes] = (0, b"")
 
+    def is_silent_for(self, seconds: float) -> bool:
+        return self.is_steady and self.state.status == "online" and time.monotonic() - self.heard > seconds
+
     def described(self) -> dict[str, object]:
-        last, silent_s = self.last, time.monotonic() - self.heard
+        last = self.last
         return {
             **self.state.fields(),
-            "stale": self.state.status == "online"
-            and silent_s > max(STALE_S, STALE_FRAMES * self.interval_s),
+            "stale": self.is_silent_for(max(STALE_S, STALE_FRAMES * self.interval_s)),
             "results": [result for result in self.results.values() if result],
             "size": last and last.frame.picture.shape[1::-1],
             "full_size": last and last.frame.full_shape(self.rotate)[1::-1],
@@ -61,10 +68,12 @@ class LiveView(Output):
     def __init__(self) -> None:
         self.recent = Recent()
         self._cameras: dict[str, _Camera] = {}
-        self.open([], [])
+        self._requests = Requests(lambda status: self._metrics.count_reply(status))
+        self.open([], [], None)
 
-    def open(self, streams: Sequence[Stream], queues: Sequence[Queued]) -> "LiveView":
-        self._list(Cameras(streams, set()))
+    def open(self, streams: Sequence[Stream], queues: Sequence[Queued], inbox: Inbox | None) -> "LiveView":
+        self._list(Cameras(streams, are_all_known=False))
+        self._requests.inbox = inbox
         self._pace = Pace()
         self._metrics, self._queues = Metrics(list(self._cameras), queues), queues
         return self
@@ -76,12 +85,19 @@ class LiveView(Output):
             web.get("/picture", self._picture),
             web.get("/health", self._health),
             web.get("/metrics", self._count),
+            *classify_routes(self._requests),
+            *OpenInference(self._requests).routes(),
         ]
 
     def last_frame(self, camera: str) -> CameraFrame | None:
         return found.last if (found := self._cameras.get(camera)) else None
 
-    def send(self, message: Message | Event | Snapshot) -> None:
+    def last_result(self, camera: str, region: str | None) -> Result | None:
+        return found.results.get(region) if (found := self._cameras.get(camera)) else None
+
+    def send(
+        self, message: CropResult | CameraFrame | CameraStatus | Cameras | Pace | Event | Snapshot
+    ) -> None:
         if isinstance(message, Snapshot):
             return self.recent.see_event(message)
         self._metrics.count(message)
@@ -100,19 +116,21 @@ class LiveView(Output):
                 camera.state = message
 
     def close(self) -> None:
-        self._cameras = {}
+        self._cameras, self._are_all_known = {}, False
 
     def _list(self, message: Cameras) -> None:
         cameras = {}
         for stream in message.streams:
             camera = self._cameras.get(stream.name) or _Camera({}, CameraStatus.connecting(stream.name))
             cameras[stream.name], camera.rotate = camera, stream.view.rotate
+            camera.is_steady = stream.origin is not None
             camera.results = {
                 part: None if (stream.name, part) in message.outdated else camera.results.get(part)
                 for part in stream.view.parts
             }
         self.recent.keep_only(cameras)
         self._cameras = cameras  # in one step, as the server's thread reads it
+        self._are_all_known = message.are_all_known
 
     async def _latest(self, _: web.Request) -> web.Response:
         return json_reply({name: camera.described() for name, camera in self._cameras.items()})
@@ -123,12 +141,10 @@ class LiveView(Output):
 
     async def _health(self, _: web.Request) -> web.Response:
         cameras = {
-            name: "stuck"
-            if camera.state.status == "online" and time.monotonic() - camera.heard > STUCK_S
-            else camera.state.status
+            name: "stuck" if camera.is_silent_for(STUCK_S) else camera.state.status
             for name, camera in self._cameras.items()
         }
-        ok = bool(cameras) and set(cameras.values()) <= {"online", "ended"}
+        ok = self._are_all_known and set(cameras.values()) <= {"online", "ended"}
         dropped = {queue.name: queue.dropped for queue in self._queues}
         failing = {queue.name: problem for queue in self._queues if (problem := queue.problem())}
         health = {"ok": ok, "cameras": cameras, "dropped_outputs": dropped, "failing_outputs": failing}
@@ -154,9 +170,11 @@ class LiveView(Output):
 class Web(LiveView):
     """With a server of its own."""
 
-    def __init__(self, address: int | str, streams: Sequence[Stream], queues: Sequence[Queued]) -> None:
+    def __init__(
+        self, address: int | str, streams: Sequence[Stream], queues: Sequence[Queued], inbox: Inbox
+    ) -> None:
         super().__init__()
-        self.open(streams, queues)
+        self.open(streams, queues, inbox)
         self._server = Server(address, self.routes(), Login.from_environment())
         log.info("Preview: %s", self._server.url)
 

@@ -14,6 +14,7 @@ let model = sessionStorage.getItem("model"), leave = new AbortController();
 function watchSite(root, signal) {
   const isTaught = name => modelNamed(name)?.is_taught ?? true;
   const isWorthShowing = event => {
+    if (event.model) return isTaught(event.model);
     const camera = site.cameras?.find(each => each.name === event.camera);
     return camera && isTaught((camera.regions.find(each => each.name === event.region) ?? camera).model);
   };
@@ -52,7 +53,7 @@ function refresh() {
   const needsModel = step === "label" || step === "teach";
   showNotices(site.problem, site.starter);
   showModels(needsModel ? names : [], model);
-  showStep(step, needsModel ? model : null, needsModel ? names.length > 0 : step === "draw" || site.cameras?.length !== 0);
+  showStep(step, needsModel ? model : null, needsModel ? names.length > 0 : step === "draw" || site.cameras?.length !== 0 || site.has_frigate);
 }
 
 whenSiteChanges(refresh, new AbortController().signal);

@@ -1,5 +1,6 @@
 """MQTT and HTTP, with Mosquitto and Chromium."""
 
+import itertools
 import json
 import re
 import signal
@@ -21,12 +22,14 @@ from servers import (
     free_port,
     mjpeg_camera,
     program,
+    self_signed,
     wait_for,
 )
 
+from gearshift.bundle.reading import Bundle
 from gearshift.devices.sources import Stream
 from gearshift.devices.view import View
-from gearshift.runtime.messages import CameraStatus
+from gearshift.runtime.messages import Cameras, CameraStatus
 from gearshift.runtime.service.outputs import mqtt
 from gearshift.runtime.service.outputs.contract import Output, Queued
 
@@ -61,11 +64,14 @@ def test_mqtt_through_a_restart_of_the_broker(bundle, camera, view, tmp_path):
         Subscriber(mosquitto.port) as heard,
         Service(bundle, *config, "--mqtt", f"mqtt://127.0.0.1:{mosquitto.port}/home/yard") as service,
     ):
-        [sensor] = wait_for(
-            lambda: [json.loads(text) for to, text in heard.messages if to.endswith("/config")]
-        )
+
+        def label_sensors():
+            configs = [json.loads(text) for to, text in heard.messages if to.endswith("/config")]
+            return [each for each in configs if each["name"] == "Label"]
+
+        sensor = wait_for(label_sensors)[0]
         state = sensor["state_topic"]
-        assert sensor["name"] == HOSTILE and re.fullmatch(r"home/yard/[^/#+]+/label", state)
+        assert sensor["device"]["name"] == HOSTILE and re.fullmatch(r"home/yard/[^/#+]+/label", state)
         wait_for(lambda: "red" in labels(heard.on(state)))
         assert [heard.on(each["topic"])[-1] for each in sensor["availability"]] == ["online", "online"]
 
@@ -84,21 +90,9 @@ def test_mqtt_through_a_restart_of_the_broker(bundle, camera, view, tmp_path):
 
 
 def test_mqtt_with_tls_a_password_and_a_last_will(bundle, camera, tmp_path):
-    key, certificate, users, password = tmp_path / "key", tmp_path / "ca.pem", tmp_path / "users", "p@ss/w#rd"
-    make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -addext"
-    for command in (
-        [
-            program("openssl"),
-            *make.split(),
-            "subjectAltName=IP:127.0.0.1",
-            "-keyout",
-            key,
-            "-out",
-            certificate,
-        ],
-        [program("mosquitto_passwd"), "-b", "-c", users, "cam", password],
-    ):
-        subprocess.run(command, check=True, capture_output=True)
+    users, password = tmp_path / "users", "p@ss/w#rd"
+    certificate, key = self_signed(tmp_path, "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1")
+    subprocess.run([program("mosquitto_passwd"), "-b", "-c", users, "cam", password], check=True)
     settings = f"certfile {certificate}", f"keyfile {key}", f"password_file {users}"
     with (
         broker(tmp_path, *settings) as mosquitto,
@@ -136,13 +130,15 @@ def test_a_blocked_broker_holds_up_neither_answers_nor_the_end(bundle, camera, v
         assert re.search(r"Dropped \d+ items meant for mqtt", service.log())
 
 
-def test_the_state_is_right_after_an_outage_that_overfills_the_queue(tmp_path, monkeypatch):
+def test_the_state_is_right_after_an_outage_that_overfills_the_queue(bundle, tmp_path, monkeypatch):
+    reasons = itertools.count()
     monkeypatch.setattr(mqtt, "QUEUED_MESSAGES", 4)
     mosquitto, streams = broker(tmp_path), [Stream(name, [], View(), True) for name in ("busy", "steady")]
-    with closing(mqtt.Mqtt(f"127.0.0.1:{mosquitto.port}/t", None, streams)) as output:
+    with closing(mqtt.Mqtt(f"127.0.0.1:{mosquitto.port}/t", None, "service")) as output:
+        output.send(Cameras(streams, models={None: Bundle(bundle).manifest}))
         output.start()
         for camera in ("busy", "steady", *["busy"] * 10):
-            output.send(CameraStatus(camera, "online"))
+            output.send(CameraStatus(camera, "online", str(next(reasons))))
         with mosquitto, Subscriber(mosquitto.port) as heard:
             assert set(wait_for(lambda: heard.on("t/steady/availability"))) == {"online"}
 

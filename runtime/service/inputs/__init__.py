@@ -1,0 +1,1 @@
+"""Crops from other programs: requests over HTTP, and the objects that Frigate tracks."""

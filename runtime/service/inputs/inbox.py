@@ -1,0 +1,148 @@
+"""Where other programs' crops wait, to run together in the time that the cameras leave."""
+
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ....core.errors import GearshiftError
+from ....devices.view import View
+from ...crop import Crop
+from ...governing.gearbox import Load
+from ...messages import Message, TrackStatus
+from ...result import Result
+from ...scheduler import Scheduler
+from ...watching import Gap
+
+READY_CROPS, READY_PIXELS = 64, 32_000_000  # decoded ahead
+TURN_MS = 50
+LEAST_SHARE = 0.05  # of the time, where cameras leave none
+BURST_S = 1.0  # the governor plans for a burst this long after it, or each request would shift gears
+
+
+class Served(NamedTuple):
+    """What requests may ask for."""
+
+    models: Mapping[str, str | None]  # the scheduler's name for each name that a request may use
+    view: View  # with the model for a request that names none
+
+
+class Closed(Exception):
+    pass
+
+
+@dataclass
+class _Job:
+    crops: list[Crop]
+    done: Future[list[Result]]
+    results: list[Result] = field(default_factory=list)
+
+    @property
+    def left(self) -> int:
+        return len(self.crops) - len(self.results)
+
+    def finish(self, error: Exception | None = None) -> None:
+        with suppress(InvalidStateError):  # its sender has given up
+            self.done.set_exception(error) if error else self.done.set_result(self.results)
+
+
+class Inbox:
+    """The service's loop calls `take_turn`. The rest is for any thread."""
+
+    def __init__(self, wake: Callable[[], None]) -> None:
+        self.served: Served | None = None  # while the service runs
+        self._wake = wake
+        self._lock = threading.RLock()  # entered directly, as a signal could leave it held inside Condition
+        self._changed, self._closed = threading.Condition(self._lock), False
+        self._jobs: list[_Job] = []
+        self._messages: deque[Message] = deque()
+        self._burst, self._burst_ends = Counter[str | None](), 0.0
+        self._crop_ms = self._ended = self._took_s = 0.0  # in the last turn
+
+    def wait_for_room(self) -> None:
+        """Before decoding, so that what waits is small and nothing is decoded faster than it can run."""
+        with self._lock:
+            self._changed.wait_for(self._has_room)
+
+    def put(self, crops: list[Crop], done: Future[list[Result]]) -> None:
+        """The crops are of one frame."""
+        with self._lock:
+            if self._closed:
+                return _Job(crops, done).finish(Closed())
+            self._jobs.append(_Job(crops, done))
+        self._wake()
+
+    def tell(self, *messages: Message) -> None:
+        """For the outputs."""
+        self._messages.extend(messages)
+        self._wake()
+
+    def take_turn(self, scheduler: Scheduler, gap: Gap) -> list[Message]:
+        now, jobs = time.monotonic(), self._waiting(scheduler)
+        if jobs and now >= self._next_turn(scheduler, gap):
+            self._run(scheduler, jobs, min(gap.ms, TURN_MS))
+        elif self._burst and not jobs and now > self._burst_ends:
+            self._burst = Counter()
+            scheduler.leave(self)
+        messages = [self._messages.popleft() for _ in range(len(self._messages))]
+        if ended := {(m.camera, m.track) for m in messages if isinstance(m, TrackStatus) and m.ended}:
+            scheduler.forget(lambda key: (key.camera, key.part) in ended)
+        return messages
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed, self.served, jobs, self._jobs = True, None, self._jobs, []
+            self._changed.notify_all()
+        for job in jobs:
+            job.finish(Closed())
+
+    def _has_room(self) -> bool:
+        pixels = sum(job.crops[0].frame.picture.size // 3 for job in self._jobs)
+        return sum(job.left for job in self._jobs) < READY_CROPS and pixels < READY_PIXELS
+
+    def _waiting(self, scheduler: Scheduler) -> list[_Job]:
+        with self._lock:
+            for job in self._jobs:
+                if any(crop.model not in scheduler.models for crop in job.crops):
+                    job.finish(GearshiftError("A reload has just removed that model."))
+            self._jobs = [job for job in self._jobs if not job.done.done()]
+            self._changed.notify_all()
+            return list(self._jobs)
+
+    def _next_turn(self, scheduler: Scheduler, gap: Gap) -> float:
+        """A limit on heat or power that slows the cameras slows these as much."""
+        share = scheduler.gearbox.rate * (1 if gap.is_free else LEAST_SHARE)
+        return self._ended + self._took_s * (1 / share - 1)
+
+    def _run(self, scheduler: Scheduler, jobs: list[_Job], turn_ms: float) -> None:
+        started, parts = time.monotonic(), []
+        room = min(scheduler.capacity(), max(int(turn_ms / (self._crop_ms or turn_ms)), 1))
+        for job in jobs:
+            first = len(job.results)
+            parts.append((job, job.crops[first : first + max(room, scheduler.adapter.frames)]))
+            if (room := room - len(parts[-1][1])) <= 0:
+                break
+        groups = [[crop] for _, crops in parts for crop in crops]
+        if scheduler.adapter.joins_crops:  # only those of one sender may sway each other
+            groups = [crops for _, crops in parts]
+        results = iter(scheduler.answer(groups, self._load(scheduler, jobs, started), started, self))
+        self._ended = time.monotonic()
+        self._took_s = self._ended - started
+        self._crop_ms = 1000 * self._took_s / sum(map(len, groups))
+        for job, crops in parts:
+            job.results += [next(results) for _ in crops]
+            if not job.left:
+                job.finish()
+        if self._waiting(scheduler):
+            self._wake()
+
+    def _load(self, scheduler: Scheduler, jobs: list[_Job], now: float) -> Load:
+        waiting = Counter(crop.model for job in jobs for crop in job.crops[len(job.results) :])
+        if waiting.total() >= self._burst.total() or now > self._burst_ends:
+            self._burst, self._burst_ends = waiting, now + BURST_S
+        known = {model: count for model, count in self._burst.items() if model in scheduler.models}
+        return Load({}, scheduler.adapter.frames, waiting=known)

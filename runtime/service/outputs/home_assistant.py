@@ -1,0 +1,154 @@
+"""Each camera as a device in Home Assistant, through MQTT discovery."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import msgspec
+from paho.mqtt.client import MQTTMessage
+
+from ....bundle.manifest import Manifest
+from ....devices.sources import Stream
+from ...messages import Cameras
+from ...result import NONE, UNKNOWN
+from .broker import Broker
+
+PREFIX = "homeassistant"
+CONFIGS = f"{PREFIX}/+/+/config"
+FEW_LABELS = 32  # a model with more gets no entity for each
+RESTING = re.compile(
+    r"(no|not|none|off|ok|good|normal|empty|free|vacant|clear|closed|absent|background)(\b|_)", re.I
+)
+# Home Assistant keeps these states for an entity that has none, and takes 255 characters.
+SHOWN_AS = {UNKNOWN: "unrecognised", "None": NONE, "unavailable": "not available"}
+
+Entity = tuple[str, str, dict[str, Any]]  # its platform, what tells it from all others, and its config
+
+
+def configs(broker: Broker, cameras: Cameras) -> dict[str, bytes]:
+    """By their topics."""
+    found = {}
+    for stream in cameras.streams:
+        topics = broker.availability, broker.topic(stream.name, "availability")
+        shared = {
+            "availability": [{"topic": topic} for topic in topics],
+            "availability_mode": "all",
+            "device": {
+                "identifiers": [_id(broker.topic(stream.name))],
+                "name": stream.name,
+                "manufacturer": "gearshift",
+            },
+        }
+        entities = [*_of_camera(broker, stream, cameras), *_diagnostics(broker, stream)]
+        entities += (each for part in stream.view.parts for each in _of_part(broker, stream, part, cameras))
+        for platform, key, config in entities:
+            whole = {"unique_id": _id(key), **shared, **config}
+            found[f"{PREFIX}/{platform}/{_id(key)}/config"] = msgspec.json.encode(whole)
+    return found
+
+
+def picture_topic(broker: Broker, camera: str) -> str:
+    """Apart from our own topics, which a program may take to be all text."""
+    return f"{PREFIX}/image/{_id(broker.topic(camera, 'picture'))}/picture"
+
+
+def counted_labels(stream: Stream, cameras: Cameras) -> list[str]:
+    if len(stream.view.regions) < 2:
+        return []
+    models = [cameras.models[name] for name in stream.view.crops_by_model()]
+    return _labels([model for model in models if len(model.labels) <= FEW_LABELS], cameras)
+
+
+def remove_if_outdated(broker: Broker, heard: MQTTMessage) -> None:
+    """An entity that an earlier run of this service left. Its availability says whose it is."""
+    if heard.retain and heard.topic not in broker.retained:
+        with suppress(ValueError, TypeError, KeyError, RecursionError):  # another program's
+            config = json.loads(heard.payload)
+            if broker.availability in (topics := [each["topic"] for each in config["availability"]]):
+                for topic in filter(
+                    None, [heard.topic, *map(config.get, ("state_topic", "image_topic")), *topics]
+                ):
+                    broker.remove(topic)
+
+
+def _of_part(broker: Broker, stream: Stream, part: str | None, cameras: Cameras) -> Iterator[Entity]:
+    state = broker.topic(stream.name, part, "label")
+    label = f"{_literal(SHOWN_AS)}.get(value_json.label, value_json.label)[:255]"
+    yield _reading("sensor", part or "Label", state, None, label, json_attributes_topic=state)
+    # An unknown's score is its strangeness, on a scale of its own.
+    score = f"none if value_json.label == '{UNKNOWN}' else value_json.get('score')"
+    yield _reading("sensor", _named(part, "score"), state, "score", score, suggested_display_precision=2)
+    if stream.origin is None:
+        return
+    model = cameras.models[stream.view.model_of(part)]
+    if model.multi_label and len(model.labels) <= FEW_LABELS:
+        held = broker.topic(stream.name, part, "labels")
+        for each in _labels([model], cameras, with_unknown=False):
+            value = f"'ON' if {_literal(each)} in value_json.labels else 'OFF'"
+            yield _reading("binary_sensor", _named(part, each), held, each, value)
+    elif len(model.labels) == 2:
+        off, on = _resting_first(model, cameras)
+        states = {NONE if off in cameras.ignored else off: "OFF", on: "ON"}
+        value = f"{_literal(states)}.get(value_json.label)"
+        yield _reading("binary_sensor", _named(part, on), state, f"is {on}", value)
+
+
+def _of_camera(broker: Broker, stream: Stream, cameras: Cameras) -> Iterator[Entity]:
+    counts, started = broker.topic(stream.name, "counts"), broker.topic(stream.name, "started")
+    for label in counted_labels(stream, cameras):
+        name, value = f"{SHOWN_AS.get(label, label)} count", f"value_json.get({_literal(label)})"
+        yield _reading("sensor", name, counts, label, value, state_class="measurement")
+    names = cameras.models if stream.origin is None else stream.view.crops_by_model()
+    if types := _labels([cameras.models[name] for name in names], cameras):
+        yield "event", started, {"name": "Event", "state_topic": started, "event_types": types}
+    picture = picture_topic(broker, stream.name)
+    yield "image", picture, {"name": "Last event", "image_topic": picture, "content_type": "image/jpeg"}
+
+
+def _diagnostics(broker: Broker, stream: Stream) -> Iterator[Entity]:
+    figures, status = broker.topic(stream.name, "diagnostics"), broker.topic(stream.name, "status")
+    reading = partial(_reading, "sensor", entity_category="diagnostic")
+    yield reading("Gear", figures, "gear", "value_json.get('gear')")
+    if stream.origin is not None:
+        yield reading("Rate", figures, "fps", "value_json.get('fps')", unit_of_measurement="fps")
+    value = "value_json.view_change or value_json.status"
+    own = [{"topic": broker.availability}]  # without the camera's, or it could never say offline
+    yield reading("Status", status, None, value, json_attributes_topic=status, availability=own)
+
+
+def _labels(models: list[Manifest], cameras: Cameras, with_unknown: bool = True) -> list[str]:
+    """Those that can make events."""
+    labels = [label for model in models for label in model.labels]
+    labels += [UNKNOWN] * (with_unknown and any(model.detector for model in models))
+    return [label for label in dict.fromkeys(labels) if label not in cameras.ignored]
+
+
+def _resting_first(model: Manifest, cameras: Cameras) -> list[str]:
+    watched = model.recall and model.labels[model.recall.index]
+    return sorted(
+        model.labels, key=lambda each: (each not in cameras.ignored, each == watched, not RESTING.match(each))
+    )
+
+
+def _reading(platform: str, name: str, topic: str, what: str | None, value: str, **more: object) -> Entity:
+    """`what` tells it from the topic's other readings. A topic that is being removed holds no JSON."""
+    template = f"{{{{ ({value}) if value_json is defined else none }}}}"
+    key = topic if what is None else f"{topic} {what}"
+    return platform, key, {"name": name, "state_topic": topic, "value_template": template, **more}
+
+
+def _named(part: str | None, what: str) -> str:
+    return f"{part} {what}" if part else what[:1].upper() + what[1:]
+
+
+def _literal(value: object) -> str:
+    """JSON's strings are also Jinja's, so a label stays text inside a template."""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _id(key: str) -> str:
+    return f"gearshift_{hashlib.sha256(key.encode()).hexdigest()[:12]}"

@@ -1,0 +1,66 @@
+"""Events posted to a real HTTP server."""
+
+import json
+import threading
+from contextlib import closing, contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+from helpers import picture, write_image
+from servers import free_port, wait_for
+
+from gearshift.runtime.service.events import Event
+from gearshift.runtime.service.outputs import webhook
+from gearshift.runtime.service.outputs.contract import Queued
+
+
+@contextmanager
+def receiver(*statuses, port=0):
+    """Answers with these, and then with 204."""
+    got, replies = [], iter(statuses)
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            got.append(
+                (self.path, self.headers, json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            )
+            self.send_response_only(next(replies, 204))
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", port), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server.server_port, got
+        server.shutdown()
+
+
+def event(frame):
+    return Event(event="start", source="yard", label="red", score=1, frame=frame, time=0)
+
+
+def test_each_event_is_posted_in_order_and_tried_again(cli, bundle, tmp_path):
+    photo = write_image(tmp_path / "a.png", picture("red"))
+    with receiver(503) as (port, got):
+        done = cli("run", bundle, photo, "--webhook", f"http://me:p@ss@127.0.0.1:{port}/hook/secret?a=1")
+    assert (
+        done.code == 0 and "answers 503" in done.err and "secret" not in done.err and "p@ss" not in done.err
+    )
+    assert [(body["event"], body["label"]) for _, _, body in got] == [("start", "red")] * 2 + [("end", "red")]
+    assert {(path, headers["Authorization"]) for path, headers, _ in got} == {
+        ("/hook/secret?a=1", "Basic bWU6cEBzcw==")
+    }
+    first, again, other = (headers["Idempotency-Key"] for _, headers, _ in got)
+    assert first == again != other
+    assert "http://" in cli("run", bundle, photo, "--webhook", "127.0.0.1/hook").err
+
+
+def test_an_outage_keeps_the_newest_and_a_refusal_holds_up_no_other(monkeypatch):
+    monkeypatch.setattr(webhook, "FIRST_WAIT_S", 0.001)
+    port = free_port()
+    with closing(Queued("webhook", webhook.Webhook(f"http://127.0.0.1:{port}"), 3)) as queue:
+        queue.send(event(0))
+        wait_for(queue.problem)
+        for frame in range(1, 50):
+            queue.send(event(frame))
+        with receiver(204, 404, *[500] * webhook.TRIES, port=port) as (_, got):
+            wait_for(lambda: got and got[-1][2]["frame"] == 49 and not queue.problem())
+        assert [body["frame"] for _, _, body in got] == [0, 47, *[48] * webhook.TRIES, 49]
+        assert queue.dropped == 46 + 2
