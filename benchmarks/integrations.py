@@ -1,10 +1,9 @@
 """Beside other systems: a stand-in for Frigate, the real Home Assistant, and programs that send requests.
 
-About eight minutes. Name parts to run only those: frigate, restarts, home-assistant, clients, flood.
+About a quarter of an hour. Name parts to run only those: frigate, restarts, home-assistant, clients, flood.
 """
 
 import asyncio
-import json
 import os
 import random
 import statistics
@@ -96,11 +95,12 @@ def frigate() -> None:
     posts = Counter(len(frigate.posts[name]) for name in tracks)
     counts = ", ".join(f"{posts[count]} x {count}" for count in sorted(posts))
     report(f"Posts for {len(tracks)} tracks of {PICTURES_A_TRACK} photos of one class", counts, "at most 2")
-    lasts = [frigate.labels(name)[-1] == usual for name, (usual, _) in tracks.items() if frigate.posts[name]]
-    alone = statistics.fmean(firsts[name] == usual for name, (usual, _) in tracks.items())
+    posted = {name: usual for name, (usual, _) in tracks.items() if frigate.posts[name]}
+    last = statistics.fmean(frigate.labels(name)[-1] == usual for name, usual in posted.items())
+    alone = statistics.fmean(firsts[name] == usual for name, usual in posted.items())
     report(
-        "Their last sub label is the class's usual one; the first photo alone",
-        f"{statistics.fmean(lasts):.1%}; {alone:.1%}",
+        "Of those with a post, the class's usual label: the last post; the first photo",
+        f"{last:.1%}; {alone:.1%}",
     )
 
 
@@ -204,7 +204,7 @@ def clients() -> None:
 
 def flood() -> None:
     build(parking.bundle())
-    video = parking.video(parking.FPS * (3 * SECONDS + sized(60, 15)))
+    video = parking.video(parking.FPS * sized(360, 20))
     cases = {
         "one picture at 30 fps": ("--fps=30",),
         "40 bays at 2 fps": ("--fps=2", *BAYS),
@@ -213,26 +213,22 @@ def flood() -> None:
     for name, flags in list(cases.items())[: sized(3, 1)]:
         with Service(parking.bundle(), video, "--realtime", "--http=0", *flags) as service:
 
-            def answers() -> int:
-                return service.printed().count("\n")
+            def rate_beside(body: bytes, count: int) -> tuple[float, Counter[int]]:
+                first, started = service.printed().count("\n"), time.monotonic()
+                statuses = send(service.url(), body, count, SECONDS / 2)
+                time.sleep(max(started + SECONDS / 2 - time.monotonic(), 0))
+                return (service.printed().count("\n") - first) / (time.monotonic() - started), statuses
 
-            wait_for(answers)
+            wait_for(service.printed)
             time.sleep(SECONDS / 4)
-            first = answers()
-            time.sleep(SECONDS)
-            alone, idle_mb = answers() - first, service.megabytes()
-            for size, count in (((1280, 720), sized(200, 140)), ((64, 64), 16)):
-                first, started = answers(), time.monotonic()
-                statuses = send(service.url(), jpeg(size), count, SECONDS)
-                share = (answers() - first) / (time.monotonic() - started) * SECONDS / alone
-                report(
-                    f"{name}, beside {count} clients with {size[0]}x{size[1]}: of its rate",
-                    f"{share:.1%}",
-                    "90%",
-                )
-                print(
-                    f"  replies a second: {json.dumps({k: round(n / SECONDS) for k, n in statuses.items()})}"
-                )
+            idle_mb = service.megabytes()
+            for size, count in (((1280, 720), 200), ((64, 64), 16)):
+                # In turns, since the machine's speed drifts.
+                turns = [[rate_beside(jpeg(size), each) for each in (0, count)] for _ in range(sized(3, 1))]
+                share = statistics.median(flooded / alone for (alone, _), (flooded, _) in turns)
+                what = f"{name}, beside {count} clients with {size[0]}x{size[1]}"
+                report(f"{what}: of its rate", f"{share:.1%}", "90%")
+                print(f"  replies by status, in the last {SECONDS / 2:g} s: {dict(turns[-1][1][1])}")
             status = Path(f"/proc/{service.process.pid}/status").read_text()
             peak_mb = int(status.split("VmHWM:")[1].split()[0]) / 1000
             report(f"{name}: MB before, and at the peak", f"{idle_mb:.0f}, {peak_mb:.0f}", "bounded")

@@ -12,10 +12,13 @@ import timm
 import tiny
 import torch
 from helpers import LABELS, colour_network, picture, strange, write_image, write_video
+from servers import free_port, self_signed
 from tensorrt_rules import file_suits_tensorrt
 from torch import nn
 
 from gearshift.devices.sources import finding
+from gearshift.runtime.service.outputs import contract
+from gearshift.runtime.watching import Watcher
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -26,7 +29,7 @@ INSTEAD = {
     r"timm:resnet18\S*": tiny.BACKBONE,
     r"(rtsp|csi)://[^\s\"]+|/dev/video0": "feeder.mp4",
     r"\b8080\b": "0",
-    r"mqtt = .*": "",
+    r"//([^\s/]*@)?(broker|frigate|home)\b(:\d+)?": f"//127.0.0.1:{free_port()}",
     r"^train (?=.*--frozen)": f"train --backbone {tiny.BACKBONE} ",
     r"^train (?!.*--frozen)": f"train --backbone {tiny.BACKBONE} {ONE_SUBNET} ",
 }
@@ -42,6 +45,7 @@ def readers_files(known_photos, tmp_path, monkeypatch):
     for name in ("photo.jpg", "frame.jpg", "squirrels/a.jpg"):
         write_image(Path(name), strange())
     write_video(Path("a.avi"), [picture("red")] * 3).rename("feeder.mp4")
+    self_signed(tmp_path, "/CN=*")[0].rename("frigate.pem")
     Path("labels.txt").write_text("\n".join(LABELS))
     torch.save(timm.create_model("tiny_resnet", num_classes=3).state_dict(), "best.pth")
     torch.onnx.export(colour_network().eval(), (torch.zeros(1, 3, 32, 32),), "model.onnx", verbose=False)
@@ -62,6 +66,10 @@ def test_the_manual_runs(cli, gpu, readers_files, monkeypatch):
         assert os.path.lexists(address), address
 
     monkeypatch.setattr(finding, "find_camera", no_camera)
+    monkeypatch.setattr(
+        Watcher, "outlast_streams", lambda *_: None
+    )  # a service with no source starts, and ends
+    monkeypatch.setattr(contract, "STUCK_S", 0.2)  # no broker answers
     ran = set()
     for page in PAGES:
         for language, block in re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.S | re.M):
@@ -71,7 +79,7 @@ def test_the_manual_runs(cli, gpu, readers_files, monkeypatch):
                 commands = ["run --config site.toml --ignore red"]
             elif language == "csv":
                 Path("truth.csv" if block.startswith("frame") else "regions.csv").write_text(block)
-            elif language == "python":
+            elif language == "python" and "tritonclient" not in block:  # test_requests.py runs that
                 exec(shrunk(block), {})
             for command in commands:
                 arguments = shlex.split(shrunk(command), comments=True)

@@ -6,8 +6,9 @@ import shutil
 import cv2
 import pytest
 from helpers import film, picture, write_image, write_video
-from servers import Service, free_port, mjpeg_camera, wait_for
+from servers import Service, broker, free_port, mjpeg_camera, wait_for
 from servers.console import Console, Refused
+from servers.frigate import Frigate
 
 from gearshift.core.errors import GearshiftError
 from gearshift.teaching.console.site_file import SiteFile
@@ -314,3 +315,20 @@ def test_a_starting_bundle_that_cannot_be_downloaded_is_explained(tmp_path):
         assert console.ask("api/site")["starter"]["advice"] is None  # while it is being made
         advice = wait_for(lambda: console.ask("api/site")["starter"]["advice"], 200)
     assert "Making it failed. transformers cannot load facebook/dinov2-small" in advice
+
+
+def test_frigates_crops_can_be_labelled_with_no_camera_of_our_own(bundle, tmp_path):
+    with broker(tmp_path) as mosquitto, Frigate(mosquitto.port) as frigate:
+        ((site := new_site(tmp_path, bundle)) / "site.toml").write_text(
+            f"mqtt = '127.0.0.1:{mosquitto.port}'\nfrigate = '{frigate.url}'\n"
+            "[models.birds]\nbundle = 'start.bundle'"
+        )
+        with Console(site) as console:
+            for colour in ("red", "blue"):
+                frigate.see(colour, picture(colour))
+                wait_for(lambda c=colour: frigate.tell(c) or console.labels("feeder") == {None: c})
+            assert len(console.post("collect", model="birds")) == 2
+            event = console.ask("recent")["events"][0]
+            assert event["model"] == console.post("wrong", event=event["id"])["model"] == "birds"
+            assert console.post("wrong", camera="feeder")["model"] == "birds"
+            assert json.load(console.send("classify", png("green")))["results"][0]["label"] == "green"

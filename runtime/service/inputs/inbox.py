@@ -20,7 +20,7 @@ from ...watching import Gap
 
 READY_CROPS, READY_PIXELS = 64, 32_000_000  # decoded ahead
 TURN_MS = 50
-LEAST_SHARE = 0.05  # of the time, where cameras leave none
+LEAST_SHARE = 0.03  # of the time, where cameras leave none
 BURST_S = 1.0  # the governor plans for a burst this long after it, or each request would shift gears
 
 
@@ -39,6 +39,7 @@ class Closed(Exception):
 class _Job:
     crops: list[Crop]
     done: Future[list[Result]]
+    decoding_s: float = 0
     results: list[Result] = field(default_factory=list)
 
     @property
@@ -68,12 +69,12 @@ class Inbox:
         with self._lock:
             self._changed.wait_for(self._has_room)
 
-    def put(self, crops: list[Crop], done: Future[list[Result]]) -> None:
-        """The crops are of one frame."""
+    def put(self, crops: list[Crop], done: Future[list[Result]], decoding_s: float = 0) -> None:
+        """The crops are of one frame, whose decoding counts towards their share of the time."""
         with self._lock:
             if self._closed:
                 return _Job(crops, done).finish(Closed())
-            self._jobs.append(_Job(crops, done))
+            self._jobs.append(_Job(crops, done, decoding_s))
         self._wake()
 
     def tell(self, *messages: Message) -> None:
@@ -136,6 +137,7 @@ class Inbox:
         for job, crops in parts:
             job.results += [next(results) for _ in crops]
             if not job.left:
+                self._took_s += job.decoding_s
                 job.finish()
         if self._waiting(scheduler):
             self._wake()

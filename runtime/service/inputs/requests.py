@@ -24,7 +24,8 @@ from .inbox import Closed, Inbox, Served
 MAX_BODY, MAX_CROPS = 32 << 20, 256  # of one request
 MAX_WAITING, MAX_WAITING_BYTES = 128, 128 << 20
 PATIENCE_S = 30
-BACK_OFF_S = 0.05  # before a 503, so that clients that try again at once cannot take the processor
+# A 503 waits for each other one that is waiting, or clients that try again at once would take the processor.
+BACK_OFF_S, LONGEST_BACK_OFF_S = 0.02, 0.5
 DECODERS, NICENESS = 2, 10
 SOURCE = "request"
 
@@ -43,6 +44,7 @@ class Requests:
         self._count_reply, self._numbers = count_reply, count()
         self._decoders = ThreadPoolExecutor(DECODERS, "gearshift decoder", _give_way)
         self._held: dict[int, int] = {}  # the bytes of each request that is under way
+        self._backing_off = 0
 
     def served(self) -> Served:
         if not (served := self.inbox and self.inbox.served):
@@ -81,7 +83,7 @@ class Requests:
                 self._count_reply(reply.status)
             if reply.status == 503:
                 reply.headers["Retry-After"] = "1"
-                await asyncio.sleep(BACK_OFF_S)
+                await self._back_off()
             return reply
 
         return web.route(method, path, guarded)
@@ -113,7 +115,8 @@ class Requests:
             with suppress(InvalidStateError):
                 try:
                     if not done.cancelled():
-                        inbox.put(cut(framed(decoded(data, full_size))), done)
+                        started = time.thread_time()
+                        inbox.put(cut(framed(decoded(data, full_size))), done, time.thread_time() - started)
                 except Exception as error:
                     done.set_exception(error)
 
@@ -122,6 +125,13 @@ class Requests:
             return await asyncio.wrap_future(done)
         finally:
             preparing.cancel()
+
+    async def _back_off(self) -> None:
+        self._backing_off += 1
+        try:
+            await asyncio.sleep(min(BACK_OFF_S * self._backing_off, LONGEST_BACK_OFF_S))
+        finally:
+            self._backing_off -= 1
 
     def _hold(self, request: web.Request, size: int) -> None:
         if size > MAX_BODY:

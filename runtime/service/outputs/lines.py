@@ -91,7 +91,8 @@ def _ends_in_mid_line(output: IO[Any]) -> bool:
 
 
 def _readable(message: Result | Event) -> str:
-    where = f"{message.source}{f' [{message.region}]' if message.region else ''} #{message.frame}"
+    part = message.region or message.track
+    where = f"{message.source}{f' [{part}]' if part else ''} #{message.frame}"
     if isinstance(message, Event):
         return f"{where}  {message.label} " + (
             "started" if message.duration_s is None else f"ended after {message.duration_s:.1f} s"

@@ -119,9 +119,10 @@ def _wanted(
 def _frigate(options: RunOptions, choice: Choice, inbox: Inbox) -> Output:
     if options.mqtt is None:
         raise GearshiftError("--frigate hears of objects through Frigate's broker. Name that with --mqtt.")
-    from ..connection import Connection
-    from ..inputs.frigate.api import FrigateApi
-    from ..inputs.frigate.following import Frigate
+    with needs_extra("serve"):
+        from ..connection import Connection
+        from ..inputs.frigate.api import FrigateApi
+        from ..inputs.frigate.following import Frigate
 
     api = FrigateApi(options.frigate or "", options.frigate_ca)
     return Frigate(api, Connection(options.mqtt, options.mqtt_ca, "frigate events"), choice, inbox)

@@ -177,6 +177,8 @@ class Web(LiveView):
         self.open(streams, queues, inbox)
         self._server = Server(address, self.routes(), Login.from_environment())
         log.info("Preview: %s", self._server.url)
+        if not streams:
+            log.info("To classify a picture: curl --data-binary @photo.jpg %sclassify", self._server.url)
 
     def close(self) -> None:
         self._server.close()

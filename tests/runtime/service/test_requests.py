@@ -7,21 +7,24 @@ import socket
 import struct
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
 from io import BytesIO
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import cv2
 import numpy as np
 import pytest
 import tritonclient.http as triton
-from helpers import LABELS, film, picture, set_accuracies, strange
+from helpers import LABELS, film, picture, set_accuracies, strange, write_image
 from PIL import Image
-from servers import Service, mjpeg_camera, wait_for
+from servers import Service, free_port, mjpeg_camera, wait_for
 from tritonclient.utils import InferenceServerException
 
 from gearshift.runtime import Classifier
 from gearshift.runtime.service.inputs.requests import MAX_BODY, MAX_WAITING
+from gearshift.runtime.service.running import opened
 
 PASSWORD = "open sesame"
 LOGIN = {"Authorization": f"Bearer {PASSWORD}"}
@@ -133,6 +136,38 @@ def test_nvidias_client_works_unchanged(client, is_binary):
     assert [each.decode() if is_binary else each for each in reply.as_numpy("label")] == [*LABELS, "unknown"]
     assert reply.as_numpy("score").dtype == np.float32 and all(reply.as_numpy("score")[:3] > 0.9)
     assert reply.get_response()["id"] == "7" and ("data" in reply.get_output("score")) != is_binary
+
+
+def test_the_manuals_client(bundle, tmp_path, monkeypatch, capsys):
+    manual = (Path(__file__).parents[3] / "docs/requests.md").read_text()
+    monkeypatch.chdir(write_image(tmp_path / "photo.jpg", picture("blue")).parent)
+    Path("birds.bundle").symlink_to(bundle)
+    with Service("birds.bundle", "--http=0") as service:
+        wait_for(lambda: service.get("health")[0] == 200)
+        code = manual.partition("```python")[2].partition("```")[0]
+        exec(code.replace("127.0.0.1:8080", urlsplit(service.url()).netloc), {})
+    assert capsys.readouterr().out.startswith("[b'blue'] [0.9")
+
+
+def test_requests_run_in_batches_on_the_stand_in_for_a_gpu(bundle, gpu):
+    port, both = free_port(), png(np.hstack([picture("red"), picture("blue")]))
+    with (
+        opened(bundle, (), None, (), {"http": port, "deadline_ms": 500}) as service,
+        ThreadPoolExecutor(1) as other,
+    ):
+
+        def ask():
+            try:
+                with closing(HTTPConnection("127.0.0.1", port, timeout=40)) as connection:
+                    connection.request("POST", "/classify?box=0,0,80,60&box=80,0,80,60", both)
+                    return json.load(connection.getresponse())["results"]
+            finally:
+                service.stop()
+
+        asked = other.submit(ask)
+        service.serve()
+    left, right = asked.result()
+    assert (left["label"], right["label"], left["latency_ms"]) == ("red", "blue", right["latency_ms"])
 
 
 def test_what_nvidias_client_asks_about_a_server(client):

@@ -129,7 +129,7 @@ class FrigateApi:
             raise Unreachable(
                 "its certificate is not trusted; give the current one as --frigate-ca"
             ) from error
-        except (aiohttp.ClientError, asyncio.TimeoutError, OSError) as error:
+        except (aiohttp.ClientError, asyncio.TimeoutError, OSError, UnicodeError) as error:
             raise Unreachable(getattr(error, "strerror", None) or "it does not answer") from error
         if status == 401:
             raise Unreachable("it needs a login; write https://USER:PASSWORD@HOST:8971")
