@@ -1,5 +1,6 @@
 """Where other programs' crops wait, to run together in the time that the cameras leave."""
 
+import math
 import threading
 import time
 from collections import Counter, deque
@@ -19,7 +20,7 @@ from ...scheduler import Scheduler
 from ...watching import Gap
 
 READY_CROPS, READY_PIXELS = 64, 32_000_000  # decoded ahead
-TURN_MS = 50
+TURN_MS = 50  # beside live cameras
 LEAST_SHARE = 0.03  # of the time, where cameras leave none
 BURST_S = 1.0  # the governor plans for a burst this long after it, or each request would shift gears
 
@@ -62,7 +63,7 @@ class Inbox:
         self._jobs: list[_Job] = []
         self._messages: deque[Message] = deque()
         self._burst, self._burst_ends = Counter[str | None](), 0.0
-        self._crop_ms = self._ended = self._took_s = 0.0  # in the last turn
+        self._crop_ms, self._ended, self._took_s = float(TURN_MS), 0.0, 0.0  # in the last turn
 
     def wait_for_room(self) -> None:
         """Before decoding, so that what waits is small and nothing is decoded faster than it can run."""
@@ -85,7 +86,7 @@ class Inbox:
     def take_turn(self, scheduler: Scheduler, gap: Gap) -> list[Message]:
         now, jobs = time.monotonic(), self._waiting(scheduler)
         if jobs and now >= self._next_turn(scheduler, gap):
-            self._run(scheduler, jobs, min(gap.ms, TURN_MS))
+            self._run(scheduler, jobs, self._room(scheduler, gap))
         elif self._burst and not jobs and now > self._burst_ends:
             self._burst = Counter()
             scheduler.leave(self)
@@ -119,9 +120,14 @@ class Inbox:
         share = scheduler.gearbox.rate * (1 if gap.is_free else LEAST_SHARE)
         return self._ended + self._took_s * (1 / share - 1)
 
-    def _run(self, scheduler: Scheduler, jobs: list[_Job], turn_ms: float) -> None:
+    def _room(self, scheduler: Scheduler, gap: Gap) -> int:
+        """The crops of one turn."""
+        if gap.ms == math.inf:
+            return scheduler.capacity()
+        return min(scheduler.capacity(), max(int(min(gap.ms, TURN_MS) / self._crop_ms), 1))
+
+    def _run(self, scheduler: Scheduler, jobs: list[_Job], room: int) -> None:
         started, parts = time.monotonic(), []
-        room = min(scheduler.capacity(), max(int(turn_ms / (self._crop_ms or turn_ms)), 1))
         for job in jobs:
             first = len(job.results)
             parts.append((job, job.crops[first : first + max(room, scheduler.adapter.frames)]))
@@ -133,7 +139,7 @@ class Inbox:
         results = iter(scheduler.answer(groups, self._load(scheduler, jobs, started), started, self))
         self._ended = time.monotonic()
         self._took_s = self._ended - started
-        self._crop_ms = 1000 * self._took_s / sum(map(len, groups))
+        self._crop_ms = max(1000 * self._took_s / sum(map(len, groups)), 1e-3)
         for job, crops in parts:
             job.results += [next(results) for _ in crops]
             if not job.left:
