@@ -52,7 +52,8 @@ class CropResult(NamedTuple):
 
 
 class FrigateCameras(NamedTuple):
-    statuses: Sequence[CameraStatus]
+    names: Sequence[str] | None  # until it has listed them
+    reason: str | None  # why they are offline
 
 
 class TrackStatus(NamedTuple):

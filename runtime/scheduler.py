@@ -118,8 +118,9 @@ class Scheduler:
         """The crops that may share batches, in order."""
         queues: dict[tuple[str | None, bool, int], list[Crop]] = {}
         for at, group in enumerate(groups):
-            key = group[0].model, group[0].frame.still, at * self.adapter.joins_crops
-            queues.setdefault(key, []).extend(group)
+            still, apart = group[0].frame.still, at * self.adapter.joins_crops
+            for crop in group:
+                queues.setdefault((crop.model, still, apart), []).append(crop)
         for (model, still, _), crops in queues.items():
             adapter = self.models[model].chain.engines.adapter
             yield model, adapter.for_photos() if still else adapter, crops

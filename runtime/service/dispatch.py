@@ -14,6 +14,7 @@ class Dispatcher:
         self._outputs, self._rules = outputs, rules
         self._trackers = defaultdict[str, dict[str | None, Tracker]](dict)
         self._settlers: dict[tuple[str, str], Settler] = {}  # by camera and track
+        self._frigates: list[str] = []  # cameras
 
     def send(self, messages: Iterable[Message | Reopen]) -> None:
         for message in messages:
@@ -32,7 +33,8 @@ class Dispatcher:
     def close(self) -> None:
         """Every event that started gets its end."""
         self.send([TrackStatus(camera, track, ended=True) for camera, track in self._settlers])
-        self.send([CameraStatus(camera, "ended") for camera, regions in self._trackers.items() if regions])
+        own = [camera for camera, regions in self._trackers.items() if regions]
+        self.send(CameraStatus(camera, "ended") for camera in (*own, *self._frigates))
 
     def _following(self, message: Message | Reopen) -> Iterator[object]:
         match message:
@@ -58,8 +60,8 @@ class Dispatcher:
                 for tracker in self._trackers[camera].values():
                     yield from tracker.stop()
             case Cameras(streams, outdated):
-                names = {stream.name for stream in streams}
-                for key in [key for key in self._settlers if key[0] not in names]:
+                self._frigates = [stream.name for stream in streams if stream.origin is None]
+                for key in [key for key in self._settlers if key[0] not in self._frigates]:
                     yield from self._settlers.pop(key).stop()
                 for camera, region in outdated:
                     if tracker := self._trackers[camera].pop(region, None):

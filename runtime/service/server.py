@@ -2,6 +2,7 @@
 
 import asyncio
 import ipaddress
+import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -18,6 +19,7 @@ from .login import Login
 PAGE = Path(__file__).with_name("page")
 TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 POLICY = "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; form-action 'none'"
+FOR_PROGRAMS = "/classify", "/v2"  # whose clients read an error as JSON
 
 
 class Server:
@@ -34,7 +36,7 @@ class Server:
         self._files = {f"/{file.name}": file for each in (PAGE, page) for file in each.iterdir()}
         self._files["/"] = self._files.pop("/index.html")
 
-        app = web.Application(middlewares=[self._guard])
+        app = web.Application(middlewares=[_errors_as_json, self._guard])
         app.add_routes([*routes, *(web.get(path, self._file) for path in self._files)])
         app.add_routes([web.post("/login", login.handle)] if login else [])
         self._loop = asyncio.new_event_loop()
@@ -79,6 +81,16 @@ class Server:
     async def _file(self, request: web.Request) -> web.Response:
         file = self._files[request.path]
         return web.Response(body=file.read_bytes(), content_type=TYPES[file.suffix], charset="utf-8")
+
+
+@web.middleware
+async def _errors_as_json(request: web.Request, handler: Any) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except web.HTTPError as error:
+        if request.path.startswith(FOR_PROGRAMS):
+            error.content_type, error.text = "application/json", json.dumps({"error": error.text})
+        raise
 
 
 def json_reply(data: object, status: int = 200) -> web.Response:

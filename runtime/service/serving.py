@@ -12,7 +12,7 @@ from ...core.files import StrPath
 from ...core.progress import log
 from ...devices.sources import Stream
 from ...devices.view import View
-from ..messages import Cameras, FrigateCameras, Message
+from ..messages import Cameras, CameraStatus, FrigateCameras, Message
 from ..watching import Watcher
 from .config import Config
 from .dispatch import Dispatcher
@@ -40,7 +40,7 @@ class Service:
         self._lock, self._closed = threading.RLock(), False
         self._task: tuple[Callable[[], None], Future[None]] | None = None
         self._inbox = Inbox(lambda: self._watcher.wake())
-        self._frigate: FrigateCameras | None = None
+        self._frigate = FrigateCameras(None, None)
         self._lasting = Lasting(self._inbox, partial(service_name, config, sources, file), view)
         self._site = Site(config, sources, self._lasting)
         with ExitStack() as stack:
@@ -113,25 +113,28 @@ class Service:
 
     def _take_up(self, site: Site, outdated: set[tuple[str, str | None]]) -> None:
         self._site, self._inbox.served = site, site.served
-        self._frigate = self._frigate if site.choice else None
         self._watcher.outlast_streams(bool(site.choice) or not site.streams)
         self._dispatcher.switch(site.outputs.all, site.rules, self._cameras(outdated))
-        self._dispatcher.send([*self._watcher.statuses(), *(self._frigate.statuses if self._frigate else ())])
+        self._dispatcher.send([*self._watcher.statuses(), *self._frigates_statuses()])
 
     def _pass_on(self, messages: Sequence[Message]) -> None:
         for message in messages:
             if not isinstance(message, FrigateCameras):
                 self._dispatcher.send([message])
-            elif self._site.choice:
-                self._frigate = message
-                self._dispatcher.send([self._cameras(set()), *message.statuses])
+            else:
+                names = self._frigate.names if message.names is None else message.names
+                self._frigate = message._replace(names=names)
+                self._dispatcher.send([self._cameras(set()), *self._frigates_statuses()])
+
+    def _frigates_statuses(self) -> list[CameraStatus]:
+        choice, (names, reason) = self._site.choice, self._frigate
+        status = "offline" if reason else "online"
+        return [CameraStatus(choice.name_of(name), status, reason) for name in names or ()] if choice else []
 
     def _cameras(self, outdated: set[tuple[str, str | None]]) -> Cameras:
-        site, frigate = self._site, self._frigate
-        others = [
-            Stream(each.camera, None, View(), live=True) for each in (frigate.statuses if frigate else ())
-        ]
-        are_all_known = bool(frigate or not site.choice)
+        site = self._site
+        others = [Stream(each.camera, None, View(), live=True) for each in self._frigates_statuses()]
+        are_all_known = not site.choice or self._frigate.names is not None
         return Cameras([*site.streams, *others], outdated, site.manifests, site.rules.ignored, are_all_known)
 
     def _between_steps(self, task: Callable[[], None]) -> None:

@@ -7,12 +7,15 @@ from typing import NamedTuple
 
 from msgspec import structs
 
+from ...bundle.manifest import UNTAUGHT
 from ..messages import CropResult
-from ..result import BEST, Result
+from ..result import BACKGROUND, BEST, NONE, UNKNOWN, Result
 from .events import Event, Rules, Snapshot
 
 CLEAR_SCORE, CLEAR_LEAD = 0.8, 4  # or this many times the runner-up's score
 FADING = 0.8  # of the earlier pictures' weight, with each new one
+QUICK_LABELS = 2  # after which only a clear mean starts another, so that two objects cannot take turns
+SAY_NOTHING = {BACKGROUND, NONE, UNTAUGHT}
 
 
 class _Vote(NamedTuple):
@@ -29,12 +32,13 @@ class _Mean:
         self._clear: str | None = None  # the label of the last picture, if it was
         self.has_jumped = False  # two clear pictures show that the track has passed to another object
 
-    def add(self, result: Result) -> Result:
+    def add(self, result: Result, may_jump: bool) -> Result:
         self.has_jumped = False
         if result.ood or result.label != max(result.top, key=lambda each: each[1])[0]:  # an operating point's
             return result
         before, self._clear = self._clear, result.label if _is_clear(result) else None
-        self.has_jumped = bool(before) and before == self._clear != self._sums.most_common(1)[0][0]
+        if may_jump and before and before == self._clear:
+            self.has_jumped = before != self._sums.most_common(1)[0][0]
         kept = 0 if self.has_jumped else FADING
         earlier = Counter({label: kept * each for label, each in self._sums.most_common(4 * BEST)})
         self._sums, self._weight = earlier + Counter(dict(result.top)), kept * self._weight + 1
@@ -52,7 +56,7 @@ class Settler:
         self._previous: _Vote | None = None
         self._holding: Snapshot | None = None
         self._end: Event | None = None  # of the event that holds, if it came now
-        self._was_clear = False
+        self._was_clear, self._labels = False, 0  # known ones, so far
 
     @property
     def started(self) -> list[Event]:
@@ -60,7 +64,10 @@ class Settler:
         return [self._holding.start] if self._holding else []
 
     def see(self, crop: CropResult) -> Iterator[Event | Snapshot]:
-        crop = crop._replace(result=self._mean.add(crop.result))
+        if crop.result.label.lower() in SAY_NOTHING and not crop.result.ood:
+            return
+        is_quick = self._labels < QUICK_LABELS
+        crop = crop._replace(result=self._mean.add(crop.result, is_quick))
         previous, sure = self._previous, self.rules.counting(crop.result)
         self._previous = vote = _Vote(*next(iter(sure.items())), crop) if sure else None
         if not vote:
@@ -68,13 +75,14 @@ class Settler:
         is_repeated = self._mean.has_jumped or (previous and previous.label == vote.label)
         if self._end and vote.label == self._end.label:
             yield from self._go_on(vote)
-        elif is_repeated or (_is_clear(crop.result) and not self._was_clear):
+        elif (is_repeated and is_quick) or (_is_clear(crop.result) and (is_repeated or not self._was_clear)):
             yield from self._start(vote)
 
     def let_stand(self) -> Iterator[Event | Snapshot]:
         """No better picture has come."""
-        if self._previous and not self._holding:
-            yield from self._start(self._previous)
+        vote, held = self._previous, self._end and self._end.label
+        if vote and held in (None, UNKNOWN) and vote.label != held:
+            yield from self._start(vote)
 
     def stop(self) -> Iterator[Event]:
         end, self._holding, self._end = self._end, None, None
@@ -83,6 +91,7 @@ class Settler:
     def _start(self, vote: _Vote) -> Iterator[Event | Snapshot]:
         yield from self.stop()
         (camera, frame, picture, result), self._was_clear = vote.crop, _is_clear(vote.crop.result)
+        self._labels += vote.label != UNKNOWN
         start = Event(
             event="start",
             source=camera,

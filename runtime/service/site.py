@@ -9,6 +9,7 @@ from ...bundle.reading import Bundle
 from ...core.cache import Cache
 from ...core.errors import GearshiftError
 from ...core.files import StrPath
+from ...core.progress import log
 from ...devices.sources import Source, Stream, find_streams
 from ...devices.view import View
 from ..governing.gearbox import Load
@@ -42,16 +43,17 @@ class Site:
         self.rules = Rules.of(config.min_score, config.debounce, config.ignore, self.manifests)
         self.streams = streams = _streams(config, sources)
         self.choice = choice = _choice(config, streams)
-        picks = {stream.name: stream.view.crops_by_model().keys() for stream in streams}
-        _check_picks(picks | {"--frigate": choice.models_in_use() if choice else ()}, named)
+        view = View(model=config.view().model) if streams else config.view()  # for requests
+        picks = {stream.name: [*stream.view.crops_by_model()] for stream in streams}
+        if choice:
+            picks["--frigate"] = [*choice.models_in_use()]
+        if config.http is not None:
+            picks["A request"] = [*named, *(view.crops_by_model() if view.regions or view.model else ())]
+        _check_picks(picks, named)
         check(streams)
-        asked_for = [*(choice.models_in_use() if choice else ()), *(named if config.http is not None else ())]
-        load = Load(
-            dict.fromkeys(asked_for, 0 if streams else BURST) | dict(greatest_load(streams, adapter).crops)
-        )
-        view = View(model=config.view().model) if streams or choice else config.view()
-        _check_picks({"A region": view.crops_by_model().keys() if view.regions else ()}, named)
-        self.served = Served(_public_names({name: bundles[name] for name in load.crops}), view)
+        crops = {name: 0 if streams else BURST for picked in picks.values() for name in picked}
+        load = Load(crops | dict(greatest_load(streams, adapter).crops))
+        self.served = Served(_public_names({name: bundles[name] for name in crops}), view)
 
         with ExitStack() as undo:
             models = {}
@@ -92,6 +94,8 @@ def _streams(config: Config, sources: Sequence[StrPath | int]) -> list[Stream]:
 
 def _choice(config: Config, streams: Sequence[Stream]) -> Choice | None:
     if config.frigate is None:
+        if config.frigate_labels or config.frigate_ca:
+            log.warning("--frigate-labels and --frigate-ca do nothing without --frigate.")
         return None
     return Choice.of(config.frigate_labels, config.view().model, [stream.name for stream in streams])
 

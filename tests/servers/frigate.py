@@ -39,6 +39,7 @@ class Frigate:
         self._tls, self._prefix, self._mqtt = tls, prefix, Subscriber(broker_port, topic=prefix)
         self.objects, self.tokens, self.complaints, self.fetches = {}, set(), [], []
         self.posts = defaultdict(list)  # by object: the label, the score and the time
+        self.cameras = {"feeder": ["person", "bird", "dog"], "door": ["person"]}  # with what each tracks
         secret = f"{login[0]}:{login[1]}@" if login else ""
         self.url = f"http{'s' * bool(tls)}://{secret}127.0.0.1:{self.port}"
 
@@ -105,12 +106,11 @@ class Frigate:
         return [label for label, _, _ in self.posts[name]]
 
     def config(self):
-        camera = {
-            "detect": {"width": WIDTH, "height": HEIGHT},
-            "objects": {"track": ["person", "bird", "dog"]},
+        detect = {"width": WIDTH, "height": HEIGHT}
+        cameras = {
+            name: {"detect": detect, "objects": {"track": each}} for name, each in self.cameras.items()
         }
-        door = camera | {"objects": {"track": ["person"]}}
-        return {"mqtt": {"topic_prefix": self._prefix}, "cameras": {"feeder": camera, "door": door}}
+        return {"mqtt": {"topic_prefix": self._prefix}, "cameras": cameras}
 
     def picture(self, tracked, file, query):
         if file == "snapshot.jpg" and not tracked.has_ended:

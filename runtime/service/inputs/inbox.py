@@ -10,7 +10,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ....core.errors import GearshiftError
 from ....devices.view import View
 from ...crop import Crop
 from ...governing.gearbox import Load
@@ -32,8 +31,8 @@ class Served(NamedTuple):
     view: View  # with the model for a request that names none
 
 
-class Closed(Exception):
-    pass
+class Interrupted(Exception):
+    """By a stop or a reload."""
 
 
 @dataclass
@@ -74,7 +73,7 @@ class Inbox:
         """The crops are of one frame, whose decoding counts towards their share of the time."""
         with self._lock:
             if self._closed:
-                return _Job(crops, done).finish(Closed())
+                return _Job(crops, done).finish(Interrupted())
             self._jobs.append(_Job(crops, done, decoding_s))
         self._wake()
 
@@ -100,7 +99,7 @@ class Inbox:
             self._closed, self.served, jobs, self._jobs = True, None, self._jobs, []
             self._changed.notify_all()
         for job in jobs:
-            job.finish(Closed())
+            job.finish(Interrupted())
 
     def _has_room(self) -> bool:
         pixels = sum(job.crops[0].frame.picture.size // 3 for job in self._jobs)
@@ -110,7 +109,7 @@ class Inbox:
         with self._lock:
             for job in self._jobs:
                 if any(crop.model not in scheduler.models for crop in job.crops):
-                    job.finish(GearshiftError("A reload has just removed that model."))
+                    job.finish(Interrupted())
             self._jobs = [job for job in self._jobs if not job.done.done()]
             self._changed.notify_all()
             return list(self._jobs)
@@ -133,9 +132,7 @@ class Inbox:
             parts.append((job, job.crops[first : first + max(room, scheduler.adapter.frames)]))
             if (room := room - len(parts[-1][1])) <= 0:
                 break
-        groups = [[crop] for _, crops in parts for crop in crops]
-        if scheduler.adapter.joins_crops:  # only those of one sender may sway each other
-            groups = [crops for _, crops in parts]
+        groups = [crops for _, crops in parts]  # so that LAME lets only one sender's sway each other
         results = iter(scheduler.answer(groups, self._load(scheduler, jobs, started), started, self))
         self._ended = time.monotonic()
         self._took_s = self._ended - started

@@ -19,7 +19,7 @@ from ....devices.sources import Frame
 from ...crop import Crop
 from ...result import Result
 from ..server import json_reply
-from .inbox import Closed, Inbox, Served
+from .inbox import Inbox, Interrupted, Served
 
 MAX_BODY, MAX_CROPS = 32 << 20, 256  # of one request
 MAX_WAITING, MAX_WAITING_BYTES = 128, 128 << 20
@@ -73,8 +73,8 @@ class Requests:
                 reply = _error(400, str(error))
             except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
                 reply = _error(400, "The request's body is cut short or damaged.")
-            except Closed:
-                reply = _error(503, "The service is stopping.")
+            except Interrupted:
+                reply = _error(503, "The service is stopping or reloading.")
             except asyncio.TimeoutError:
                 reply = _error(503, f"The request was not done in {PATIENCE_S} s.")
             finally:

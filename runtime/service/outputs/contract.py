@@ -1,5 +1,6 @@
 """What an output does, and the queue that keeps a slow one from delaying frames."""
 
+import math
 import threading
 import time
 from collections import deque
@@ -19,6 +20,7 @@ class Reopen:
 class Output:
     wants: tuple[type, ...] = ()  # among Result, Event, Snapshot, Reopen and the kinds of Message
     queue: "Queued | None" = None  # that it sends through
+    closing_s = math.inf  # that a queue may still spend on it at the end
     trouble: str | None = None  # what keeps it from its work just now
 
     def start(self) -> None:
@@ -73,11 +75,12 @@ class Queued(Output):
             self._changed.notify_all()
 
     def close(self) -> None:
-        """All that waits is delivered, for as long as the output keeps taking it."""
+        """What waits is delivered, for as long as the output keeps taking it and allows."""
         with self._lock:
             self._closing = True
             self._changed.notify_all()
-        while self._thread.is_alive() and not self._is_stuck():
+        give_up = time.monotonic() + self._output.closing_s
+        while self._thread.is_alive() and not self._is_stuck() and time.monotonic() < give_up:
             self._thread.join(0.05)
         with self._lock:
             self.dropped += len(self._waiting) + self._thread.is_alive()

@@ -78,7 +78,7 @@ def remove_if_outdated(broker: Broker, heard: MQTTMessage) -> None:
 def _of_part(broker: Broker, stream: Stream, part: str | None, cameras: Cameras) -> Iterator[Entity]:
     state = broker.topic(stream.name, part, "label")
     label = f"{_literal(SHOWN_AS)}.get(value_json.label, value_json.label)[:255]"
-    yield _reading("sensor", part or "Label", state, None, label, json_attributes_topic=state)
+    yield _reading("sensor", part or "Label", state, None, label, **_attributes(state))
     # An unknown's score is its strangeness, on a scale of its own.
     score = f"none if value_json.label == '{UNKNOWN}' else value_json.get('score')"
     yield _reading("sensor", _named(part, "score"), state, "score", score, suggested_display_precision=2)
@@ -117,7 +117,7 @@ def _diagnostics(broker: Broker, stream: Stream) -> Iterator[Entity]:
         yield reading("Rate", figures, "fps", "value_json.get('fps')", unit_of_measurement="fps")
     value = "value_json.view_change or value_json.status"
     own = [{"topic": broker.availability}]  # without the camera's, or it could never say offline
-    yield reading("Status", status, None, value, json_attributes_topic=status, availability=own)
+    yield reading("Status", status, None, value, availability=own, **_attributes(status))
 
 
 def _labels(models: list[Manifest], cameras: Cameras, with_unknown: bool = True) -> list[str]:
@@ -134,11 +134,15 @@ def _resting_first(model: Manifest, cameras: Cameras) -> list[str]:
     )
 
 
-def _reading(platform: str, name: str, topic: str, what: str | None, value: str, **more: object) -> Entity:
+def _reading(platform: str, name: str, topic: str, what: str | None, value: str, **more: Any) -> Entity:
     """`what` tells it from the topic's other readings. A topic that is being removed holds no JSON."""
     template = f"{{{{ ({value}) if value_json is defined else none }}}}"
     key = topic if what is None else f"{topic} {what}"
     return platform, key, {"name": name, "state_topic": topic, "value_template": template, **more}
+
+
+def _attributes(topic: str) -> dict[str, str]:
+    return {"json_attributes_topic": topic, "json_attributes_template": "{{ value or '{}' }}"}
 
 
 def _named(part: str | None, what: str) -> str:

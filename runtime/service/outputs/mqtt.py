@@ -78,7 +78,7 @@ class Mqtt(Output):
                 self._count_frame(camera)
             case CameraStatus(status=status):
                 if status != camera.status.status:
-                    camera.spell = _Spell()
+                    camera.spell, camera.parts = _Spell(), set(camera.stream.view.parts)
                 camera.status = message
                 self._retain(self._status(camera))
         if isinstance(message, CameraFrame | CameraStatus | TrackStatus):

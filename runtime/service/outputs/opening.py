@@ -105,7 +105,7 @@ def _wanted(
         key = "frigate", options.frigate, options.frigate_ca, broker, options.mqtt_ca, choice
         yield key, lambda: Queued("frigate", _frigate(options, choice, lasting.inbox), QUEUED)
     if (receiver := options.webhook) is not None:
-        yield ("webhook", receiver), lambda: Queued("webhook", Webhook(receiver), QUEUED)
+        yield ("webhook", receiver, live), lambda: Queued("webhook", Webhook(receiver, live), QUEUED)
     if view:
         yield ("view",), lambda: view.open(streams, queues, lasting.inbox)
     elif (address := options.http) is not None:

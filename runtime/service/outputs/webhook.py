@@ -1,5 +1,6 @@
 """Each event as JSON, posted to an address. It waits for the receiver, so it belongs behind a queue."""
 
+import math
 import threading
 import uuid
 from base64 import b64encode
@@ -15,7 +16,7 @@ from ..events import Event
 from .contract import Output
 
 CONNECTIONS = {"http": HTTPConnection, "https": HTTPSConnection}
-TIMEOUT_S = 10
+TIMEOUT_S, CLOSING_S = 10, 1.5
 FIRST_WAIT_S, LONGEST_WAIT_S = 0.5, 10.0
 TRIES = 6  # where the receiver answers with an error; one that cannot be reached is waited for
 TRY_LATER = (408, 429)
@@ -24,10 +25,12 @@ TRY_LATER = (408, 429)
 class Webhook(Output):
     wants = (Event,)
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, is_live: bool = True) -> None:
+        """A run on files ends when all is posted. A live one must stop, or reload, when it is told to."""
         if address.strip().partition("://")[0].lower() not in CONNECTIONS:
             raise GearshiftError("--webhook is an address that starts with http:// or https://.")
         self._url, self._closed = Url.parse(address), threading.Event()
+        self.closing_s = CLOSING_S if is_live else math.inf
         self._headers = {"Content-Type": "application/json", "User-Agent": "gearshift"}
         if self._url.user is not None:
             login = f"{self._url.user}:{self._url.password or ''}".encode(errors="surrogateescape")

@@ -1,6 +1,7 @@
 """Beside a stand-in for Frigate, on a real broker."""
 
 import json
+import signal
 import time
 from contextlib import ExitStack, contextmanager
 
@@ -108,8 +109,10 @@ def test_a_change_is_posted_once_and_a_stray_picture_never(running):
     frigate, service = running
     show(frigate, service, "stray", picture("red"), picture("blue"), picture("red", 1))
     show(frigate, service, "change", *(picture(colour, 2) for colour in ["red"] * 4 + ["blue"] * 2))
+    show(frigate, service, "pair", *(picture(colour, 2) for colour in ["red", "red", "blue", "blue"] * 3))
     drain(frigate)
     assert (frigate.labels("stray"), frigate.labels("change")) == (["red"], ["red", "blue"])
+    assert frigate.labels("pair") == ["red", "blue"]
 
 
 def test_nothing_is_posted_for_what_is_unknown_ignored_or_a_person(running):
@@ -146,6 +149,44 @@ def test_an_event_that_ends_before_it_is_fetched(running, saved, told):
         wait_for(lambda: (name, "thumbnail.jpg") in frigate.fetches)
         drain(frigate)
         assert not answers(service, name)
+
+
+def test_a_square_frame_is_not_taken_for_a_crop(running, monkeypatch):
+    frigate, service = running
+    monkeypatch.setattr("servers.frigate.WIDTH", HEIGHT)
+    monkeypatch.setattr(frigate, "cameras", {"square": ["bird"]})
+    frigate.see("square", picture("red", 2), (20, 600), GREEN, "square", tell=False)
+    frigate.end("square", ["snapshot"])
+    assert wait_for(lambda: answers(service, "square"))[0]["label"] == "red"
+    monkeypatch.undo()
+    frigate.see("back", picture("red", 2), camera="new")  # which has the settings read again
+    wait_for(lambda: frigate.labels("back"))
+
+
+def test_a_reload_posts_nothing_again_and_a_stop_or_a_lost_frigate_shows(bundle, tmp_path):
+    (config := tmp_path / "site.toml").write_text("frigate_labels = 'bird'")
+    with beside_frigate(bundle, tmp_path, "--config", config, "--gear=r16-fp32") as (frigate, service):
+
+        def reload(labels):
+            before = service.log().count("Reloaded")
+            config.write_text(f"frigate_labels = '{labels}'")
+            service.process.send_signal(signal.SIGHUP)
+            wait_for(lambda: service.log().count("Reloaded") > before)
+
+        wait_until_heard(frigate, service)
+        frigate.see("stays", picture("blue"))
+        wait_for(lambda: frigate.labels("stays"))
+        reload("bird, dog")
+        wait_until_heard(frigate, service)
+        drain(frigate)
+        assert frigate.labels("stays") == ["blue"]
+        frigate.stop()
+        reload("bird")
+        wait_for(lambda: service.latest()["feeder"]["status"] == "offline")
+        frigate.start()
+        wait_for(lambda: retained(frigate.broker.port)["t/feeder/availability"] == "online")
+        assert service.stop() == 0
+        assert retained(frigate.broker.port)["t/feeder/availability"] == "offline"
 
 
 def test_strange_messages_are_skipped(running):
@@ -227,14 +268,15 @@ def test_each_kind_of_object_has_its_model_and_a_doubtful_label_waits(bundle, ow
         )
 
         show(frigate, service, "outvoted", picture("blue"), picture("blue", 1), mix, mix)
+        show(frigate, service, "arrives", picture("green"), picture("blue"), label="dog")
         drain(frigate)
-        assert frigate.labels("outvoted") == ["blue"]
+        assert (frigate.labels("outvoted"), frigate.labels("arrives")) == (["blue"], ["spaniel"])
 
 
 def test_mistaken_flags_are_refused(cli, bundle, tmp_path):
     for flags, message in {
         "--frigate http://127.0.0.1:1": "--mqtt",
-        "--mqtt 127.0.0.1:1 --frigate rtsp://127.0.0.1:1": "--frigate is http",
+        "--mqtt 127.0.0.1:1 --frigate rtsp://127.0.0.1:1": "--frigate is http://HOST:5000 or",
         f"--mqtt 127.0.0.1:1 --frigate https://127.0.0.1:1 --frigate-ca {tmp_path}/none": "no readable",
         "--mqtt 127.0.0.1:1 --frigate 127.0.0.1:1 --frigate-labels ,": "such as bird,dog",
         "--mqtt 127.0.0.1:1 --frigate 127.0.0.1:1 --frigate-labels dog=dogs": "the model 'dogs'",

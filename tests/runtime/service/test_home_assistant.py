@@ -69,6 +69,8 @@ def test_labels_counts_and_pictures_follow_the_events(bundle, tmp_path):
         assert said("Gear")[0]["gear"] == "r16-fp32" and said("Rate")[0]["fps"] > 0
         jpeg = np.frombuffer(retained(mosquitto.port)[found["Last event"]["image_topic"]], np.uint8)
         assert np.abs(cv2.imdecode(jpeg, cv2.IMREAD_COLOR).astype(int) - picture("blue", 2)).mean() < 8
+        camera.kill()
+        wait_for(lambda: said("red count")[-1] == {})
 
 
 def test_a_service_tidies_up_after_itself_and_leaves_another_alone(bundle, tmp_path):

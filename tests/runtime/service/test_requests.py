@@ -17,11 +17,12 @@ import cv2
 import numpy as np
 import pytest
 import tritonclient.http as triton
-from helpers import LABELS, film, picture, set_accuracies, strange, write_image
+from helpers import LABELS, colour_network, film, picture, set_accuracies, strange, write_image
 from PIL import Image
 from servers import Service, free_port, mjpeg_camera, wait_for
 from tritonclient.utils import InferenceServerException
 
+from gearshift.export import export
 from gearshift.runtime import Classifier
 from gearshift.runtime.service.inputs.requests import MAX_BODY, MAX_WAITING
 from gearshift.runtime.service.running import opened
@@ -123,7 +124,8 @@ def test_mistakes_get_their_cause(service):
 
 def test_every_route_obeys_the_login(service):
     for path, body in [("classify", png(picture("red"))), (INFER, b"{}"), ("v2/models/guarded", None)]:
-        assert service.get(path, body)[0] == 401
+        status, reply = service.get(path, body)
+        assert status == 401 and "Bearer" in json.loads(reply)["error"]
 
 
 @pytest.mark.parametrize("is_binary", [True, False], ids=["binary", "json"])
@@ -225,16 +227,27 @@ def test_a_burst_shares_batches_shifts_down_and_leaves_a_camera_its_frames(own_b
         wait_for(lambda: service.lines()[-1]["gear"] == "r256-fp32")
 
 
-def test_regions_named_models_and_a_reload(bundle, own_bundle, tmp_path):
+def test_regions_named_models_and_a_reload(bundle, tmp_path):
+    network = colour_network()
+    network[1].weight.data = network[1].weight.flip(0)  # its classes in another order
+    export(
+        network,
+        own_bundle := tmp_path / "own.bundle",
+        labels=["blau", "grün", "rot"],
+        resolutions=[16],
+        fp16=False,
+    )
     models = f"[models.a]\nbundle = '{bundle}'\n[models.b]\nbundle = '{own_bundle}'\n"
     regions = "regions.left = {box = [0, 0, 0.5, 1], model = 'a'}\n"
     regions += "regions.right = {box = [0.5, 0, 0.5, 1], model = 'b'}\n"
-    (config := tmp_path / "site.toml").write_text(f"gear = 'r16-fp32'\nhttp = 0\n{regions}{models}")
+    (config := tmp_path / "site.toml").write_text(
+        f"gear = 'r16-fp32'\nhttp = 0\nadapt = 'lame'\n{regions}{models}"
+    )
     both = png(np.hstack([picture("red"), picture("blue")]))
     with Service("--config", config) as service:
         results = wait_for(lambda: post(service, "classify", both)[1].get("results"))
         got = [(each["region"], each["model"], each["label"]) for each in results]
-        assert got == [("left", "a", "red"), ("right", "b", "blue")]
+        assert got == [("left", "a", "red"), ("right", "b", "blau")]
         assert "?model=" in post(service, "classify?box=0,0,9,9", both)[1]["error"]
         assert post(service, "classify?box=0,0,9,9&model=own", both)[1]["results"][0]["model"] == "b"
 

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -14,7 +15,7 @@ from gearshift.runtime.service.outputs.contract import Queued
 
 
 @contextmanager
-def receiver(*statuses, port=0):
+def receiver(*statuses, port=0, delay_s=0):
     """Answers with these, and then with 204."""
     got, replies = [], iter(statuses)
 
@@ -23,6 +24,7 @@ def receiver(*statuses, port=0):
             got.append(
                 (self.path, self.headers, json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
             )
+            time.sleep(delay_s)
             self.send_response_only(next(replies, 204))
             self.end_headers()
 
@@ -64,3 +66,12 @@ def test_an_outage_keeps_the_newest_and_a_refusal_holds_up_no_other(monkeypatch)
             wait_for(lambda: got and got[-1][2]["frame"] == 49 and not queue.problem())
         assert [body["frame"] for _, _, body in got] == [0, 47, *[48] * webhook.TRIES, 49]
         assert queue.dropped == 46 + 2
+
+
+def test_a_slow_receiver_does_not_hold_up_a_stop(monkeypatch, caplog):
+    monkeypatch.setattr(webhook, "CLOSING_S", 0.1)
+    with receiver(delay_s=0.05) as (port, got):
+        with closing(Queued("webhook", webhook.Webhook(f"http://127.0.0.1:{port}"), 999)) as queue:
+            for frame in range(200):
+                queue.send(event(frame))
+        assert len(got) < 100 < queue.dropped and "Dropped" in caplog.text

@@ -19,8 +19,8 @@ MAX_REPLY = 32 << 20
 LONGEST_SUB_LABEL = 100
 PADDING, LEAST_SIDE = 1.1, 300  # of the square that Frigate cuts around an object
 CROP = "snapshot.jpg?crop=1&bbox=0&timestamp=0&quality=95"
-CLEAN = "snapshot-clean.webp", "snapshot-clean.png"  # the whole frame, from Frigate 0.17 and from 0.16
-THUMBNAIL = "thumbnail.jpg"
+# The best first, with whether each is the whole frame. The snapshot has a box and a caption drawn on it.
+SAVED = {"snapshot-clean.webp": True, "snapshot-clean.png": True, CROP: None, "thumbnail.jpg": False}
 
 Pixel = Annotated[float, Meta(ge=-1e5, le=1e5)]
 Corners = tuple[
@@ -72,7 +72,7 @@ class FrigateApi:
         url = Url.parse(address if "://" in address else f"http://{address}")
         if url.scheme not in ("http", "https") or "?" in url.path or (authority and url.scheme == "http"):
             raise GearshiftError(
-                "--frigate is http://HOST:5000, or https://USER:PASSWORD@HOST:8971 with --frigate-ca."
+                "--frigate is http://HOST:5000 or, for a login and --frigate-ca, https:// and the port 8971."
             )
         self.name, self._url, self._tls = url.origin, url, _trusting(authority)
         self._root = f"{url.origin}{url.quoted_path.rstrip('/').removesuffix('/api')}/api"
@@ -97,11 +97,11 @@ class FrigateApi:
 
     async def picture(self, event: str, box: Corners, frame: Detect, has_ended: bool) -> Located | None:
         """The best frame of an object. Once it has ended Frigate gives only what it saved, if anything."""
-        padded = None if has_ended else await self._picture(event, CROP, box, frame)
+        padded = None if has_ended else await self._picture(event, CROP, box, frame, None)
         if padded and not padded.is_whole:
             return padded
-        for file in (*CLEAN, CROP, THUMBNAIL):  # the saved snapshot has a box and a caption drawn on it
-            if found := await self._picture(event, file, box, frame):
+        for file, is_whole in SAVED.items():
+            if found := await self._picture(event, file, box, frame, is_whole):
                 return found
         return None
 
@@ -110,11 +110,13 @@ class FrigateApi:
         body = {"subLabel": label, "subLabelScore": min(max(round(score, 4), 1e-4), 1)}
         return await self._call("POST", f"events/{event}/sub_label", body) is not None
 
-    async def _picture(self, event: str, file: str, box: Corners, frame: Detect) -> Located | None:
+    async def _picture(
+        self, event: str, file: str, box: Corners, frame: Detect, is_whole: bool | None
+    ) -> Located | None:
         if (data := await self._call("GET", f"events/{event}/{file}")) is None:
             return None
         try:
-            return _located(await asyncio.to_thread(decoded, data), box, frame, is_frame=file in CLEAN)
+            return _located(await asyncio.to_thread(decoded, data), box, frame, is_whole)
         except GearshiftError:
             return None
 
@@ -132,7 +134,7 @@ class FrigateApi:
         except (aiohttp.ClientError, asyncio.TimeoutError, OSError, UnicodeError) as error:
             raise Unreachable(getattr(error, "strerror", None) or "it does not answer") from error
         if status == 401:
-            raise Unreachable("it needs a login; write https://USER:PASSWORD@HOST:8971")
+            raise Unreachable("it needs a user and a password in its address")
         if status == 403:
             raise Refused("it forbids that; sub labels need a user with the admin role")
         if status not in (200, 404):
@@ -177,19 +179,22 @@ def _trusting(authority: str | None) -> ssl.SSLContext:
     return context
 
 
-def _located(picture: Picture, box: Corners, frame: Detect, is_frame: bool) -> Located | None:
-    """The picture is the padded square or the whole frame, at any scale. Its shape tells which."""
+def _located(picture: Picture, box: Corners, frame: Detect, is_whole: bool | None) -> Located | None:
+    """The picture is the padded square or the whole frame, at any scale. Its shape may have to tell."""
     (rows, columns), (left, top, right, bottom) = picture.shape[:2], box
     side = max(max(right - left, bottom - top) * PADDING // 4 * 4, LEAST_SIDE)
     x, width = _slid((left + right) / 2, side, frame.width or math.inf)
     y, height = _slid((top + bottom) / 2, side, frame.height or math.inf)
-    is_whole = is_frame or not math.isclose(columns / rows, width / height, rel_tol=0.02)
+    if is_whole is None:
+        is_whole = (columns, rows) == (frame.width, frame.height) or abs(
+            columns / rows * height / width - 1
+        ) > 0.02
     if is_whole:
         x, y, width, height = 0, 0, frame.width or columns, frame.height or rows
     own = Box(left - x, top - y, right - left, bottom - top).in_pixels(
         picture.shape, (int(height), int(width))
     )
-    return Located(picture, own, is_whole) if own.width > 0 and own.height > 0 else None
+    return Located(picture, own, bool(is_whole)) if own.width > 0 and own.height > 0 else None
 
 
 def _slid(centre: float, side: float, whole: float) -> tuple[float, float]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from .....core.progress import log
-from ....messages import CameraStatus, FrigateCameras
+from ....messages import FrigateCameras
 from ..inbox import Inbox
 from .api import Camera, FrigateApi, Refused, Settings, Unreachable
 from .choice import Choice
@@ -89,15 +89,10 @@ class Link:
             self._list_cameras()
 
     def _list_cameras(self) -> None:
-        if self._settings:
-            cameras = self._settings.cameras.items()
-            tracking = {name for name, each in cameras if any(map(self.choice.follows, each.objects.track))}
-            reason = self.down and f"Frigate cannot be used: {self.down}."
-            statuses = [
-                CameraStatus(self.choice.name_of(name), "offline" if reason else "online", reason)
-                for name in sorted(tracking | self._heard_of)
-            ]
-            self.inbox.tell(FrigateCameras(statuses))
+        cameras = self._settings.cameras.items() if self._settings else ()
+        tracking = {name for name, each in cameras if any(map(self.choice.follows, each.objects.track))}
+        names = sorted(tracking | self._heard_of) if self._settings else None
+        self.inbox.tell(FrigateCameras(names, self.down and f"Frigate cannot be used: {self.down}."))
 
 
 async def is_set_within(flag: asyncio.Event, seconds: float) -> bool:

@@ -2,13 +2,12 @@
 
 from functools import partial
 
-from .....bundle.manifest import UNTAUGHT
-from ....result import BACKGROUND, NONE, UNKNOWN
+from ....result import UNKNOWN
 from ...events import Event
+from ...settling import SAY_NOTHING
 from .api import LONGEST_SUB_LABEL
 from .link import Link
 
-NO_ANSWER = {UNKNOWN, NONE, BACKGROUND, UNTAUGHT}
 REMEMBERED = 1024  # objects
 
 
@@ -16,19 +15,20 @@ class SubLabels:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._waiting: dict[str, Event] = {}
-        self._posted: dict[str, object] = {}
+        self._posted: dict[str, object] = {}  # for each object that was heard of since the last reload
 
     def see(self, event: Event) -> None:
-        if event.track and event.event == "start" and event.label.lower() not in NO_ANSWER:
+        is_answer = event.event == "start" and event.label.lower() not in {UNKNOWN, *SAY_NOTHING}
+        if is_answer and event.track and event.track in self._posted:
             if event.track not in self._waiting:
                 self._link.spawn(self._post(event.track))
             self._waiting[event.track] = event
 
     def remember(self, track: str, sub_label: object) -> None:
-        if sub_label:
-            self._posted[track] = sub_label
-            if len(self._posted) > REMEMBERED:
-                del self._posted[next(iter(self._posted))]
+        earlier = self._posted.pop(track, None)
+        self._posted[track] = sub_label or earlier
+        if len(self._posted) > REMEMBERED:
+            del self._posted[next(iter(self._posted))]
 
     async def _post(self, track: str) -> None:
         """One at a time for each object, since the last to arrive wins."""

@@ -10,14 +10,13 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from .....core.errors import GearshiftError
 from .....core.progress import log
 from .....devices.pixels import Picture, cropped
 from .....devices.sources import Frame
 from ....crop import Crop, StateKey
 from ....messages import CameraFrame, CropResult, TrackStatus
 from ....result import Result
-from ..inbox import Closed
+from ..inbox import Interrupted
 from .api import Corners
 from .link import Link, is_set_within
 from .sub_labels import SubLabels
@@ -76,6 +75,7 @@ class Tracks:
         seen, choice = message.after, self._link.choice
         if track := self._tracks.get(seen.id):
             track.last = message
+            self._sub_labels.remember(seen.id, None)  # however long it stays
             track.news.set()
         elif choice.follows(seen.label) and not seen.false_positive:
             if len(self._tracks) >= MAX_TRACKS:  # most likely its end was lost
@@ -118,7 +118,7 @@ class Tracks:
         track.looked_at, track.pictures = taken, track.pictures + 1
         state = StateKey(None, track.camera, event)
         self._inbox.put([Crop(track.camera, frame, picture, state, track.model, track=event)], done)
-        with suppress(GearshiftError, Closed):
+        with suppress(Interrupted):
             [result] = await asyncio.wrap_future(done)
             answer = CropResult(track.camera, frame, picture, result)
             self._inbox.tell(answer, CameraFrame(track.camera, frame, {}, []))
