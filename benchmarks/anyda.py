@@ -25,7 +25,7 @@ AMAZON, WEBCAM = data("office31/amazon"), data("office31/webcam")
 SOURCE_STEPS = 240  # as many source images as the default run sees
 SHORT_STEPS = 150
 ENDS = sized((224, 128), (32,))
-TINY_GRID = {"widths": [1, 0.75], "depths": [1], "resolutions": ENDS}
+TINY_GRID = {"widths": [1], "depths": [1], "resolutions": ENDS}
 
 
 def trained(name: str, **options: object) -> Path:
@@ -60,7 +60,7 @@ def show(net: Path, gears: list[str], **options: object) -> None:
 
 CORNERS = sized(
     ["w1.0-d1.0-r224", "w1.0-d0.5-r224", "w0.75-d1.0-r224", "w0.75-d0.5-r128"],
-    ["w1.0-d1.0-r32", "w0.75-d1.0-r32"],
+    ["w1.0-d1.0-r32"],
 )
 
 

@@ -71,7 +71,7 @@ def sixteen_gears() -> None:
     from gearshift.training import train
 
     if not (bundle := WORK / "sixteen.bundle").exists():
-        grid = sized({}, {"widths": [1], "resolutions": [32]})
+        grid = sized({}, {"widths": [1], "depths": [1], "resolutions": [32]})
         train(data("ood_caltech101"), WORK / "sixteen.safetensors", steps=1, **grid)
         export(WORK / "sixteen.safetensors", bundle)
     gears = Bundle(bundle).manifest.gears

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from common import CHECKOUT, data, report, resnet18_bundle
+from common import CHECKOUT, data, report, resnet18_bundle, sized
 
 
 def main() -> None:
@@ -21,10 +21,12 @@ def main() -> None:
         url = f"git+file://localhost{CHECKOUT}"  # older pips refuse a URL with no host
         call(sys.executable, "-m", "pip", "wheel", "--no-deps", url)
         [wheel] = Path(folder).glob("*.whl")
-        for kind, requirement in (("wheel", f"{wheel}[cpu]"), ("git", f"gearshift[cpu] @ {url}")):
+        for kind, requirement in (("wheel", f"{wheel}[cpu]"), ("git", f"gearshift[cpu] @ {url}"))[
+            sized(0, 1) :
+        ]:
             scripts = Path(folder, kind, "bin")
             call(sys.executable, "-m", "venv", kind)
-            call(scripts / "pip", "install", requirement)
+            call(scripts / "pip", "install", "--no-compile", requirement)
             installed = {each["name"] for each in json.loads(call(scripts / "pip", "list", "--format=json"))}
             answer = json.loads(call(scripts / "gearshift", "run", resnet18_bundle(), photo, "--jsonl", "-"))
             heavy = ", ".join(installed & {"torch", "onnx"}) or "neither"

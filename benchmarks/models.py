@@ -160,7 +160,7 @@ def refusals() -> None:
         "empty.onnx",
         "random.onnx",
         "random.pt",
-    ):
+    )[: sized(None, -2)]:
         is_model = name.endswith(("onnx", "pt"))
         command = (
             ("export", name, "--out", BUNDLE)

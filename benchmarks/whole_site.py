@@ -228,4 +228,4 @@ def reloads() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(bays, cameras, first_release, reloads, many_regions)
+    run_parts(bays, *sized([cameras], []), first_release, reloads, many_regions)
