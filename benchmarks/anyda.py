@@ -1,6 +1,7 @@
-"""AnyDA on Office-31, amazon to webcam, beside its rivals. Takes over an hour on two cores, and resumes.
+"""AnyDA on Office-31 and on the car park, beside its rivals. Takes hours on two cores, and resumes.
 
-Name parts to run only those: anyda, frozen, source-only, cut-down, lopsided, latency.
+Name parts to run only those: anyda, reverse, untaught, dark-days, frozen, source-only, cut-down, lopsided
+and latency.
 """
 
 import logging
@@ -9,9 +10,11 @@ import shutil
 import time
 from pathlib import Path
 
+import parking
 import torch
 from common import MIDDLE, WORK, data, report, run_parts, sized
 
+from gearshift.calibration import evaluate
 from gearshift.calibration.dataset import Dataset
 from gearshift.devices.pixels import find_images
 from gearshift.training import train
@@ -24,15 +27,17 @@ from gearshift.training.net_file import Net, load_net, save_net
 AMAZON, WEBCAM = data("office31/amazon"), data("office31/webcam")
 SOURCE_STEPS = 240  # as many source images as the default run sees
 SHORT_STEPS = 150
+DAYS = 5  # of the car park's 23, at each end
 ENDS = sized((224, 128), (32,))
 TINY_GRID = {"widths": [1], "depths": [1], "resolutions": ENDS}
+TINY_RUN = TINY_GRID | {"steps": 2, "teacher": "none"}
 
 
-def trained(name: str, **options: object) -> Path:
+def trained(name: str, source: Path = AMAZON, **options: object) -> Path:
     net = WORK / f"{name}.safetensors"
     if not net.exists():
         start, cpu = time.perf_counter(), time.process_time()
-        train(AMAZON, net, **options | ({} if "frozen" in options else sized({}, TINY_GRID | {"steps": 2})))
+        train(source, net, **options | ({} if "frozen" in options else sized({}, TINY_RUN)))
         minutes = f"{(time.perf_counter() - start) / 60:.0f}, {(time.process_time() - cpu) / 60:.0f}"
         report(f"{name}: minutes of training, and of CPU time", minutes)
     return net
@@ -46,15 +51,14 @@ def exported(net: Path, **options: object) -> Path:
     return bundle
 
 
-def show(net: Path, gears: list[str], **options: object) -> None:
-    from gearshift.calibration import evaluate
-
+def show(net: Path, gears: list[str], images: Path = WEBCAM, target: str = "", **options: object) -> None:
     bundle = exported(net, **options)
     for gear in gears:
-        [row] = evaluate(bundle, WEBCAM, gear=f"{gear}-fp32")["gears"]
+        [row] = evaluate(bundle, images, gear=f"{gear}-fp32")["gears"]
         report(
             f"{net.stem}, {gear}: accuracy and mean recall",
             f"{row['accuracy']:.1%}, {row['mean_recall']:.1%}",
+            target,
         )
 
 
@@ -65,8 +69,39 @@ CORNERS = sized(
 
 
 def anyda() -> None:
-    """Targets: 85% for the largest gear, and the smallest within 6 points of it."""
-    show(trained("anyda", target=WEBCAM), CORNERS)
+    show(trained("anyda", target=WEBCAM), CORNERS, WEBCAM, "91; the smallest within 2", resolutions=ENDS)
+
+
+def reverse() -> None:
+    ends = [CORNERS[0], CORNERS[-1]]
+    show(
+        trained("reverse", WEBCAM, target=AMAZON), ends, AMAZON, "72; the smallest within 4", resolutions=ENDS
+    )
+
+
+def untaught() -> None:
+    show(trained("untaught", target=WEBCAM, teacher="none"), CORNERS, resolutions=ENDS)
+
+
+def dark_days() -> None:
+    """Labels from the car park's sunniest days. Frames of the darkest are the target, others the test."""
+    days = parking.days_by_brightness()
+    dark, sunny = ([path for day in chosen for path in day] for chosen in (days[:DAYS], days[-DAYS:]))
+    source, target, test = (
+        parking.crops(f"parking-{name}", frames[:: sized(step, 1000)])
+        for name, frames, step in (("sunny", sunny, 6), ("dark", dark, 8), ("dark-test", dark[4:], 8))
+    )
+    options = {"resolutions": [96, 64], "steps": SHORT_STEPS}
+    alone, adapted = (
+        {row["name"]: 100 * row["accuracy"] for row in evaluate(exported(net, fp16=False), test)["gears"]}
+        for net in (trained("sunny", source, **options), trained("dark", source, target=target, **options))
+    )
+    for gear, accuracy in sorted(alone.items()):
+        report(
+            f"Dark days, {gear}: without --target, and with",
+            f"{accuracy:.1f}, {adapted[gear]:.1f}",
+            "no worse",
+        )
 
 
 def frozen_heads() -> Path:
@@ -83,7 +118,11 @@ def source_only() -> None:
 
 def cut_down() -> None:
     """Adapt the full network alone, then cut it, giving each cut its own statistics on the target."""
-    full = load_net(trained("full-size", target=WEBCAM, widths=[1], depths=[1], resolutions=[224], steps=100))
+    full = load_net(
+        trained(
+            "full-size", target=WEBCAM, widths=[1], depths=[1], resolutions=[224], steps=100, teacher="none"
+        )
+    )
     cut = ElasticResNet(
         full.module.standalone(full.module.subnets[0]), sized(Recipe().grid, Grid(**TINY_GRID))
     )
@@ -108,7 +147,7 @@ def lopsided() -> None:
 def latency() -> None:
     from gearshift.runtime import build
 
-    times = build(exported(trained("anyda", target=WEBCAM)))
+    times = build(exported(trained("anyda", target=WEBCAM), resolutions=ENDS))
     largest, smallest = times[f"{CORNERS[0]}-fp32"], times[f"{CORNERS[-1]}-fp32"]
     report(
         f"Smallest gear ({smallest:.1f} ms) against largest ({largest:.1f} ms)",
@@ -120,4 +159,6 @@ def latency() -> None:
 if __name__ == "__main__":
     logging.basicConfig(format="%(message)s")
     logging.getLogger("gearshift").setLevel(logging.INFO)
-    run_parts(anyda, frozen, source_only, cut_down, lopsided, latency)
+    run_parts(
+        anyda, *sized((reverse, untaught), ()), dark_days, frozen, source_only, cut_down, lopsided, latency
+    )

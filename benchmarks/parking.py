@@ -2,8 +2,9 @@
 
 import csv
 from functools import cache
-from itertools import cycle, islice
+from itertools import cycle, groupby, islice
 from pathlib import Path
+from statistics import fmean
 
 import cv2
 from common import WORK, data, sized
@@ -28,6 +29,12 @@ def bays() -> dict[str, list[int]]:
 def photos(later: bool) -> list[Path]:
     frames = sorted((data("parking") / "frames").iterdir())
     return [path for path in frames if (path.name >= FIRST_LATER_DAY) == later]
+
+
+def days_by_brightness() -> list[list[Path]]:
+    """Each day's frames, from the darkest day to the brightest."""
+    days = [list(day) for _, day in groupby(photos(False) + photos(True), lambda path: path.name[:10])]
+    return sorted(days, key=lambda day: fmean(cv2.imread(str(path)).mean() for path in day[:: sized(1, 99)]))
 
 
 def crops(name: str, frames: list[Path]) -> Path:

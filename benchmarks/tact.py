@@ -1,74 +1,150 @@
-"""TACT's accuracy against the number of views, on webcam and on a colour cast. Name augmentations to try."""
+"""TACT and TACT-adapt where a tint or the lighting misleads, and TACT on clean photos. About 20 minutes.
 
-import sys
+Name parts to run only those: misled, clean.
+"""
+
+import colorsys
+from collections.abc import Iterable
+from pathlib import Path
+from unittest.mock import patch
 
 import cv2
 import numpy as np
-import onnx
-from common import MIDDLE, report, sized
-from onnx import numpy_helper
-from outputs import bundle_for, dataset
+import small_photos
+from common import MIDDLE, WORK, data, report, run_parts, sized
+from outputs import bundle_for
 
 from gearshift.bundle.reading import Bundle
+from gearshift.calibration.dataset import Dataset
 from gearshift.devices.backends.ort import open_session
-from gearshift.devices.pixels import add_views
+from gearshift.devices.pixels import add_views, find_images, read_image, resize
+from gearshift.export import export
+from gearshift.runtime import Classifier
+from gearshift.training import tact_adapt, train
 
-VIEWS = (1, 2, 4, 8)
-IMAGES = sized(400, 8)
-GEAR = f"r{MIDDLE}-fp32"
-CAST = np.diag([0.45, 0.9, 1.5])  # BGR gains: a camera set for daylight, under a warm lamp
-SHIFTS = {"webcam": ("office31/webcam", np.eye(3)), "imagenette with a cast": ("imagenette_val", CAST)}
+VIEWS, CUES = 8, 10
+DEVICES = [  # of amazon's classes, ten that look alike
+    *("calculator", "desktop_computer", "keyboard", "laptop_computer", "mobile_phone"),
+    *("monitor", "phone", "printer", "projector", "speaker"),
+]
+SIDES = sized({"devices": 160, "cifar10": 96}, {"cifar10": 32})
+
+Photos = list[tuple[np.ndarray, int]]
 
 
-def measure(shift: str, augment: str) -> None:
-    name, cast = SHIFTS[shift]
-    bundle = Bundle(bundle_for(name))
-    size, tact_file = bundle.gear(GEAR).size, bundle.graph_file(bundle.gear(GEAR).tact, "cpu").path
-    gear, tact = open_session(bundle.graph_file(GEAR, "cpu").path), open_session(tact_file, small=True)
-    weight = next(
-        numpy_helper.to_array(each)
-        for each in onnx.load(tact_file).graph.initializer
-        if each.name == "weight"
+def tint(picture: np.ndarray, number: int) -> np.ndarray:
+    """Grey, in one of ten hues."""
+    grey = cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY)[..., None]
+    return (grey * colorsys.hsv_to_rgb(number / CUES, 0.8, 1)).astype(np.uint8)
+
+
+def lighting(picture: np.ndarray, number: int) -> np.ndarray:
+    """Its own colours, under one of ten lamps: five from warm to cold, each dim or bright."""
+    warmth, exposure = 0.3 * (number // 2 - 2), (-0.6, 0.2)[number % 2]
+    return cv2.transform(picture, np.diag(np.exp(exposure + warmth * np.array([-1, 0, 1]))))
+
+
+def photos(name: str) -> list[Photos]:
+    """To train on, to adapt to, and to test on. None of them helped to choose a setting."""
+    if name == "cifar10":
+        each = sized(50, 4)
+        train, test = (small_photos.pictures(name, part, 3 * each) for part in ("train", "test"))
+        return [
+            [p for at, p in enumerate(of) if at // each % 3 == third]
+            for of, third in ((train, 1), (test, 1), (test, 2))
+        ]
+    files = [find_images(data("office31/amazon") / folder) for folder in DEVICES]
+    return [
+        [(read_image(file), label) for label, own in enumerate(files) for file in own[start : start + 25]]
+        for start in (0, 25, 50)
+    ]
+
+
+def written(folder: Path, pictures: Iterable[tuple[np.ndarray, int]]) -> Path:
+    for at, (picture, label) in enumerate(pictures):
+        (folder / str(label)).mkdir(parents=True, exist_ok=True)
+        cv2.imwrite(str(folder / str(label) / f"{at:04}.png"), picture)
+    return folder
+
+
+def trained(name: str, images: Path, side: int, **options: object) -> Path:
+    if not (bundle := WORK / f"{name}.bundle").exists():
+        train(images, network := bundle.with_suffix(".safetensors"), resolutions=[side], **options)
+        export(network, bundle, fp16=False)
+    return bundle
+
+
+def shuffled(pictures: Photos) -> Photos:
+    return [pictures[at] for at in np.random.default_rng(0).permutation(len(pictures))]
+
+
+def accuracy(bundle: Path, side: int, test: Photos, **options: object) -> float:
+    with Classifier(bundle, gear=f"r{side}-fp32", **options) as classifier:
+        return 100 * np.mean([classifier(picture, camera="test").index == label for picture, label in test])
+
+
+def mean_of_views(folder: Path, side: int, test: Photos, augment: str) -> float:
+    """Of their logits, which under a linear head is the mean of their features."""
+    bundle, right = Bundle(folder), []
+    gear = open_session(bundle.graph_file(f"r{side}-fp32", "cpu").path)
+    for picture, label in test:
+        views = np.stack([resize(picture, (side, side), bundle.manifest.framing)] * (1 + VIEWS))
+        add_views(views.data.cast("B"), (side, side), augment)
+        right.append(np.log(gear.run(["probs"], {"image": views})[0] + 1e-30).mean(0).argmax() == label)
+    return 100 * np.mean(right)
+
+
+def compare(what: str, bundle: Path, side: int, test: Photos, augment: str, target: str) -> None:
+    figures = (
+        accuracy(bundle, side, test, adapt="off"),
+        accuracy(bundle, side, test, adapt="tact", views=VIEWS, augment=augment),
+        mean_of_views(bundle, side, test, augment),
     )
-    images = dataset(name, bundle).sample(IMAGES)
-    frames = list(images.resized(size, bundle.manifest.framing))
-    outputs, truth = [], []
-    for at in np.random.default_rng(0).permutation(len(frames)):
-        views = np.zeros((1 + max(VIEWS), *size, 3), np.uint8)
-        views[0] = cv2.transform(frames[at][0], cast)
-        add_views(views.data.cast("B"), size, augment)
-        outputs.append(gear.run(None, {"image": views}))
-        truth.append(frames[at][1])
-    probs, features = map(np.stack, zip(*outputs, strict=True))
-
-    def accuracy(scores: np.ndarray) -> str:
-        return f"{100 * np.mean(scores.argmax(-1) == truth):.1f}"
-
-    def trimmed(views: int) -> np.ndarray:
-        state, answers = {each.name: np.zeros(each.shape, np.float32) for each in tact.get_inputs()[1:]}, []
-        for frame in features:
-            adapted, *after = tact.run(None, {"features": frame[: 1 + views], **state})
-            state = dict(zip(state, after, strict=True))
-            answers.append(adapted[0])
-        return np.array(answers)
-
     report(
-        f"{shift}: raw, and m = 0 without the bias",
-        f"{accuracy(probs[:, 0])}, {accuracy(features[:, 0] @ weight)}",
+        f"{what}, --augment {augment}: raw, TACT, the views' mean",
+        "{:.1f}, {:.1f}, {:.1f}".format(*figures),
+        target,
     )
-    counts = " / ".join(map(str, VIEWS))
-    report(
-        f"{shift}, {augment}: TACT with {counts} views",
-        " / ".join(accuracy(trimmed(n)) for n in VIEWS),
-        "raw - 1",
-    )
-    report(
-        f"{shift}, {augment}: the views averaged",
-        " / ".join(accuracy(probs[:, : 1 + n].mean(1)) for n in VIEWS),
-    )
+
+
+def misled() -> None:
+    """In training each class has a cue of its own. Afterwards the cues fall at random."""
+    for name, side in SIDES.items():
+        for cue, augment in ((tint, "colour"), (lighting, "light"))[: sized(None, 1)]:
+            what, draw = f"{name}-{cue.__name__}", np.random.default_rng(0)
+            source, *later = photos(name)
+            target, test = (
+                [(cue(each, draw.integers(CUES)), label) for each, label in part] for part in later
+            )
+            source = written(WORK / what / "source", ((cue(each, label), label) for each, label in source))
+            compare(
+                what,
+                trained(what, source, side, frozen=True),
+                side,
+                shuffled(test),
+                augment,
+                "raw + 10" * (cue is tint),
+            )
+            options = {
+                "target": written(WORK / what / "target", target),
+                "tact": augment,
+                "steps": sized(None, 2),
+            }
+            adapted = trained(f"{what}-adapted", source, side, **options)
+            with patch.object(tact_adapt, "LABELLED", 0):
+                unlabelled = trained(f"{what}-adapted-alone", source, side, **options)
+            figures = (f"{accuracy(each, side, test, adapt='off'):.1f}" for each in (adapted, unlabelled))
+            report(f"{what}: TACT-adapt; without labelled images", "; ".join(figures), "above TACT")
+
+
+def clean() -> None:
+    for name in ("office31/webcam", "imagenette_val")[sized(0, 1) :]:
+        manifest = Bundle(bundle := bundle_for(name)).manifest
+        images = Dataset.scan(data(name)).labelled(manifest.labels, manifest.class_ids).sample(sized(500, 4))
+        test = shuffled(list(zip(images.pictures(), images.truth(), strict=True)))
+        for augment in ("colour", "light"):
+            compare(name, bundle, MIDDLE, test, augment, "raw - 1")
 
 
 if __name__ == "__main__":
-    for augment in sys.argv[1:] or ["light"]:
-        for shift in SHIFTS:
-            measure(shift, augment)
+    run_parts(misled, clean)

@@ -1,6 +1,6 @@
 """Detectors of unknown frames on ResNet-18. About half an hour on two cores.
 
-Name parts to run only those: on-features, false-alarms, birdm, cifar, soup, cost.
+Name parts to run only those: on-features, false-alarms, birdm, soup, cost.
 """
 
 import functools
@@ -13,12 +13,12 @@ from pathlib import Path
 import numpy as np
 import torch
 from common import WORK, data, in_turns, report, resnet18_bundle, run_parts, sized
-from PIL import Image
 
 from gearshift.bundle.reading import Bundle
 from gearshift.calibration.dataset import Dataset
 from gearshift.calibration.detection import auroc, hold_back, stand_ins, threshold
 from gearshift.calibration.scoring import run_on
+from gearshift.calibration.spoiling import spoilt
 from gearshift.devices.pixels import find_images, read_image, resize
 from gearshift.export import fit_ood
 from gearshift.export.detecting.candidates import (
@@ -29,6 +29,7 @@ from gearshift.export.detecting.candidates import (
     scores_of,
     winner,
 )
+from gearshift.export.detecting.fitting import SPOILT_COPIES
 from gearshift.runtime import Classifier
 from gearshift.training import sed
 from gearshift.training.birdm.fitting import fit_birdm
@@ -39,8 +40,6 @@ GEAR = "r224-fp32"
 AMAZON, CALTECH = "office31/amazon", "caltech101_imagenet"
 FAR = ("ood_flowers", "ood_dtd")
 SETS = (AMAZON, CALTECH, *FAR, "ood_caltech101", "office31/webcam")
-ONE_CLASS = sized({"airplane": 0, "cat": 3, "ship": 8}, {"cat": 3})
-CIFAR_TEST = sized(3000, 30)
 Scorer = Callable[[Sequence[Path]], np.ndarray]
 
 
@@ -65,7 +64,29 @@ def _of_set(name: str, gear: str) -> dict[Path, np.ndarray]:
 
 def features(files: Sequence[Path], gear: str = GEAR) -> Features:
     rows = _of_set(next(name for name in SETS if files[0] in paths(name)), gear)
-    return Features(np.stack([rows[file] for file in files]), np.array([file.parent.name for file in files]))
+    labels = np.array([file.parent.name for file in files])
+    return Features(np.stack([rows[file] for file in files]), labels, np.zeros(len(files), bool))
+
+
+def with_spoilt(images: Dataset, gear: str = GEAR) -> tuple[Features, list[Path]]:
+    """Followed by spoilt copies, as in `fit_ood`; and each row's file."""
+    copies = images.sample(SPOILT_COPIES)
+    more = features(copies.paths, gear)._replace(
+        rows=on_gear(spoilt(copies.pictures()), gear), is_spoilt=np.ones(len(copies), bool)
+    )
+    joined = map(np.concatenate, zip(features(images.paths, gear), more, strict=True))
+    return Features(*joined), images.paths + copies.paths
+
+
+def trial(known: Dataset, gear: str = GEAR) -> tuple[Features, Candidate, Candidate]:
+    """The steps of `fit_ood`, on cached features: what `auto` and `pds` choose."""
+    (rows, files), other = with_spoilt(known, gear), hold_back(known, 4)[1]
+    apart = np.array([file in other.paths for file in files])
+    candidates = candidates_for("auto", True)[:: sized(1, 3)]
+    aurocs = compare(
+        candidates, rows.where(~apart), rows.where(apart), on_gear(stand_ins(other), gear), False
+    )
+    return rows, winner(aurocs), winner({each: value for each, value in aurocs.items() if each.heads})
 
 
 def split(name: str, seed: int = 1, classes: int | None = None) -> tuple[Dataset, list[Path]]:
@@ -95,22 +116,15 @@ def show(task: str, method: str, score: Scorer, fresh: list[Path], unknown: dict
 
 
 def on_features() -> None:
-    """The steps of `fit_ood`, on cached features."""
     for task, (images, fresh, unknown) in tasks().items():
-        known, _ = hold_back(images, 4)
-        trial, other = hold_back(known, 4)
-        rows = features(known.paths)
-        aurocs = compare(
-            candidates_for("auto", True),
-            features(trial.paths),
-            features(other.paths),
-            on_gear(stand_ins(other)),
-            False,
-        )
-        auto, pds = winner(aurocs), winner({each: value for each, value in aurocs.items() if each.heads})
-        chosen = {f"auto ({auto.method})": auto, "knn": Candidate(), f"pds as chosen ({pds.heads})": pds}
+        rows, auto, pds = trial(hold_back(images, 4)[0])
+        chosen = {
+            f"auto ({auto.method} {auto.settings})": auto,
+            "knn": Candidate(),
+            f"pds ({pds.heads})": pds,
+        }
         for weight in (0, 0.5):
-            chosen[f"pds, lambda {weight}"] = Candidate(sed.Settings(pds.heads.hidden, weight, pds.heads.cap))
+            chosen[f"pds, lambda {weight}"] = Candidate(sed.Settings(pds.heads.hidden, weight))
         for name, candidate in chosen.items():
             graph = candidate.fit(rows)
             show(
@@ -121,6 +135,7 @@ def on_features() -> None:
                 unknown,
             )
 
+        rows = rows.clean()
         classes, labels = np.unique(rows.labels, return_inverse=True)
         head = fit_head(torch.from_numpy(rows.rows), torch.from_numpy(labels), len(classes)).requires_grad_(
             False
@@ -196,26 +211,6 @@ def birdm() -> None:
                 )
 
 
-def cifar() -> None:
-    def written(part: str, chosen: np.ndarray, name: str) -> Dataset:
-        (folder := WORK / f"cifar-{name}").mkdir(exist_ok=True)
-        for at, image in enumerate(np.load(data(f"cifar10/{part}.npz"))["images"][chosen]):
-            Image.fromarray(image).save(folder / f"{at:05}.png")
-        return Dataset.scan(folder)
-
-    train_labels, test_labels = (np.load(data(f"cifar10/{part}.npz"))["labels"] for part in ("train", "test"))
-    test, truth = written("test", np.arange(CIFAR_TEST), "test"), test_labels[:CIFAR_TEST]
-    test_rows = on_gear(test.pictures())
-    for name, label in ONE_CLASS.items():
-        images = written("train", np.flatnonzero(train_labels == label)[: sized(None, 40)], name)
-        graph = Candidate().fit(Features(on_gear(hold_back(images, 4)[0].pictures()), np.zeros(0)))
-        scores = birdm_scorer(images)[0](test.paths), scores_of(graph, test_rows)[0]
-        figures = ", ".join(
-            f"{100 * auroc(each[truth == label], each[truth != label]):.1f}" for each in scores
-        )
-        report(f"CIFAR-10, {name} against the rest: birdm, knn", figures, "85 on average")
-
-
 def soup() -> None:
     source, target = features(paths(AMAZON)), features(paths("office31/webcam"))
     classes, labels = np.unique(source.labels, return_inverse=True)
@@ -266,4 +261,4 @@ def added_share(bundle: Path, frame: np.ndarray) -> float:
 
 
 if __name__ == "__main__":
-    run_parts(on_features, false_alarms, birdm, cifar, soup, cost)
+    run_parts(on_features, false_alarms, birdm, soup, cost)

@@ -131,6 +131,7 @@ class Manifest(Struct, frozen=True):
     recall: Recall | None = None
     trained_on: list[str] = []  # fingerprints of a few of the training images
     multi_label: bool = False  # each label has a probability of its own, and no adapter applies
+    even_views: bool = False  # its TACT graphs expect evenly spaced views; format 1's expect random ones
 
     @property
     def widest_look(self) -> int:

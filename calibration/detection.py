@@ -24,16 +24,21 @@ def check_false_alarms(share: float) -> None:
         )
 
 
-def hold_back(images: Dataset, one_in: int) -> tuple[Dataset, Dataset]:
-    """The images to fit on, and one in `one_in` kept out.
+def kept_out(count: int, one_in: int) -> list[bool]:
+    """One image in `one_in`, in short runs.
 
-    They are kept out in short runs: a camera's consecutive frames are nearly copies, and a copy of an
-    image in the fit would set a threshold that fresh frames break.
+    A camera's consecutive frames are nearly copies, and a copy of an image in the fit would set a threshold
+    that fresh frames break.
     """
-    run = min(max(len(images) // 100, 1), LONGEST_RUN)
+    run = min(max(count // 100, 1), LONGEST_RUN)
+    return [at // run % one_in == one_in - 1 for at in range(count)]
+
+
+def hold_back(images: Dataset, one_in: int) -> tuple[Dataset, Dataset]:
+    """The images to fit on, and those kept out."""
     parts: tuple[list, list] = [], []
-    for at, path in enumerate(images.paths):
-        parts[at // run % one_in == one_in - 1].append(path)
+    for path, is_out in zip(images.paths, kept_out(len(images), one_in), strict=True):
+        parts[is_out].append(path)
     return replace(images, paths=parts[0]), replace(images, paths=parts[1])
 
 

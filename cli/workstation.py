@@ -27,6 +27,13 @@ def train(
     images: Annotated[Path, Argument(help="Labelled images, one folder a class.")],
     out: Annotated[Path, Option(help="The network file to write, such as birds.safetensors.")],
     target: Annotated[Path | None, Option(help="Unlabelled images from the camera, to adapt to.")] = None,
+    teacher: Annotated[
+        str | None,
+        Option(help="What labels the target: hf:NAME, timm:NAME or none. Default: hf:facebook/dinov2-small."),
+    ] = None,
+    tact: Annotated[
+        str | None, Option(help="Learn TACT's answers on the target, to ignore light, colour or pose.")
+    ] = None,
     backbone: Annotated[str, Option(help="timm:NAME.")] = "timm:resnet18.a1_in1k",
     frozen: Annotated[bool, Option("--frozen", help="Fit only heads: quick, and for any backbone.")] = False,
     soup: Annotated[bool, Option("--soup", help="With --frozen: the mean of SED's five heads.")] = False,
@@ -50,6 +57,8 @@ def train(
         images,
         out,
         target=target,
+        teacher=teacher,
+        tact=tact,
         backbone=backbone,
         frozen=frozen,
         soup=soup,

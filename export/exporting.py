@@ -124,6 +124,7 @@ def export(
             graphs=graphs + methods + tact,
             trained_on=card.trained_on,
             multi_label=is_multi,
+            even_views=True,
         )
     if trouble:  # last, where it is seen
         log.warning("%s", trouble)

@@ -64,6 +64,7 @@ def write_taught(
         graphs=graphs + add_methods(writer, len(labels), width) + tact,
         detector=Detector("knn", false_alarms),
         trained_on=trained_on,
+        even_views=True,
     )
 
 

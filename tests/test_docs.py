@@ -31,7 +31,9 @@ INSTEAD = {
     r"\b8080\b": "0",
     r"//([^\s/]*@)?(broker|frigate|home)\b(:\d+)?": f"//127.0.0.1:{free_port()}",
     r"^train (?=.*--frozen)": f"train --backbone {tiny.BACKBONE} ",
-    r"^train (?!.*--frozen)": f"train --backbone {tiny.BACKBONE} {ONE_SUBNET} ",
+    r"^train (?=.*--tact)": f"train --backbone {tiny.BACKBONE} --steps 2 ",
+    r"^train (?!.*(--frozen|--tact))": f"train --backbone {tiny.BACKBONE} {ONE_SUBNET} ",
+    r"--target frames(?= --out)": f"--target frames --teacher {tiny.BACKBONE}",
 }
 
 

@@ -12,24 +12,28 @@ import timm
 import torch
 from msgspec.structs import replace
 
+from ..bundle.framing import size_name
 from ..calibration.dataset import Dataset, class_folders
 from ..core.errors import GearshiftError
 from ..core.files import StrPath, digest_of
 from ..core.progress import log
 from ..core.text import printable
+from ..runtime.chaining.adapters import adapter_of
 from ..runtime.result import UNKNOWN
 from ..runtime.service.outputs.snapshots import is_snapshot
 from . import sed
 from .anyda.checkpoint import Checkpoint
 from .anyda.elastic import Grid, check_elastic
 from .anyda.ladder import Ladder
+from .anyda.outside_teacher import NONE
 from .anyda.recipe import PRESETS, Recipe
 from .batches import Batches
 from .cluster import join_cluster
-from .frozen import Frozen, fit_at, sizes_for
+from .frozen import Frozen, fit_at, sizes_for, takes_any_size
 from .head import fit_head
 from .net_file import Net, is_net, save_net
 from .pretrained import BACKBONE, load_pretrained, timm_name
+from .tact_adapt import TactAdapt
 
 
 def train(
@@ -37,6 +41,8 @@ def train(
     out: StrPath,
     *,
     target: StrPath | None = None,
+    teacher: str | None = None,
+    tact: str | None = None,
     backbone: str = BACKBONE,
     frozen: bool = False,
     soup: bool = False,
@@ -51,8 +57,10 @@ def train(
 ) -> None:
     """Train a ladder of subnets on `images` (one folder a class), adapted to the unlabelled `target`.
 
+    A frozen `teacher` gives the target its pseudo-labels: by default DINOv2, or "none".
     With `frozen`, fit only a head for each of `resolutions`; with `soup` too, the mean of SED's heads.
-    An unfinished run resumes from its checkpoint beside `out`.
+    With `tact`, such as "colour", fit those heads, then let the backbone learn TACT's answers on `target`.
+    An unfinished ladder resumes from its checkpoint beside `out`.
     """
     out = Path(out)
     recipe = _recipe(preset, steps, learning_rate, widths=widths, depths=depths, resolutions=resolutions)
@@ -64,8 +72,18 @@ def train(
         )
     if soup and not frozen:
         raise GearshiftError("--soup averages heads on a frozen backbone. Add --frozen.")
+    if tact is not None:
+        adapter_of("tact", augment=tact)
+        if not target or widths or depths or teacher or preset != "default":
+            raise GearshiftError(
+                "--tact adapts one whole backbone, so it needs a --target, "
+                "and takes no --widths, --depths, --teacher or --preset."
+            )
+    if teacher not in (None, NONE) and not (target and recipe.propagate):
+        raise GearshiftError("--teacher labels a --target, and only in the default preset. Drop it.")
     _check_destination(out)
-    if not frozen:
+    is_ladder = not (frozen or tact)
+    if is_ladder:
         with torch.device("meta"):  # no download, and no memory
             check_elastic(timm.create_model(timm_name(backbone)), backbone)
     labels, source = _classes(Dataset.scan(images, for_training=True))
@@ -92,17 +110,26 @@ def train(
         checkpoint = Checkpoint(
             out, digest_of(backbone, seed, cluster.size, replace(recipe, learning_rate=0), files)
         )
-        if frozen:
+        if is_ladder:
+            network = Ladder(card, source, unlabelled, recipe, seed, cluster).train(
+                module, checkpoint, teacher
+            )
+        else:
             batches, fit = Batches(card, cluster.device), sed.soup if soup else fit_head
             sizes = sizes_for(module.to(cluster.device), card.size, resolutions and recipe.grid.resolutions)
+            if tact and not takes_any_size(module):
+                log.info("A transformer learns at one size, so only %s is kept.", size_name(card.size))
+                sizes = [card.size]
             network = Frozen(
                 module, {size: fit_at(module, size, batches, source, len(labels), fit) for size in sizes}
             )
-        else:
-            network = Ladder(card, source, unlabelled, recipe, seed, cluster).train(module, checkpoint)
+            if tact and unlabelled:
+                network = TactAdapt(network, card, tact, cluster).learn(
+                    source, unlabelled, steps, learning_rate, seed
+                )
         if cluster.rank == 0:
             save_net(Net(network, module.pretrained_cfg["architecture"], card), out)
-            if not frozen:
+            if is_ladder:
                 checkpoint.path.unlink(missing_ok=True)
 
 

@@ -92,6 +92,11 @@ def fit_at(
     return head
 
 
+def takes_any_size(module: nn.Module) -> bool:
+    """Unlike a transformer, which `at_size` must copy."""
+    return not _resizable(module)
+
+
 def _resizable(module: nn.Module) -> Any:
     return next((part for part in module.modules() if hasattr(part, "set_input_size")), None)
 

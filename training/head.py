@@ -23,7 +23,7 @@ def cache_features(
     return torch.cat([backbone.eval()(batch).float().cpu() for _, batch in zip(steps, images, strict=True)])
 
 
-def fit_head(features: Tensor, labels: Tensor, classes: int) -> nn.Linear:
+def fit_head(features: Tensor, labels: Tensor, classes: int, penalty: float = PENALTY) -> nn.Linear:
     """Logistic regression in which every class counts equally."""
     centre = features.mean(0)
     length = (features - centre).norm(dim=1).mean().clamp(min=1e-6)
@@ -38,7 +38,7 @@ def fit_head(features: Tensor, labels: Tensor, classes: int) -> nn.Linear:
     def loss() -> Tensor:
         optimiser.zero_grad()
         misfit = cross_entropy(inputs @ weight.T + bias, labels, balance, reduction="sum")
-        total = (misfit + PENALTY * weight.square().sum()) / len(labels)
+        total = (misfit + penalty * weight.square().sum()) / len(labels)
         total.backward()
         return total
 

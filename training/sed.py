@@ -5,7 +5,8 @@ For a reference head R and another O, with c = argmax p_R, a = p_R(c) and b = p_
     G = -log(a (1 - b) + b (1 - a));    alpha = min(l / mean(l)^2, cap),  l = CE(the pair's mean logits)
     L = (mean CE + lambda * mean(alpha G)) / 2
 
-The cap is ours: on a small set the mean loss nears zero, and alpha grows without bound.
+The cap is ours: on a small set the mean loss nears zero, and alpha grows without bound. So is a
+further G on spoilt copies of the images, which gives the heads something strange to disagree about.
 """
 
 import math
@@ -28,16 +29,19 @@ class Settings:
     disagreement: float = 0.0  # lambda
     cap: float = 1.0
     smoothing: float = 0.0
+    on_spoilt: float = 0.0  # the weight of G on spoilt copies
 
     def __str__(self) -> str:
         shape = f"{self.hidden} hidden units" if self.hidden else "linear"
+        if self.on_spoilt:
+            return f"{shape}, disagreeing on spoilt copies"
         return f"{shape}, lambda {self.disagreement:g}" + f", cap {self.cap:g}" * bool(self.disagreement)
 
 
 CANDIDATES = [
-    Settings(hidden, disagreement, cap)
+    Settings(hidden, **loss)
     for hidden in (0, 128)
-    for disagreement, cap in ((0, 1), (0.05, 1), (0.5, 1), (0.5, 10))
+    for loss in ({}, {"disagreement": 0.05}, {"disagreement": 0.5, "cap": 10}, {"on_spoilt": 0.1})
 ]
 FOR_SOUP = Settings(disagreement=0.05, smoothing=0.1)
 
@@ -60,21 +64,27 @@ def pair_loss(reference: Tensor, other: Tensor, labels: Tensor, settings: Settin
     return (fit + settings.disagreement * (weights * a2d(reference, other)).mean()) / 2
 
 
-def fit_heads(inputs: Tensor, labels: Tensor, classes: int, settings: Settings) -> list[nn.Sequential]:
-    """`inputs` are features of about unit variance. Every class is drawn equally often."""
+def fit_heads(
+    inputs: Tensor, labels: Tensor, classes: int, settings: Settings, spoilt: Tensor | None = None
+) -> list[nn.Sequential]:
+    """`inputs` and `spoilt` are features of about unit variance. Every class is drawn equally often."""
     steps = min(max(EPOCHS * len(inputs) // BATCH, FEWEST_STEPS), MOST_STEPS)
     draw = random.Random(0)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        heads = [_head(inputs.shape[1], settings.hidden, classes) for _ in range(MEMBERS)]
+        heads = [new_head(inputs.shape[1], settings.hidden, classes) for _ in range(MEMBERS)]
         batches = torch.multinomial(1 / labels.bincount()[labels], steps * BATCH, True).view(steps, BATCH)
     optimiser = torch.optim.Adam(nn.ModuleList(heads).parameters(), fused=True)
     rate = LEARNING_RATE / inputs.shape[1] ** 0.5
     for step, batch in enumerate(batches):
         optimiser.param_groups[0]["lr"] = rate * (1 + math.cos(math.pi * step / steps)) / 2
         optimiser.zero_grad()
-        reference, other = (head(inputs[batch]) for head in draw.sample(heads, 2))
-        pair_loss(reference, other, labels[batch], settings).backward()
+        reference, other = draw.sample(heads, 2)
+        loss = pair_loss(reference(inputs[batch]), other(inputs[batch]), labels[batch], settings)
+        if settings.on_spoilt and spoilt is not None and len(spoilt):
+            strange = spoilt[draw.choices(range(len(spoilt)), k=BATCH)]
+            loss = loss + settings.on_spoilt * a2d(reference(strange), other(strange)).mean()
+        loss.backward()
         optimiser.step()
     return heads
 
@@ -94,7 +104,7 @@ def soup(features: Tensor, labels: Tensor, classes: int, settings: Settings = FO
     return mean
 
 
-def _head(width: int, hidden: int, classes: int) -> nn.Sequential:
+def new_head(width: int, hidden: int, classes: int) -> nn.Sequential:
     first = [nn.Linear(width, hidden), nn.ReLU()] if hidden else []
     head = nn.Sequential(*first, nn.Linear(hidden or width, classes))
     for parameter in head.parameters():

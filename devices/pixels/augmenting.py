@@ -13,17 +13,35 @@ Change = Callable[[np.ndarray], np.ndarray]
 LUMA = np.array([0.114, 0.587, 0.299])  # BGR
 
 
-def add_views(images: memoryview, size: Size, augment: str) -> None:
+def add_views(images: memoryview, size: Size, augment: str, even: bool = True) -> None:
     """Fill the rows of `images` after the first with changed copies of it."""
     original, *views = np.frombuffer(images, np.uint8).reshape(-1, *size, 3)
-    for view, change in zip(views, _changes(augment, len(views)), strict=True):
+    for view, change in zip(views, _changes(augment, len(views), even), strict=True):
         view[...] = change(original)
 
 
 @functools.cache
-def _changes(augment: str, count: int) -> list[Change]:
+def _changes(augment: str, count: int, even: bool) -> list[Change]:
+    """A few views cover a nuisance better when evenly spaced than when drawn at random."""
+    if even and augment in EVEN:
+        return [functools.partial(cv2.transform, m=EVEN[augment](at, count)) for at in range(count)]
     random = np.random.default_rng(0)
-    return [AUGMENTATIONS[augment](random) for _ in range(count)]
+    return [RANDOM[augment](random) for _ in range(count)]
+
+
+def _even_light(at: int, count: int) -> np.ndarray:
+    """A ring of white balances, darker and brighter by turns."""
+    cast = 0.5 * np.cos(2 * np.pi * (at / count + np.arange(3) / 3))
+    return np.diag(np.exp(cast + (0.3 if at % 2 else -0.3)))
+
+
+def _even_colour(at: int, count: int) -> np.ndarray:
+    """With the original, they go once round the hues."""
+    return _hue_turn(2 * np.pi * (at + 1) / (count + 1))
+
+
+def _hue_turn(angle: float) -> np.ndarray:
+    return cv2.Rodrigues(np.full(3, angle / np.sqrt(3)))[0]
 
 
 def _light(random: np.random.Generator) -> Change:
@@ -34,7 +52,7 @@ def _light(random: np.random.Generator) -> Change:
 
 def _colour(random: np.random.Generator) -> Change:
     """Any hue, at up to three times the saturation: the range of the paper's colour jitter."""
-    turn, _ = cv2.Rodrigues(np.full(3, random.uniform(-np.pi, np.pi) / np.sqrt(3)))
+    turn = _hue_turn(random.uniform(-np.pi, np.pi))
     grey = np.tile(LUMA, (3, 1))
     matrix = turn @ (grey + random.uniform(0, 3) * (np.eye(3) - grey))
     return lambda picture: cv2.transform(picture, matrix)
@@ -53,4 +71,5 @@ def _pose(random: np.random.Generator) -> Change:
     return change
 
 
-AUGMENTATIONS = {"light": _light, "colour": _colour, "pose": _pose}
+EVEN = {"light": _even_light, "colour": _even_colour}
+RANDOM = {"light": _light, "colour": _colour, "pose": _pose}

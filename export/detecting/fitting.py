@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from ...bundle.reading import Bundle
 from ...calibration.dataset import Dataset
 from ...calibration.detection import hold_back, stand_ins, threshold
 from ...calibration.scoring import run_on
+from ...calibration.spoiling import spoilt
 from ...core.errors import GearshiftError
 from ...devices.pixels import Picture
 from ...training.birdm.fitting import fit_birdm
@@ -23,6 +26,8 @@ from ..models.tracing import trace_module
 from ..samples import gear_probes, sample_photos
 from ..writer import BundleWriter
 from .candidates import Candidate, Features, candidates_for, compare, scores_of, winner
+
+SPOILT_COPIES = 500
 
 
 @dataclass(frozen=True)
@@ -45,13 +50,20 @@ class Fit:
                 f"pds needs labels: two or more class folders in {self.known.root}, and no image outside "
                 "them. Sort the images, or use --method knn."
             )
-        labels = np.array([self.known.folder_of(path) if labelled else "" for path in self.known.paths])
+        candidates = candidates_for(method, labelled)
         gears = sorted(self.bundle.manifest.gears, key=lambda gear: gear.rank, reverse=True)
         chosen = None
         for original in (gear for gear in gears if gear.precision == "fp32"):
-            pictures = self.known.pictures(f"Features of {original.name}")
-            known = Features(self._features(original, "cpu", pictures), labels)
-            chosen = chosen or self._choose(candidates_for(method, labelled), original, known)
+            copies = self.known.sample(SPOILT_COPIES * any(each.learns_spoilt for each in candidates))
+            paths = self.known.paths + copies.paths
+            pictures = chain(self.known.pictures(f"Features of {original.name}"), spoilt(copies.pictures()))
+            known = Features(
+                self._features(original, "cpu", pictures),
+                np.array([self.known.folder_of(path) if labelled else "" for path in paths]),
+                np.arange(len(paths)) >= len(self.known),
+            )
+            chosen = chosen or self._choose(candidates, original, known, paths)
+            candidates = [chosen]
             model, name = chosen.fit(known), f"{chosen.method}-{original.stem}"
             probes = self._features(original, "cpu", sample_photos())
             self._add(
@@ -93,17 +105,19 @@ class Fit:
             self.gears[gear.name] = replace(gear, detector="birdm", thresholds=thresholds)
         return Detector("birdm", self.false_alarms, card.size, card.framing, macs)
 
-    def _choose(self, candidates: list[Candidate], gear: Gear, known: Features) -> Candidate:
+    def _choose(
+        self, candidates: list[Candidate], gear: Gear, known: Features, paths: list[Path]
+    ) -> Candidate:
         _, other_known = hold_back(self.known, 4)
         kept_out = set(other_known.paths)
-        apart = np.array([path in kept_out for path in self.known.paths])
+        apart = np.array([path in kept_out for path in paths])
         unknown = self._features(gear, "cpu", self._unknown(other_known))
         aurocs = compare(candidates, known.where(~apart), known.where(apart), unknown, bool(self.examples))
         chosen = winner(aurocs)
         self.comparison.extend(
             {
                 "method": each.method,
-                "settings": str(each.heads or ""),
+                "settings": each.settings,
                 "auroc": auroc,
                 "chosen": each == chosen,
             }

@@ -9,20 +9,24 @@ import onnx_ir as ir
 from ...calibration.card import Card
 from ...calibration.neighbours import NEIGHBOURS, Bank
 from .builder import BATCH, Op, constant, finish, set_outputs, trace, unit_rows
-from .gear import feed_from_bytes
+from .gear import Head, feed_from_bytes
 
 Layer = tuple[np.ndarray, np.ndarray]  # weights [members, inputs, outputs], biases [members, 1, outputs]
 SCORE = {"ood_score": [BATCH]}
 
 
-def knn_graph(bank: Bank) -> onnx.ModelProto:
-    """The mean cosine distance from `features` to the nearest rows of the bank."""
+def knn_graph(bank: Bank, lens: Head | None = None) -> onnx.ModelProto:
+    """The mean cosine distance from `features` to the bank's nearest rows, or `lens`'s score if higher."""
 
     def body(op: Op, features: ir.Value) -> list[ir.Value]:
         row = unit_rows(op, op.Sub(unit_rows(op, features), constant(op, "centre", bank.centre)))
         cosines = op.MatMul(row, constant(op, "bank", bank.rows.T))
         nearest, _ = op.TopK(cosines, [min(NEIGHBOURS, len(bank.rows))], axis=1, _outputs=2)
-        return [op.Sub(1.0, op.ReduceMean(nearest, [1], keepdims=0))]
+        distance = op.Sub(1.0, op.ReduceMean(nearest, [1], keepdims=0))
+        if lens is None:
+            return [distance]
+        spoilt = op.ReduceSum(op.Mul(features, constant(op, "lens", lens.weight)), [1], keepdims=0)
+        return [op.Max(distance, op.Add(spoilt, constant(op, "lens_bias", lens.bias)))]
 
     return trace("knn", body, {"features": [BATCH, len(bank.centre)]}, SCORE)
 

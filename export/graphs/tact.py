@@ -1,17 +1,20 @@
 """TACT (Liu et al., NeurIPS 2025) as graphs.
 
-The directions e_1..e_m along which a frame's augmented views differ most carry no class. With P = sum e e^T:
+The directions along which a frame's augmented views z_0..z_n differ carry no class. P projects onto them.
+The paper takes the first m, and trims features and prototypes about the origin:
 
-    trimmed = (I - P) z_0;    logits = mean over frames of [W (I - P)]  trimmed + b
+    logits = W (I - mean P) (I - P) z_0
 
-The paper drops the bias b. We keep it, since a head may rely on it.
+A ReLU network's features lie far from the origin, so that also cuts into what all images share, which shifts
+each class by chance. Bundles take every direction, and trim about the views' mean mu and the stream's, c:
+
+    z = z_0 - P (z_0 - mu);    logits = W z - W (mean P) (z - c) + b
 """
-
-from collections.abc import Sequence
 
 import onnx
 import onnx_ir as ir
 
+from ...bundle.manifest import ABOUT_FEATURES, NEXT
 from ...core.errors import GearshiftError
 from ..pooling import Pooling
 from .builder import BATCH, FLOAT, Op, constant, finite, trace, unit_rows
@@ -19,6 +22,8 @@ from .gear import Head, probabilities
 
 MAX_DIRECTIONS = 64
 SQUARINGS = 16  # ONNX has no SVD; this is the 65,536th power of the views' Gram matrix
+WHITENINGS = 8  # each lets in directions two thirds as long as the last
+MEMORY = 500  # frames, so that a camera's night is not judged by its day
 NEGLIGIBLE = 1e-5  # a spread below this share of the features' length is rounding
 
 
@@ -28,45 +33,79 @@ def tact_graph(m: int = 1) -> onnx.ModelProto:
         raise GearshiftError(f"m must be from 0 to {MAX_DIRECTIONS}, not {m}.")
 
     def body(op: Op, views: ir.Value) -> list[ir.Value]:
-        return [op.Squeeze(_trim(op, views, _directions(op, views, m)), [0])]
+        trimmed = op.Gather(views, [0])
+        for direction in _directions(op, views, m):
+            trimmed = _without(op, trimmed, direction)
+        return [op.Squeeze(trimmed, [0])]
 
     return trace("tact", body, {"features": ["views", "features"]}, {"trimmed": ["features"]})
 
 
 def tact_adapter(head: Head, pooling: Pooling | None) -> onnx.ModelProto:
-    """`features` [views, D] -> `adapted` [1, K], with one direction, and the running prototypes as state."""
+    """`features` [views, D] -> `adapted` [1, K]. The state is means over the frames so far."""
     outputs, width = head.weight.shape
 
-    def body(op: Op, views: ir.Value, lost: ir.Value, frames: ir.Value) -> list[ir.Value]:
+    def body(op: Op, views: ir.Value, frames: ir.Value, *means: ir.Value) -> list[ir.Value]:
         views = finite(op, views)
-        weight = constant(op, "weight", head.weight.T)
-        [direction] = _directions(op, views, 1)
-        # The state is the mean of P W^T, not of (I - P) W^T, so that it starts from zeros.
-        losing = op.Mul(op.Transpose(direction, perm=[1, 0]), op.MatMul(direction, weight))
-        frames = op.Add(frames, 1.0)
-        lost = op.Add(lost, op.Div(op.Sub(losing, lost), frames))
-        trimmed = _trim(op, views, [direction])
-        logits = op.Sub(op.MatMul(trimmed, weight), op.MatMul(trimmed, lost))
-        return [probabilities(op, op.Add(logits, constant(op, "bias", head.bias)), pooling), lost, frames]
+        weight, bias = constant(op, "weight", head.weight.T), constant(op, "bias", head.bias)
+        original, centred = op.Gather(views, [0]), _centred(op, views)
+        offset, basis = op.Gather(centred, [0]), _basis(op, views, centred)
+        columns = op.Transpose(basis, perm=[1, 0])
+        logits = op.Add(op.MatMul(views, weight), bias)
 
-    state = {"feature_prototypes": [width, outputs], "feature_frames": [1, 1]}
+        frames = op.Min(op.Add(frames, 1.0), float(MEMORY))
+        now = op.MatMul(columns, op.MatMul(basis, weight)), op.Sub(original, offset), *_evidence(op, logits)
+        lost, centre, excess, spread = (
+            op.Add(mean, op.Div(op.Sub(new, mean), frames)) for mean, new in zip(means, now, strict=True)
+        )
+        cut = op.MatMul(op.MatMul(offset, columns), basis)
+        change = op.Add(op.MatMul(cut, weight), op.MatMul(op.Sub(op.Sub(original, cut), centre), lost))
+        # Views that are only weaker than the frames have lost what tells classes apart: then trim nothing.
+        share = op.Clip(op.Mul(op.Sub(1.0, op.Div(excess, op.Max(spread, 1e-12))), 2.0), 0.0, 1.0)
+        adapted = op.Sub(op.Gather(logits, [0]), op.Mul(share, change))
+        return [probabilities(op, adapted, pooling), frames, lost, centre, excess, spread]
+
+    one = [1, 1]
+    means = {
+        "frames": one,
+        "prototypes": [width, outputs],
+        "centre": [1, width],
+        "excess": one,
+        "spread": one,
+    }
+    state = {ABOUT_FEATURES + name: shape for name, shape in means.items()}
     classes = len(pooling.labels) if pooling else outputs
-    results = {"adapted": [1, classes]} | {f"next_{name}": shape for name, shape in state.items()}
+    results = {"adapted": [1, classes]} | {NEXT + name: shape for name, shape in state.items()}
     return trace("tact", body, {"features": [BATCH, width]} | state, results)
 
 
-def _trim(op: Op, views: ir.Value, directions: Sequence[ir.Value]) -> ir.Value:
-    original = op.Gather(views, [0])
-    for direction in directions:
-        original = _without(op, original, direction)
-    return original
+def _evidence(op: Op, logits: ir.Value) -> tuple[ir.Value, ir.Value]:
+    """How much stronger the original's logits are than the views' on average, and the views' variance."""
+    logits = op.Sub(logits, op.ReduceMean(logits, [1]))
+    squares, deviations = op.Mul(logits, logits), _centred(op, logits)
+    excess = op.Sub(op.ReduceMean(op.Gather(squares, [0])), op.ReduceMean(squares))
+    return excess, op.ReduceMean(op.Mul(deviations, deviations))
+
+
+def _basis(op: Op, views: ir.Value, centred: ir.Value) -> ir.Value:
+    """Rows U with P = U^T U. Newton-Schulz steps take each singular value that is not tiny to one."""
+    length = op.ReduceL2(centred)
+    real = op.Cast(op.Greater(length, op.Mul(op.ReduceL2(views), NEGLIGIBLE)), to=FLOAT)
+    rows = op.Mul(centred, op.Div(real, op.Max(length, 1e-12)))
+    for _ in range(WHITENINGS):
+        cubed = op.MatMul(op.MatMul(rows, op.Transpose(rows, perm=[1, 0])), rows)
+        rows = op.Sub(op.Mul(rows, 1.5), op.Mul(cubed, 0.5))
+    return rows
+
+
+def _centred(op: Op, rows: ir.Value) -> ir.Value:
+    rows = op.Sub(rows, op.Gather(rows, [0]))  # first, so that identical views give exact zeros
+    return op.Sub(rows, op.ReduceMean(rows, [0]))
 
 
 def _directions(op: Op, views: ir.Value, m: int) -> list[ir.Value]:
     """Unit rows [1, D]; zeros once the views have no spread left."""
-    centred = op.Sub(views, op.Gather(views, [0]))  # first, so that identical views give exact zeros
-    centred = op.Sub(centred, op.ReduceMean(centred, [0]))
-    floor = op.Mul(op.ReduceL2(views), NEGLIGIBLE)
+    centred, floor = _centred(op, views), op.Mul(op.ReduceL2(views), NEGLIGIBLE)
     directions = []
     for _ in range(m):
         power = op.MatMul(centred, op.Transpose(centred, perm=[1, 0]))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ...bundle.framing import Size
-from ...bundle.manifest import Gear
+from ...bundle.manifest import Gear, Manifest
 from ...bundle.reading import Bundle
 from ...core.errors import GearshiftError
 
@@ -57,7 +57,7 @@ class Adapter:
         """Every method takes it that a crop has one class, so a multi-label model goes without."""
         return Adapter(self.batch) if bundle.manifest.multi_label else self
 
-    def add_rows(self, images: memoryview, size: Size) -> None:
+    def add_rows(self, images: memoryview, size: Size, manifest: Manifest) -> None:
         """After the crops are in the gear's input."""
 
 
@@ -118,10 +118,10 @@ class Tact(Stream):
             )
         return super().suited_to(bundle)
 
-    def add_rows(self, images: memoryview, size: Size) -> None:
+    def add_rows(self, images: memoryview, size: Size, manifest: Manifest) -> None:
         from ...devices.pixels import add_views
 
-        add_views(images, size, self.augment or AUGMENTATIONS[0])
+        add_views(images, size, self.augment or AUGMENTATIONS[0], manifest.even_views)
 
 
 ADAPTERS = {"auto": Auto, "stream": Stream, "lame": Lame, "tact": Tact, "off": Adapter}

@@ -84,7 +84,7 @@ class Chain:
             _, height, width, _ = image.spec.shape
             resize_into(image.host, pictures, (height, width), framing)
         if pictures:
-            adapter.add_rows(images[0][0].host, gear.size)
+            adapter.add_rows(images[0][0].host, gear.size, self.engines.bundle.manifest)
         # A blank crop shows nothing, so it neither borrows an answer nor enters the state.
         blank = {at for at, picture in enumerate(pictures) if adapter.has_state and is_blank(picture)}
 

@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import onnxruntime as ort
 import pytest
+import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from plain_stream import PlainStream
@@ -13,6 +14,7 @@ from gearshift.export import tact_graph
 from gearshift.export.graphs.gear import Head
 from gearshift.export.graphs.stream import stream_graph
 from gearshift.export.graphs.tact import tact_adapter
+from gearshift.training.tact_adapt import tact_answers
 
 CLASSES, WIDTH = 50, 64
 
@@ -141,13 +143,40 @@ def test_identical_views_trim_nothing(value):
     assert (trim(views, 2) == views[0]).all()
 
 
-def test_the_prototypes_are_the_mean_of_every_frames_trimmed_weights():
+def tact_frames(fading):
+    """A head, and frames whose views are `fading` times as strong as the original."""
     random = np.random.default_rng(0)
-    head, frames = Head(random.normal(size=(4, 8)), random.normal(size=4)), random.normal(size=(5, 3, 8))
-    keeps = [projector(views, 1)[0] for views in frames]
-    answers = run_with_state(session_of(tact_adapter(head, None)), [{"features": views} for views in frames])
-    for seen, adapted in enumerate(answers):
-        prototypes = head.weight @ np.mean(keeps[: seen + 1], 0)
-        assert adapted == pytest.approx(
-            softmax(prototypes @ keeps[seen] @ frames[seen, 0] + head.bias), abs=1e-4
-        )
+    frames = random.normal(size=(20, 1, 16)) + random.normal(0, 0.7, (20, 4, 16))
+    frames[:, 1:] *= fading
+    return Head(random.normal(0, 0.3, (4, 16)), random.normal(0, 0.1, 4)), frames
+
+
+def tact(head, frames):
+    return list(
+        run_with_state(session_of(tact_adapter(head, None)), [{"features": views} for views in frames])
+    )
+
+
+def test_features_are_trimmed_about_the_views_mean_and_prototypes_about_the_streams():
+    head, frames = tact_frames(1.5)
+    spans = [np.eye(16) - projector(views, 3)[0] for views in frames]
+    for seen, adapted in enumerate(tact(head, frames), 1):
+        trimmed, centre = frames[seen - 1].mean(0), frames[:seen].mean((0, 1))
+        logits = head.weight @ (trimmed - np.mean(spans[:seen], 0) @ (trimmed - centre)) + head.bias
+        assert adapted == pytest.approx(softmax(logits), abs=1e-3)
+
+
+def test_views_that_only_weaken_the_answers_trim_nothing():
+    head, frames = tact_frames(0.4)
+    for views, adapted in list(zip(frames, tact(head, frames), strict=True))[5:]:
+        assert adapted == pytest.approx(softmax(head.weight @ views[0] + head.bias), abs=1e-5)
+
+
+@pytest.mark.parametrize(("fading", "shares"), [(1.5, (1, 1)), (0.87, (0.05, 0.95)), (0.4, (0, 0))])
+def test_training_learns_the_answers_that_the_graph_gives(fading, shares):
+    head, frames = tact_frames(fading)
+    layer = torch.nn.Linear(16, 4).double()
+    layer.load_state_dict({"weight": torch.tensor(head.weight), "bias": torch.tensor(head.bias)})
+    logits, share = tact_answers(torch.tensor(frames), layer.requires_grad_(False))
+    assert shares[0] <= share <= shares[1]
+    assert tact(head, frames)[-1] == pytest.approx(softmax(logits[-1].numpy()), abs=1e-3)

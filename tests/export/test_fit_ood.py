@@ -8,9 +8,12 @@ from tensorrt_rules import suits_tensorrt
 from tiny import BACKBONE
 
 from gearshift.calibration import evaluate
+from gearshift.calibration.spoiling import spoilt
 from gearshift.export import calibrate, fit_ood
+from gearshift.export.detecting import fitting
 from gearshift.export.writer import BundleWriter
 from gearshift.runtime import Classifier, GearshiftError, inspect
+from gearshift.training import sed
 
 FRESH = [picture(colour, seed) for colour in LABELS for seed in range(100, 160)]
 
@@ -114,6 +117,21 @@ def test_auto_prints_its_comparison_and_pds_chooses_its_settings(
     assert evaluate(own_bundle, known_photos, ood=unknown_photos)["gears"][0]["ood"]["auroc"] > 0.9
     assert not list(own_bundle.glob("knn*"))
     suits_tensorrt(own_bundle)
+
+
+def test_auto_tries_a_lens_check_that_every_gear_can_run(own_bundle, known_photos, monkeypatch):
+    monkeypatch.setattr(sed, "CANDIDATES", [])
+    monkeypatch.setattr(fitting, "winner", lambda aurocs: [*aurocs][-1])  # plain colours need no such check
+    fit = fit_ood(own_bundle, known_photos)
+    assert [(row["method"], row["settings"]) for row in fit["comparison"]] == [
+        ("knn", ""),
+        ("knn", "with a lens check"),
+    ]
+    suits_tensorrt(own_bundle)
+    for gear in fit["thresholds"]:
+        assert (
+            flagged(own_bundle, spoilt(FRESH), gear=gear) > 0.3 > 0.15 > flagged(own_bundle, FRESH, gear=gear)
+        )
 
 
 def test_a_gear_with_no_threshold_is_not_chosen(guarded, photos, tmp_path, caplog):

@@ -95,8 +95,9 @@ def test_tact_answers_each_frame_and_reports_the_raw_label(bundle, gpu, augment)
         plain = Classifier(bundle, backend="cpu", gear="r64-fp32")
         for frame in MIXED[:6]:
             result = cpu(frame)
-            assert result.raw_index == plain(frame).index and result.top != plain(frame).top
+            assert result.raw_index == plain(frame).index
             assert dict(stand_in(frame).top) == pytest.approx(dict(result.top), abs=1e-4)
+        assert any(abs(each.score - each.raw_score) > 1e-3 for each in map(cpu, MIXED))
 
 
 def test_tacts_views_count_in_the_budget(cli, bundle, cache):

@@ -60,7 +60,7 @@ def test_every_gear_answers_with_the_new_classes_and_keeps_its_graph(lesson, cal
 def test_tact_holds_the_new_head(lesson, monkeypatch):
     """With views that differ in nothing, it has nothing to trim."""
 
-    def copies(images, size, _):
+    def copies(images, size, *_):
         rows = np.frombuffer(images, np.uint8).reshape(-1, *size, 3)
         rows[1:] = rows[0]
 

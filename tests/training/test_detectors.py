@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 from torch import nn
 
 from gearshift.calibration import detection, neighbours
-from gearshift.export.detecting.candidates import scores_of
+from gearshift.export.detecting.candidates import Candidate, Features, scores_of
 from gearshift.export.graphs.detectors import knn_graph, pds_graph
 from gearshift.training import sed
 from gearshift.training.birdm import fitting, network
@@ -58,6 +58,24 @@ def test_disagreement_raises_pds_and_the_soup_is_the_ensemble():
     plain, diverse = (members(sed.Settings(disagreement=weight)).softmax(2) for weight in (0, 2))
     assert diverse.amax(0).sum(1).mean() > plain.amax(0).sum(1).mean() + 0.1
     assert torch.allclose(sed.soup(features, labels, 3)(features), members(sed.FOR_SOUP).mean(0), atol=1e-4)
+
+
+def test_spoilt_copies_teach_both_detectors_a_change_that_distance_hardly_shows():
+    random = np.random.default_rng(0)
+    labels, is_spoilt = np.arange(900) % 3, np.arange(900) % 2 == 1
+    rows = np.float32(random.normal(2, 1, (900, 64)) + 4 * np.eye(3, 64)[labels])
+    rows[is_spoilt, 5] -= 3
+    images, fresh = (Features(rows, labels, is_spoilt).where(part) for part in (slice(600), slice(600, None)))
+    strange = np.float32(random.normal(2, 1, (100, 64)) + 9 * np.eye(64)[9])
+
+    def aurocs(candidate):
+        usual, *others = scores_of(candidate.fit(images), fresh.clean().rows, fresh.spoilt_rows(), strange)
+        return [detection.auroc(usual, each) for each in others]
+
+    plain, checked = aurocs(Candidate()), aurocs(Candidate(lens_check=True))
+    assert checked[0] > plain[0] + 0.15 and checked[1] > plain[1] - 0.02
+    agreeing, disagreeing = (aurocs(Candidate(sed.Settings(128, on_spoilt=weight)))[0] for weight in (0, 0.1))
+    assert disagreeing > agreeing + 0.15
 
 
 def test_knn_is_the_mean_distance_to_the_nearest_three():

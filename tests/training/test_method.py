@@ -104,6 +104,26 @@ def test_sorting_and_wrapping_keep_the_pretrained_function(name, layers):
         assert torch.allclose(network.standalone(subnet)(images), network[subnet](images), atol=1e-4)
 
 
+def test_the_papers_rate_is_flat_for_half_of_adaptation_and_ends_at_half():
+    paper, ours = PRESETS["paper"], PRESETS["default"]
+    rates = [paper.rate_factor(step) for step in (300, 450, 525, 600)]
+    assert rates == pytest.approx([1, 1, (1 + 0.5**0.5) / 2, 0.5])
+    assert [ours.rate_factor(step) for step in (300, 600)] == pytest.approx([0.5, 0])
+
+
+def test_catching_up_trains_two_subnets_that_were_cut():
+    recipe = Recipe(grid=Grid((1, 0.5), (1, 0.5), (48, 32)))
+    anyda = AnyDA(
+        ElasticResNet(tiny_resnet(num_classes=3), recipe.grid), recipe, Cluster(torch.device("cpu"))
+    )
+    shells, images, labels = anyda.student.shells, torch.randn(4, 3, 32, 32), torch.tensor([0, 1, 2, 0])
+    before = [shell.layer4[0].bn1.weight.clone() for shell in shells]
+    for seed in range(8):
+        anyda.catch_up(9, Batch(images, labels, images, labels), random.Random(seed))
+    changed = [not shell.layer4[0].bn1.weight.equal(old) for shell, old in zip(shells, before, strict=True)]
+    assert changed == [False] * 2 + [True] * 6
+
+
 def test_the_papers_grid_on_resnet50():
     with torch.device("meta"):
         network = ElasticResNet(timm.create_model("resnet50"), PRESETS["paper"].grid, share_norms=False)

@@ -7,6 +7,7 @@ import pytest
 import safetensors.torch
 import tiny
 import torch
+import transformers
 from helpers import picture, write_image
 from tensorrt_rules import suits_tensorrt
 from tiny import BACKBONE, GRID, write_domain
@@ -15,10 +16,11 @@ from gearshift.calibration import evaluate
 from gearshift.export import calibrate, export
 from gearshift.runtime import GearshiftError, inspect
 from gearshift.training import train
-from gearshift.training.anyda import ladder
+from gearshift.training.anyda import ladder, outside_teacher
 from gearshift.training.anyda.step import AnyDA
 
-QUICK = {"backbone": BACKBONE, "widths": [1, 0.5], "depths": [1], "resolutions": [32], "steps": 7}
+UNTAUGHT = {"backbone": BACKBONE, "teacher": "none"}
+QUICK = UNTAUGHT | {"widths": [1, 0.5], "depths": [1], "resolutions": [32], "steps": 7}
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +54,7 @@ def source_only(source, target, tmp_path_factory):
 @pytest.mark.slow
 def test_adaptation_helps_every_gear_and_gears_are_physically_smaller(source, target, source_only, tmp_path):
     net = tmp_path / "net.safetensors"
-    train(source, net, target=target, backbone=BACKBONE, steps=50, **GRID)
+    train(source, net, target=target, steps=50, **UNTAUGHT | GRID)
     assert min(accuracies(net, target).values()) > source_only + 0.1
 
     bundle = net.with_suffix(".bundle")
@@ -112,6 +114,53 @@ def test_a_resumed_run_gives_the_same_file_without_reading_target_labels(
     assert not list(tmp_path.glob("*.checkpoint"))
 
 
+@pytest.fixture
+def teacher(tmp_path):
+    """A small transformer with random weights, as `save_pretrained` leaves it."""
+    torch.manual_seed(0)
+    config = transformers.Dinov2Config(
+        hidden_size=12, num_hidden_layers=1, num_attention_heads=1, patch_size=56
+    )
+    transformers.Dinov2Model(config).save_pretrained(tmp_path / "teacher")
+    transformers.BitImageProcessor().save_pretrained(tmp_path / "teacher")
+    return f"hf:{tmp_path / 'teacher'}"
+
+
+@pytest.mark.slow
+def test_the_default_teacher_labels_the_target_and_is_not_needed_to_resume(
+    source, target, teacher, tmp_path, monkeypatch
+):
+    options, catch_up, caught_up = QUICK | {"target": target, "teacher": None}, AnyDA.catch_up, []
+    monkeypatch.setattr(outside_teacher, "DEFAULT", teacher)
+    monkeypatch.setattr(ladder, "ROUND_STEPS", 2)
+    monkeypatch.setattr(AnyDA, "catch_up", lambda *all: caught_up.append(all[1]) or catch_up(*all))
+    train(source, tmp_path / "unbroken", **options)
+    assert caught_up == sorted([*range(7)] * 2)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        stop_at(patch, 4, interrupt)
+        train(source, tmp_path / "resumed", **options)
+    _, features = torch.load(tmp_path / "resumed.checkpoint", weights_only=True)["frozen_opinion"]
+    assert features.shape == (60, 24)  # the teacher's class token and mean patch
+    shutil.rmtree(tmp_path / "teacher")
+    with pytest.raises(GearshiftError, match="other images or settings"):
+        train(source, tmp_path / "resumed", **options | {"teacher": "none"})
+    train(source, tmp_path / "resumed", **options)
+    assert (tmp_path / "resumed").read_bytes() == (tmp_path / "unbroken").read_bytes()
+
+
+def test_training_says_when_it_goes_on_without_the_default_teacher(
+    source, target, tmp_path, monkeypatch, caplog
+):
+    options = QUICK | {"target": target, "steps": 2}
+    train(source, tmp_path / "without", **options)
+    assert "teacher" not in caplog.text
+    monkeypatch.setattr(outside_teacher, "DEFAULT", f"hf:{tmp_path}")
+    train(source, tmp_path / "failed", **options | {"teacher": None})
+    assert "Training without the teacher" in caplog.text
+    assert (tmp_path / "failed").read_bytes() == (tmp_path / "without").read_bytes()
+
+
 def test_a_nan_loss_keeps_the_last_checkpoint(source, tmp_path, monkeypatch):
     monkeypatch.setattr(ladder, "ROUND_STEPS", 1)
     with pytest.raises(GearshiftError, match=r"NaN at step \d.*net\.checkpoint is kept"):
@@ -123,7 +172,7 @@ def test_a_nan_loss_keeps_the_last_checkpoint(source, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_two_processes_under_torchrun(source, target, tmp_path):
-    flags = f"--backbone {BACKBONE} --widths 1,0.5 --depths 1 --resolutions 32 --steps 7"
+    flags = f"--backbone {BACKBONE} --widths 1,0.5 --depths 1 --resolutions 32 --steps 7 --teacher none"
     launch = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
     command = [*launch.split(), "--local-addr", "127.0.0.1", tiny.__file__, "train", source, *flags.split()]
     done = subprocess.run(
@@ -188,6 +237,10 @@ def test_bad_input_is_refused_before_training(source, tmp_path):
         ({"widths": [1.5]}, "grid is not valid"),
         ({"steps": 0}, "--steps"),
         ({"frozen": True, "target": source}, "--frozen fits only a head"),
+        ({"teacher": BACKBONE}, "--teacher labels a --target"),
+        ({"target": source, "teacher": "timm:nothing"}, "no pretrained model 'nothing'"),
+        ({"tact": "colour"}, "needs a --target"),
+        ({"target": source, "tact": "blur"}, "no augmentation 'blur'"),
         ({"backbone": "timm:mobilenetv3_small_050"}, "Add --frozen"),
         ({"backbone": "timm:seresnet33ts"}, "Add --frozen"),
         ({"backbone": "timm:resnext50_32x4d"}, "Add --frozen"),

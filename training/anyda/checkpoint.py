@@ -9,6 +9,7 @@ import torch
 
 from ...core.errors import GearshiftError
 from ...core.files import write_atomically
+from .outside_teacher import NONE
 
 FORMAT = 2
 
@@ -22,7 +23,8 @@ class Checkpoint:
         torch.save({"format": FORMAT, "run": self._run, **state}, data := io.BytesIO())
         write_atomically(self.path, data.getvalue())
 
-    def load(self) -> dict[str, Any] | None:
+    def load(self, teacher: str | None) -> dict[str, Any] | None:
+        """Unless a `teacher` is named, the run goes on with the one that it had, or with none."""
         if not self.path.exists():
             return None
         try:
@@ -32,7 +34,7 @@ class Checkpoint:
             raise GearshiftError(f"{self.path} is damaged. Delete it to train from the start.") from error
         if version > FORMAT:
             raise GearshiftError(f"{self.path} has the newer checkpoint format {version}. Upgrade gearshift.")
-        if run != self._run:
+        if run != self._run or teacher not in (None, state.get("taught_by", NONE)):
             raise GearshiftError(
                 f"{self.path} is from a run with other images or settings, or another number of processes. "
                 "Repeat that command to resume it, or delete the file to start anew."

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from msgspec import structs
 from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
@@ -25,14 +26,17 @@ from ...core.progress import log, track
 from ..batches import Batches
 from ..cluster import Cluster
 from ..head import cache_features, fit_head
+from ..pretrained import Pretrained
 from .channel_order import sort_channels
 from .checkpoint import Checkpoint
 from .elastic import ElasticResNet, Subnet
+from .outside_teacher import NONE, load_teacher
 from .pseudo_labels import Opinion, PseudoLabels, propagate
 from .recipe import Recipe
 from .step import AnyDA, Batch
 
 ROUND_STEPS = 40
+CATCH_UPS = 2  # after each step
 HEAD_IMAGES = 1500  # about; shared equally between the classes
 POOL_IMAGES = 2048  # target images labelled for a round
 STATISTICS_IMAGES = 256
@@ -54,13 +58,15 @@ class Ladder:
         self.side = recipe.train_side(max(recipe.grid.resolutions))
         self._said_lopsided = False
 
-    def train(self, backbone: Any, checkpoint: Checkpoint) -> ElasticResNet:
-        """`backbone` is a pretrained ResNet without its classifier."""
-        saved = self.cluster.from_first(checkpoint.load() if self.cluster.rank == 0 else None)
+    def train(self, backbone: Any, checkpoint: Checkpoint, teacher: str | None) -> ElasticResNet:
+        """`backbone` is a pretrained ResNet without its classifier. `teacher` is None for the default."""
+        saved = self.cluster.from_first(checkpoint.load(teacher) if self.cluster.rank == 0 else None)
         holds_back = not saved or saved.get("holds_back", False)  # a run in format 1 learnt from every image
         held = self._hold_back() if holds_back else []
-        state = saved or self.cluster.from_first(self._start(backbone) if self.cluster.rank == 0 else {})
-        self.frozen_opinion = state["frozen_opinion"]
+        state = saved or self.cluster.from_first(
+            self._start(backbone, teacher) if self.cluster.rank == 0 else {}
+        )
+        self.frozen_opinion, self.taught = state["frozen_opinion"], state.get("taught_by", NONE) != NONE
         backbone.cpu().fc = nn.Linear(backbone.num_features, len(self.card.labels))
         backbone.fc.load_state_dict(state["head"])
         sort_channels(backbone)
@@ -77,9 +83,11 @@ class Ladder:
         ends.add(self.recipe.steps)
         batches: Iterator[Batch] = iter(())
         for step in track(range(state["step"], self.recipe.steps), "Training"):
+            extra, draw = self._catch_ups(step), self._random("sandwich", step)
             if step in ends:
-                batches = self._round(step, min(end for end in ends if end > step) - step)
-            if not math.isfinite(self.anyda.step(step, next(batches), self._random("sandwich", step))):
+                batches = self._round(step, (min(end for end in ends if end > step) - step) * (1 + extra))
+            updates = [self.anyda.step] + [self.anyda.catch_up] * extra
+            if not all(math.isfinite(update(step, next(batches), draw)) for update in updates):
                 kept = f" {checkpoint.path} is kept." if checkpoint.path.exists() else ""
                 raise GearshiftError(
                     f"The loss turned NaN at step {step + 1}.{kept} Run again with a lower --learning-rate."
@@ -91,8 +99,10 @@ class Ladder:
                 if self.cluster.rank == 0:
                     checkpoint.save(state | self.anyda.state() | {"step": step + 1, "holds_back": holds_back})
         if self.cluster.rank == 0:
-            student.temperatures = self._temperatures(student, held) if held else {}
-            self.recompute_statistics(student, self._typical_images())
+            typical = self._typical_images()
+            with self.cluster.fast_math():
+                student.temperatures = self._temperatures(student, held) if held else {}
+                self.recompute_statistics(student, typical)
         return student
 
     def recompute_statistics(self, network: ElasticResNet, paths: list[Path]) -> None:
@@ -101,6 +111,11 @@ class Ladder:
             update_bn(
                 self.batches.deployed(paths, (subnet.resolution, subnet.resolution), 64), network[subnet]
             )
+
+    def _catch_ups(self, step: int) -> int:
+        """Only an outside teacher's labels are good enough to be learnt without the largest subnet."""
+        is_cut = len({subnet[:2] for subnet in self.anyda.student.subnets}) > 1
+        return CATCH_UPS if self.taught and is_cut and step >= self.adapt_from else 0
 
     def _hold_back(self) -> list[Path]:
         """The last tenth of each class, less from large ones, leaves the source."""
@@ -119,7 +134,7 @@ class Ladder:
         truth, found = np.array([self.source.label_of(path) for path in held]), {}
         for subnet in track(network.subnets, "Fitting temperatures"):
             images = self.batches.deployed(held, (subnet.resolution, subnet.resolution), 64)
-            probs = torch.cat([network[subnet].train()(batch).softmax(1) for batch in images])
+            probs = torch.cat([network[subnet].train()(batch).float().softmax(1) for batch in images])
             found[subnet] = fit_temperature(probs.cpu().numpy(), truth)
         return found
 
@@ -133,22 +148,34 @@ class Ladder:
         target = draw.choices(pool, pseudo.weights.tolist(), k=STATISTICS_IMAGES)
         return target if apart else draw.sample(target + source, STATISTICS_IMAGES)
 
-    def _start(self, backbone: nn.Module) -> dict[str, Any]:
-        """Fit the head on frozen features, and keep what that network thinks of the target."""
+    def _start(self, backbone: nn.Module, teacher_name: str | None) -> dict[str, Any]:
+        """Fit the head on frozen features, and keep what a frozen network thinks of the target."""
         side, classes = max(self.recipe.grid.resolutions), len(self.card.labels)
-        size = side, side
-        backbone.to(self.cluster.device)
+        asked = self.target and self.recipe.propagate
+        teacher = load_teacher(teacher_name) if asked else None
         draw, each = self._random("head"), max(4, HEAD_IMAGES // classes)
         paths = [
             path for group in self.source.by_class() for path in draw.sample(group, min(each, len(group)))
         ]
         labels = torch.tensor([self.source.label_of(path) for path in paths])
-        head = fit_head(cache_features(backbone, self.batches, paths, size), labels, classes)
-        opinion = None
-        if self.target and self.recipe.propagate:
-            features = cache_features(backbone, self.batches, self.target.paths, size)
-            opinion = head(features).detach().softmax(1), features
-        return {"step": 0, "head": head.state_dict(), "frozen_opinion": opinion}
+        own = Pretrained(backbone, structs.replace(self.card, size=(side, side)))
+        head = fit_head(self._features(own, paths), labels, classes)
+        state = {"step": 0, "head": head.state_dict(), "frozen_opinion": None, "taught_by": NONE}
+        if teacher:
+            log.info("The teacher %s labels the target", teacher.card.name)
+            state["taught_by"] = teacher.card.name
+            head = fit_head(self._features(teacher, paths), labels, classes)
+        if self.target and asked:
+            features = self._features(teacher or own, self.target.paths)
+            state["frozen_opinion"] = head(features).detach().softmax(1), features
+        return state
+
+    def _features(self, frozen: Pretrained, paths: list[Path]) -> Tensor:
+        device = self.cluster.device
+        with self.cluster.fast_math():
+            return cache_features(
+                frozen.module.to(device), Batches(frozen.card, device), paths, frozen.card.size
+            )
 
     def _round(self, first: int, steps: int) -> Iterator[Batch]:
         recipe, device = self.recipe, self.cluster.device
@@ -188,10 +215,11 @@ class Ladder:
         draw = self._random("pool", step)
         chosen = draw.sample(range(len(self.target)), min(len(self.target), POOL_IMAGES))
         pool = [self.target.paths[at] for at in chosen]
-        # Not the teacher's opinion: while it trains, its features tell neighbours less well.
-        pseudo = propagate(Opinion(*(tensor[chosen] for tensor in self.frozen_opinion)))
-        if pseudo.even:
-            return pool, pseudo, True
+        # Not the moving average's opinion: while it trains, its features tell neighbours less well.
+        opinion = Opinion(*(tensor[chosen] for tensor in self.frozen_opinion))
+        pseudo = propagate(opinion, self.taught and self.recipe.even_target)
+        if pseudo.even or self.taught:
+            return pool, pseudo, pseudo.even
 
         # Either one class dominates, or a strong shift makes it seem so. The target's own statistics
         # undo a shift, but they would blur a dominant class, so they are trusted only if answers stay sure.

@@ -40,7 +40,7 @@ class PseudoLabels:
 def propagate(opinion: Opinion, known_even: bool = False) -> PseudoLabels:
     """Label images by letting those that look alike share their answers."""
     count, classes = opinion.probs.shape
-    even = known_even or _is_even(opinion.probs.argmax(1).bincount(minlength=classes) / count)
+    even = known_even or is_even(opinion.probs.argmax(1).bincount(minlength=classes) / count)
     unit = normalize(opinion.features - opinion.features.mean(0))
     # In a small folder, further neighbours would be of other classes.
     neighbours = min(NEIGHBOURS, count // (2 * classes))
@@ -73,6 +73,6 @@ def _evened(probs: Tensor) -> Tensor:
     return probs
 
 
-def _is_even(shares: Tensor) -> bool:
+def is_even(shares: Tensor) -> bool:
     covered = torch.special.entr(shares).sum().exp() / len(shares)
     return bool(covered >= EVEN_FROM and shares.max() <= max(0.5, 1.3 / len(shares)))

@@ -47,7 +47,9 @@ class Recipe(Struct, frozen=True, kw_only=True):
         return min(resolution, max(32, round(resolution * self.train_scale / 16) * 16))
 
     def rate_factor(self, step: int) -> float:
-        decayed = max(0.0, step / self.steps - self.flat_share)
+        # After a flat start the cosine is as long as all of adaptation, so the run ends part of the way down.
+        length = 1 - self.source_share if self.flat_share else 1
+        decayed = max(0.0, step / self.steps - self.flat_share) / length
         return min(1, (step + 1) / WARM_UP_STEPS) * (1 + math.cos(math.pi * decayed)) / 2
 
 

@@ -1,6 +1,7 @@
 """One step of AnyDA (Chakraborty et al., ICLR 2023): the sandwich rule and recursive distillation."""
 
 import copy
+import math
 import random
 from dataclasses import dataclass
 from typing import Any
@@ -73,21 +74,16 @@ class AnyDA:
             for subnet in dict.fromkeys(subnet for each in teachers.values() for subnet in each):
                 lessons[subnet] = self._on_target(self.teacher.train(), subnet, batch)
 
-        total = torch.zeros(1, device=self.cluster.device)
-        self.optimiser.zero_grad()
-        for subnet in drawn:
-            loss = self._loss(subnet, batch, [lessons[each] for each in teachers[subnet] if lessons])
-            loss.backward()
-            total += loss.detach()
-        self.cluster.average(
-            [total, *(each.grad for each in self.student.parameters() if each.grad is not None)]
-        )
-        if total.isfinite():
-            for group in self.optimiser.param_groups:
-                group["lr"] = recipe.learning_rate * group["pace"] * recipe.rate_factor(number)
-            self.optimiser.step()
+        taught = [(subnet, [lessons[each] for each in teachers[subnet] if lessons]) for subnet in drawn]
+        if math.isfinite(loss := self._update(number, batch, taught)):
             self._follow(recipe.teacher_momentum if batch.target is not None else 0)
-        return total.item()
+        return loss
+
+    def catch_up(self, number: int, batch: Batch, draw: random.Random) -> float:
+        """Ours: one more update for the smallest subnet and another that was cut, as they learn slowest."""
+        subnets = self.student.subnets
+        cut = [subnet for subnet in subnets if subnet[:2] != subnets[0][:2]]
+        return self._update(number, batch, [(subnet, []) for subnet in (draw.choice(cut), subnets[-1])])
 
     def state(self) -> dict[str, Any]:
         return {
@@ -100,6 +96,22 @@ class AnyDA:
         self.student.load_tensors(state["student"])
         self.teacher.load_tensors(state["teacher"])
         self.optimiser.load_state_dict(state["optimiser"])
+
+    def _update(self, number: int, batch: Batch, lessons: list[tuple[Subnet, list[Tensor]]]) -> float:
+        total = torch.zeros(1, device=self.cluster.device)
+        self.optimiser.zero_grad()
+        for subnet, own in lessons:
+            loss = self._loss(subnet, batch, own)
+            loss.backward()
+            total += loss.detach()
+        self.cluster.average(
+            [total, *(each.grad for each in self.student.parameters() if each.grad is not None)]
+        )
+        if total.isfinite():
+            for group in self.optimiser.param_groups:
+                group["lr"] = self.recipe.learning_rate * group["pace"] * self.recipe.rate_factor(number)
+            self.optimiser.step()
+        return total.item()
 
     def _loss(self, subnet: Subnet, batch: Batch, lessons: list[Tensor]) -> Tensor:
         recipe = self.recipe

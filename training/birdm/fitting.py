@@ -49,20 +49,24 @@ def fit_birdm(
     modulation: bool = True,
 ) -> tuple[Scorer, Card, float]:
     """The scorer, how to feed it, and its AUROC on `other_known` and `unknown`, which weigh its terms."""
-    encoder, card = _load_encoder(backbone)
-    maps = _encode(encoder, card, known.pictures("Encoding known images"))
-    others = _encode(encoder, card, auxiliary.pictures("Encoding auxiliary images")) if auxiliary else None
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
-        network = _train(BiRDM(maps, modulation), maps, others).eval()
+    encoder, card = load_encoder(backbone)
+    maps = encode(encoder, card, known.pictures("Encoding known images"))
+    others = encode(encoder, card, auxiliary.pictures("Encoding auxiliary images")) if auxiliary else None
+    network = fit_network(maps, others, modulation)
     with torch.no_grad():
         usual, unusual = (
-            network.terms(_encode(encoder, card, pictures)) for pictures in (other_known.pictures(), unknown)
+            network.terms(encode(encoder, card, pictures)) for pictures in (other_known.pictures(), unknown)
         )
     weights = weigh_terms(usual, unusual)
     offset = -(usual.mean(0) * weights)[1:].sum().item()  # so that scores keep the first term's scale
     measured = auroc((usual @ weights).numpy(), (unusual @ weights).numpy())
     return Scorer(encoder, network, weights, offset).eval(), card, measured
+
+
+def fit_network(maps: Maps, auxiliary: Maps | None, modulation: bool = True) -> BiRDM:
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        return _train(BiRDM(maps, modulation), maps, auxiliary).eval()
 
 
 def weigh_terms(known: Tensor, unknown: Tensor) -> Tensor:
@@ -79,7 +83,7 @@ def weigh_terms(known: Tensor, unknown: Tensor) -> Tensor:
     return weights
 
 
-def _load_encoder(backbone: str) -> tuple[Encoder, Card]:
+def load_encoder(backbone: str) -> tuple[Encoder, Card]:
     pretrained = load_pretrained(backbone)
     side = max(32, round(pretrained.card.size[0] * SCALE / 32) * 32)
     encoder = Encoder(pretrained.module).eval().requires_grad_(False)
@@ -92,7 +96,7 @@ def _load_encoder(backbone: str) -> tuple[Encoder, Card]:
     return encoder, replace(pretrained.card, size=(side, side))
 
 
-def _encode(encoder: Encoder, card: Card, pictures: Iterable[Picture]) -> Maps:
+def encode(encoder: Encoder, card: Card, pictures: Iterable[Picture]) -> Maps:
     resized: Iterator[Picture] = (resize(picture, card.size, card.framing) for picture in pictures)
     batches = []
     while batch := list(islice(resized, BATCH)):
