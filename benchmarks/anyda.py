@@ -141,7 +141,11 @@ def lopsided() -> None:
     rest = [path for path in find_images(WEBCAM) if path not in common]
     for number, path in enumerate(draw.choices(common, k=sized(700, 28)) + draw.sample(rest, sized(300, 12))):
         (folder / f"{number}.jpg").symlink_to(path)
-    show(trained("lopsided", target=folder, steps=SHORT_STEPS), [CORNERS[0], CORNERS[-1]], resolutions=ENDS)
+    show(
+        trained("lopsided", target=folder, steps=SHORT_STEPS, teacher="none"),
+        [CORNERS[0], CORNERS[-1]],
+        resolutions=ENDS,
+    )
 
 
 def latency() -> None:

@@ -1,8 +1,9 @@
-"""BiRDM on CIFAR-10, each class against the other nine, with and without its parts. About 15 minutes.
+"""BiRDM on CIFAR-10, each class against the other nine, with and without its parts. About an hour.
 
-It takes the steps of `fit_ood`, on maps that are encoded once.
+Name classes by number to run only those. It takes the steps of `fit_ood`, on maps that are encoded once.
 """
 
+import sys
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from itertools import islice
@@ -76,7 +77,7 @@ def main() -> None:
     others = Dataset.scan(data("imagenet_val_wide")).pictures()
     auxiliary = maps_of(cv2.resize(each, (32, 32), interpolation=cv2.INTER_AREA) for each in others)
     aurocs: dict[str, list[float]] = {}
-    for label in range(sized(10, 1)):
+    for label in map(int, sys.argv[1:] or range(sized(10, 1))):
         pictures = [picture for picture, own in train if own == label]
         for name, scores in one_class(label, pictures, auxiliary, test_maps).items():
             aurocs.setdefault(name, []).append(100 * auroc(scores[truth == label], scores[truth != label]))

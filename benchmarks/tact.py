@@ -11,8 +11,7 @@ from unittest.mock import patch
 import cv2
 import numpy as np
 import small_photos
-from common import MIDDLE, WORK, data, report, run_parts, sized
-from outputs import bundle_for
+from common import MODEL, WORK, data, report, run_parts, sized
 
 from gearshift.bundle.reading import Bundle
 from gearshift.calibration.dataset import Dataset
@@ -27,7 +26,8 @@ DEVICES = [  # of amazon's classes, ten that look alike
     *("calculator", "desktop_computer", "keyboard", "laptop_computer", "mobile_phone"),
     *("monitor", "phone", "printer", "projector", "speaker"),
 ]
-SIDES = sized({"devices": 160, "cifar10": 96}, {"cifar10": 32})
+SIDES = sized({"cifar10": 96, "devices": 128}, {"cifar10": 32})
+CLEAN_SIDE = 128
 
 Photos = list[tuple[np.ndarray, int]]
 
@@ -94,17 +94,9 @@ def mean_of_views(folder: Path, side: int, test: Photos, augment: str) -> float:
     return 100 * np.mean(right)
 
 
-def compare(what: str, bundle: Path, side: int, test: Photos, augment: str, target: str) -> None:
-    figures = (
-        accuracy(bundle, side, test, adapt="off"),
-        accuracy(bundle, side, test, adapt="tact", views=VIEWS, augment=augment),
-        mean_of_views(bundle, side, test, augment),
-    )
-    report(
-        f"{what}, --augment {augment}: raw, TACT, the views' mean",
-        "{:.1f}, {:.1f}, {:.1f}".format(*figures),
-        target,
-    )
+def raw_and_tact(bundle: Path, side: int, test: Photos, augment: str) -> str:
+    adapters = {"adapt": "off"}, {"adapt": "tact", "views": VIEWS, "augment": augment}
+    return ", ".join(f"{accuracy(bundle, side, test, **options):.1f}" for options in adapters)
 
 
 def misled() -> None:
@@ -114,37 +106,42 @@ def misled() -> None:
             what, draw = f"{name}-{cue.__name__}", np.random.default_rng(0)
             source, *later = photos(name)
             target, test = (
-                [(cue(each, draw.integers(CUES)), label) for each, label in part] for part in later
+                shuffled([(cue(each, draw.integers(CUES)), label) for each, label in part]) for part in later
             )
             source = written(WORK / what / "source", ((cue(each, label), label) for each, label in source))
-            compare(
-                what,
-                trained(what, source, side, frozen=True),
-                side,
-                shuffled(test),
-                augment,
-                "raw + 10" * (cue is tint),
+            bundle = trained(what, source, side, frozen=True)
+            both, mean = (measure(bundle, side, test, augment) for measure in (raw_and_tact, mean_of_views))
+            report(f"{what}: raw, TACT, the views' mean", f"{both}, {mean:.1f}", "raw + 10" * (cue is tint))
+            if cue is tint:
+                adapted(what, source, written(WORK / what / "target", target), side, test)
+
+
+def adapted(what: str, source: Path, target: Path, side: int, test: Photos) -> None:
+    for labelled in (tact_adapt.LABELLED, 0)[: sized(None, 1)]:
+        with patch.object(tact_adapt, "LABELLED", labelled):
+            bundle = trained(
+                f"{what}-{labelled}", source, side, target=target, tact="colour", steps=sized(None, 2)
             )
-            options = {
-                "target": written(WORK / what / "target", target),
-                "tact": augment,
-                "steps": sized(None, 2),
-            }
-            adapted = trained(f"{what}-adapted", source, side, **options)
-            with patch.object(tact_adapt, "LABELLED", 0):
-                unlabelled = trained(f"{what}-adapted-alone", source, side, **options)
-            figures = (f"{accuracy(each, side, test, adapt='off'):.1f}" for each in (adapted, unlabelled))
-            report(f"{what}: TACT-adapt; without labelled images", "; ".join(figures), "above TACT")
+        figure = f"{accuracy(bundle, side, test, adapt='off'):.1f}"
+        report(f"{what}: TACT-adapt, with {labelled} labelled images a batch", figure, "above TACT")
 
 
 def clean() -> None:
-    for name in ("office31/webcam", "imagenette_val")[sized(0, 1) :]:
-        manifest = Bundle(bundle := bundle_for(name)).manifest
-        images = Dataset.scan(data(name)).labelled(manifest.labels, manifest.class_ids).sample(sized(500, 4))
+    """A head from amazon on the webcam, and ImageNet's own head."""
+    if not (imagenet := WORK / "imagenet.bundle").exists():
+        export(f"timm:{MODEL}", imagenet, resolutions=[CLEAN_SIDE], fp16=False)
+    amazon = trained("amazon", data("office31/amazon"), CLEAN_SIDE, frozen=True)
+    for name, bundle in {"office31/webcam": amazon, "imagenette_val": imagenet}.items():
+        manifest = Bundle(bundle).manifest
+        images = Dataset.scan(data(name)).labelled(manifest.labels, manifest.class_ids).sample(500)
         test = shuffled(list(zip(images.pictures(), images.truth(), strict=True)))
         for augment in ("colour", "light"):
-            compare(name, bundle, MIDDLE, test, augment, "raw - 1")
+            report(
+                f"{name}, --augment {augment}: raw, TACT",
+                raw_and_tact(bundle, CLEAN_SIDE, test, augment),
+                "raw - 1",
+            )
 
 
 if __name__ == "__main__":
-    run_parts(misled, clean)
+    run_parts(misled, *sized([clean], []))

@@ -105,6 +105,6 @@ def tact_answers(views: Tensor, head: nn.Linear) -> tuple[Tensor, float]:
 
     logits = head(views)
     logits = logits - logits.mean(2, keepdim=True)
-    excess = logits[:, 0].square().mean() - logits.square().mean()
-    share = (2 * (1 - excess / logits.var(1, correction=0).mean().clamp(min=1e-12))).clamp(0, 1)
+    excess = logits[:, 0].amax(1).mean() - logits.amax(2).mean()
+    share = (2 - 4 * excess / logits.var(1, correction=0).mean().sqrt().clamp(min=1e-6)).clamp(0, 1)
     return head(original).lerp(head(trimmed) - (trimmed - mean.mean(0)) @ lost, share), share.item()

@@ -61,7 +61,8 @@ def tact_adapter(head: Head, pooling: Pooling | None) -> onnx.ModelProto:
         cut = op.MatMul(op.MatMul(offset, columns), basis)
         change = op.Add(op.MatMul(cut, weight), op.MatMul(op.Sub(op.Sub(original, cut), centre), lost))
         # Views that are only weaker than the frames have lost what tells classes apart: then trim nothing.
-        share = op.Clip(op.Mul(op.Sub(1.0, op.Div(excess, op.Max(spread, 1e-12))), 2.0), 0.0, 1.0)
+        weakening = op.Div(excess, op.Max(op.Sqrt(spread), 1e-6))
+        share = op.Clip(op.Sub(2.0, op.Mul(weakening, 4.0)), 0.0, 1.0)
         adapted = op.Sub(op.Gather(logits, [0]), op.Mul(share, change))
         return [probabilities(op, adapted, pooling), frames, lost, centre, excess, spread]
 
@@ -80,10 +81,10 @@ def tact_adapter(head: Head, pooling: Pooling | None) -> onnx.ModelProto:
 
 
 def _evidence(op: Op, logits: ir.Value) -> tuple[ir.Value, ir.Value]:
-    """How much stronger the original's logits are than the views' on average, and the views' variance."""
+    """By how much the original's best logit exceeds the views' on average, and the views' variance."""
     logits = op.Sub(logits, op.ReduceMean(logits, [1]))
-    squares, deviations = op.Mul(logits, logits), _centred(op, logits)
-    excess = op.Sub(op.ReduceMean(op.Gather(squares, [0])), op.ReduceMean(squares))
+    best, deviations = op.ReduceMax(logits, [1]), _centred(op, logits)
+    excess = op.Sub(op.Gather(best, [0]), op.ReduceMean(best))
     return excess, op.ReduceMean(op.Mul(deviations, deviations))
 
 

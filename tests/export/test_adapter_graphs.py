@@ -172,7 +172,7 @@ def test_views_that_only_weaken_the_answers_trim_nothing():
         assert adapted == pytest.approx(softmax(head.weight @ views[0] + head.bias), abs=1e-5)
 
 
-@pytest.mark.parametrize(("fading", "shares"), [(1.5, (1, 1)), (0.87, (0.05, 0.95)), (0.4, (0, 0))])
+@pytest.mark.parametrize(("fading", "shares"), [(1.5, (1, 1)), (0.78, (0.05, 0.95)), (0.4, (0, 0))])
 def test_training_learns_the_answers_that_the_graph_gives(fading, shares):
     head, frames = tact_frames(fading)
     layer = torch.nn.Linear(16, 4).double()
