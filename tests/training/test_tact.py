@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import COLOURS, LABELS, edit_manifest, write_image
+from helpers import COLOURS, LABELS, edit_manifest, picture, write_image
 from tiny import BACKBONE
 
 from gearshift.devices import pixels
@@ -23,24 +23,23 @@ def stripes(seed, misleading):
 def site(tmp_path_factory):
     root = tmp_path_factory.mktemp("tints")
     for seed, name in enumerate(("photos", "frames")):
-        for at, (picture, label) in enumerate(stripes(seed, name == "photos")):
-            write_image(root / name / str(label) / f"{at}.png", picture)
+        for at, (image, label) in enumerate(stripes(seed, name == "photos")):
+            write_image(root / name / str(label) / f"{at}.png", image)
     train(root / "photos", root / "net", backbone=BACKBONE, frozen=True)
     export(root / "net", root / "bundle", fp16=False)
     return root
 
 
-def accuracy(bundle, misleading=False, **options):
+def accuracy(bundle, **options):
     with Classifier(bundle, **{"adapt": "off"} | options) as classifier:
-        return np.mean(
-            [classifier(each, camera="a").index == label for each, label in stripes(2, misleading)]
-        )
+        return np.mean([classifier(each, camera="a").index == label for each, label in stripes(2, False)])
 
 
-def test_tact_sees_past_a_tint_that_misleads_and_spares_one_that_does_not(site):
+def test_tact_sees_past_a_tint_that_misleads_and_spares_colours_that_are_the_classes(site, bundle):
     tact = {"adapt": "tact", "augment": "colour", "views": 8}
     assert accuracy(site / "bundle", **tact) > accuracy(site / "bundle") + 0.04
-    assert accuracy(site / "bundle", True, **tact) == accuracy(site / "bundle", True)
+    with Classifier(bundle, gear="r16-fp32", **tact) as classifier:
+        assert [classifier(picture(colour), camera="a").label for colour in LABELS] == LABELS
 
 
 @pytest.mark.slow
