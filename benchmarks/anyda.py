@@ -88,7 +88,7 @@ def dark_days() -> None:
     days = parking.days_by_brightness()
     dark, sunny = ([path for day in chosen for path in day] for chosen in (days[:DAYS], days[-DAYS:]))
     source, target, test = (
-        parking.crops(f"parking-{name}", frames[:: sized(step, 1000)])
+        parking.crops(f"parking-{name}", frames[:: sized(step, 5 * step)])
         for name, frames, step in (("sunny", sunny, 6), ("dark", dark, 8), ("dark-test", dark[4:], 8))
     )
     options = {"resolutions": [96, 64], "steps": SHORT_STEPS}
