@@ -57,6 +57,10 @@ class Graph(Struct, frozen=True):
     role: Role
     forms: dict[Form, GraphForm]
 
+    @classmethod
+    def in_one_form(cls, name: str, role: Role, form: GraphForm) -> "Graph":
+        return cls(name, role, {"cpu": form, "gpu": form})
+
 
 class Detector(Struct, frozen=True):
     """How a bundle flags unknown frames."""

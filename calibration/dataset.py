@@ -15,6 +15,7 @@ from ..core.progress import log, track
 from ..devices.pixels import Picture, find_images, read_image, resize
 from ..devices.pixels.images import sub_folders
 from ..runtime.result import UNKNOWN, Result
+from ..runtime.service.outputs.snapshots import is_snapshot
 
 NO_LABEL = -1
 UNLABELLED = "_unlabelled"  # the folder that `collect` fills, which is no class
@@ -121,6 +122,14 @@ class Dataset:
         for path in self.paths:
             groups[self.folder_of(path)].append(path)
         return list(groups.values())
+
+    def flagged_snapshots(self) -> set[Path]:
+        """Those of frames that fitted no class."""
+        return {path for path in self.paths if self.folder_of(path) == UNKNOWN and is_snapshot(path)}
+
+    def draw_evenly(self, draw: random.Random, count: int) -> list[Path]:
+        """Every class equally often."""
+        return [draw.choice(group) for group in draw.choices(self.by_class(), k=count)]
 
     def labelled(self, labels: Sequence[str], class_ids: Sequence[str] = ()) -> "Dataset":
         return self.matched_to(ClassNames(labels, class_ids))

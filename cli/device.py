@@ -54,9 +54,7 @@ def run(
     """
     given, without = split_flags(flags)
     if region:
-        if "regions" in given:
-            raise GearshiftError("--region and --regions both give the regions. Put them all in the file.")
-        given["regions"] = named_regions(region)
+        given["regions"] = named_regions(region, given.get("regions"))
     with as_service() as stop, opened(bundle, sources or (), config, without, given) as service:
         stop.through(service.stop)
         service.serve()

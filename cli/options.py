@@ -7,14 +7,17 @@ from typing import Annotated, TypeVar
 from typer import Argument, Option
 
 from ..core.errors import GearshiftError
+from ..runtime.options import ClassifierOptions, declared
+
+HELP = {option.name: option.help for option in declared(ClassifierOptions)}
 
 Bundle = Annotated[Path, Argument(help="A folder made by `export`.")]
-Backend = Annotated[str, Option(help="auto, cpu, cuda or tensorrt.")]
-Cache = Annotated[Path | None, Option(help="Where engines and timings are kept. Default: $GEARSHIFT_CACHE.")]
-Root = Annotated[Path, Option(help="Read /sys, /proc and /etc under this folder.")]
+Backend = Annotated[str, Option(help=HELP["backend"])]
+Cache = Annotated[Path | None, Option(help=HELP["cache"])]
+Root = Annotated[Path, Option(help=HELP["root"])]
 Region = Annotated[list[str] | None, Option(help="NAME=X,Y,W,H in pixels or fractions; repeatable.")]
-Views = Annotated[int | None, Option(help="TACT's augmented views of each frame. Default: 4.")]
-Augment = Annotated[str | None, Option(help="What TACT's views change: light (default), colour or pose.")]
+Views = Annotated[int | None, Option(help=HELP["views"])]
+Augment = Annotated[str | None, Option(help=HELP["augment"])]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 T = TypeVar("T")
@@ -27,7 +30,9 @@ def numbers(flag: str, text: str | None, kind: Callable[[str], T] = float) -> li
         raise GearshiftError(f"{flag} takes numbers separated by commas, not '{text}'.") from error
 
 
-def named_regions(texts: list[str]) -> dict[str, list[float]]:
+def named_regions(texts: list[str], file: object) -> dict[str, list[float]]:
+    if file:
+        raise GearshiftError("--region and --regions both give the regions. Put them all in the file.")
     found: dict[str, list[float]] = {}
     for text in texts:
         name, _, box = text.rpartition("=")

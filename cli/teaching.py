@@ -7,9 +7,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..core.errors import GearshiftError, needs_extra
+from ..core.errors import needs_extra
 from ..core.progress import log
-from .options import Backend, Bundle, Cache, Json, Region, named_regions
+from .options import HELP, Backend, Bundle, Cache, Json, Region, named_regions
 from .stopping import as_service
 from .tables import print_lesson
 
@@ -19,9 +19,9 @@ def collect(
     sources: Annotated[list[str], Argument(help="Images, folders, videos or cameras, as for `run`.")],
     out: Annotated[Path, Option(help="The folder of examples. Crops go to its _unlabelled.")],
     count: Annotated[int, Option(help="How many crops to pick.")] = 20,
-    regions: Annotated[Path | None, Option(help="A CSV file: a header, then name,x,y,w,h.")] = None,
+    regions: Annotated[Path | None, Option(help=HELP["regions"])] = None,
     region: Region = None,
-    rotate: Annotated[int, Option(help="90, 180 or 270 degrees clockwise.")] = 0,
+    rotate: Annotated[int, Option(help=HELP["rotate"])] = 0,
     seconds: Annotated[float, Option(help="How long to watch live cameras.")] = 60,
     as_json: Json = False,
     backend: Backend = "auto",
@@ -30,14 +30,12 @@ def collect(
     """Pick the crops that are most worth a label."""
     from ..teaching import collect
 
-    if region and regions:
-        raise GearshiftError("--region and --regions both give the regions. Put them all in the file.")
     picked = collect(
         bundle,
         *sources,
         out=out,
         count=count,
-        regions=named_regions(region) if region else regions,
+        regions=named_regions(region, regions) if region else regions,
         rotate=rotate,
         seconds=seconds,
         backend=backend,

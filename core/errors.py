@@ -69,6 +69,16 @@ def first_line(error: BaseException) -> str:
     return lines[0].rstrip(".") if lines else type(error).__name__
 
 
+def cause_of(error: Exception) -> str:
+    """A sentence for the log, whoever raised it."""
+    return str(error if isinstance(error, GearshiftError) else GearshiftError(f"{first_line(error)}."))
+
+
+def check_format(what: object, kind: str, found: int, known: int) -> None:
+    if found > known:
+        raise GearshiftError(f"{what} has the newer {kind} format {found}. Upgrade gearshift.")
+
+
 def _install_advice(extra: str, package: str) -> str:
     if is_jetson():
         if package in ON_A_JETSON:

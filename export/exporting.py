@@ -81,7 +81,7 @@ def export(
                 "--images and --classes, and then give it yours with `gearshift teach`."
             )
         is_multi = variants[0].multi_label if multi_label is None else multi_label
-        if is_multi and variants[0].temperature:
+        if is_multi and variants[0].is_ours:
             raise GearshiftError("A network from `train` picks one class. Drop --multi-label.")
         card = labelled(variants, labels, is_multi)
         variants, card = _with_own_heads(variants, card, dataset)
@@ -109,7 +109,7 @@ def export(
         if dataset:
             paths = {name: writer.path(form.file) for name, form in forms.items()}
             gears = score_gears(gears, paths, card.framing, dataset, is_multi)
-        graphs = [Graph(name, "gear", {"cpu": form, "gpu": form}) for name, form in forms.items()]
+        graphs = [Graph.in_one_form(name, "gear", form) for name, form in forms.items()]
         gears, tact = add_tact(writer, gears, [each.network.head for each in traced], width, pooling)
         halves = [structs.replace(gear, name=f"{gear.stem}-fp16", precision="fp16") for gear in gears]
         methods = (

@@ -47,7 +47,7 @@ def add_methods(writer: BundleWriter, classes: int, width: int) -> list[Graph]:
     streaming = writer.add_graph("stream", stream, [_after(stream, run_of(rows)) for rows in (1, 2)])
     return [
         Graph("lame", "adapter", {"cpu": looped, "gpu": unrolled}),
-        Graph("stream", "adapter", {"cpu": streaming, "gpu": streaming}),
+        Graph.in_one_form("stream", "adapter", streaming),
         add_top(writer, classes),
     ]
 
@@ -61,7 +61,7 @@ def add_top(
     form = writer.add_graph(
         "top", top_graph(classes, watched, multi_label), [{"probs": probs, "adapted": adapted}]
     )
-    return Graph("top", "top", {"cpu": form, "gpu": form})
+    return Graph.in_one_form("top", "top", form)
 
 
 def add_tact(
@@ -71,7 +71,7 @@ def add_tact(
     width: int,
     pooling: Pooling | None,
 ) -> tuple[list[Gear], list[Graph]]:
-    """A graph for each head, if every gear ends in one."""
+    """A graph for each FP32 gear's head, if every gear ends in one."""
     models = [
         tact_adapter(
             Head(np.pad(head.weight, [(0, 0), (0, width - head.weight.shape[1])]), head.bias), pooling
@@ -84,13 +84,12 @@ def add_tact(
 def stage_tact(
     writer: BundleWriter, gears: Sequence[Gear], models: Sequence[onnx.ModelProto]
 ) -> tuple[list[Gear], list[Graph]]:
-    """Each gear's graph, at the gear's temperature. Equal ones are stored once."""
-    named, distinct = [], {}
-    for gear, model in zip(gears, models, strict=True):
+    """A graph for each FP32 gear, at its temperature, and for its copies. Equal ones are stored once."""
+    names, distinct = {}, {}
+    for gear, model in zip((gear for gear in gears if gear.precision == "fp32"), models, strict=True):
         set_temperature(model, gear.temperature)
         key = hashlib.sha256(model.SerializeToString(deterministic=True)).digest()
-        name, _ = distinct.setdefault(key, (f"tact-{gear.stem}" if distinct else "tact", model))
-        named.append(replace(gear, tact=name))
+        names[gear.stem], _ = distinct.setdefault(key, (f"tact-{gear.stem}" if distinct else "tact", model))
     probes = {name: _tact_probe(model) for name, model in distinct.values()}
     weights = (
         writer.add_weights("tact", [model for _, model in distinct.values()]) if len(distinct) > 1 else None
@@ -99,7 +98,8 @@ def stage_tact(
         name: writer.add_graph(name, model, [probes[name]], weights=weights)
         for name, model in distinct.values()
     }
-    return named, [Graph(name, "adapter", {"cpu": form, "gpu": form}) for name, form in forms.items()]
+    named = [replace(gear, tact=names[gear.stem]) for gear in gears]
+    return named, [Graph.in_one_form(name, "adapter", form) for name, form in forms.items()]
 
 
 def _tact_probe(model: onnx.ModelProto) -> Tensors:
@@ -107,8 +107,9 @@ def _tact_probe(model: onnx.ModelProto) -> Tensors:
     weight = next(
         onnx.numpy_helper.to_array(each) for each in model.graph.initializer if each.name == "weight"
     )
-    views = np.random.default_rng(0).random((2, len(weight)), np.float32)
-    return {"features": views / np.float32(max(np.linalg.norm(weight, axis=0).max(), 1e-6))}
+    frames = np.random.default_rng(0).random((3, 2, len(weight)), np.float32)
+    frames /= np.float32(max(np.linalg.norm(weight, axis=0).max(), 1e-6))
+    return _after(model, [{"features": views} for views in frames])
 
 
 def _probs(random: np.random.Generator, rows: int, classes: int) -> np.ndarray:
@@ -120,10 +121,10 @@ def _probs(random: np.random.Generator, rows: int, classes: int) -> np.ndarray:
 def _after(adapter: onnx.ModelProto, frames: list[dict[str, np.ndarray]]) -> Tensors:
     """The last of `frames`, with the state that the others leave."""
     session = open_session(adapter.SerializeToString(), small=True)
-    rows, inputs = len(frames[0]["probs"]), session.get_inputs()
+    rows = len(frames[0]["features"])
     state = {
-        each.name: np.zeros((rows, *each.shape[1:]), np.float32)
-        for each in inputs
+        each.name: np.zeros([side if isinstance(side, int) else rows for side in each.shape], np.float32)
+        for each in session.get_inputs()
         if each.name not in frames[0]
     }
     for frame in frames[:-1]:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 import onnx
-from msgspec.structs import replace
 
 from ..bundle.manifest import Detector, Gear, Graph, Role, used_files
 from ..bundle.reading import Bundle
@@ -53,14 +52,13 @@ def write_taught(
     gears = [_taught(gear, start, fitted[gear.name]) for gear in start.manifest.gears]
     originals = [gear for gear in gears if gear.precision == "fp32"]  # whose TACT graphs their copies use
     width = len(fitted[gears[0].name].centre)
-    originals, tact = add_tact(writer, originals, [fitted[gear.name].head for gear in originals], width, None)
-    tact_of = {gear.stem: gear.tact for gear in originals}
+    gears, tact = add_tact(writer, gears, [fitted[gear.name].head for gear in originals], width, None)
     writer.commit(
         model=start.manifest.model,
         labels=labels,
         class_ids=[],
         framing=start.manifest.framing,
-        gears=[replace(gear, tact=tact_of[gear.stem]) for gear in gears],
+        gears=gears,
         graphs=graphs + add_methods(writer, len(labels), width) + tact,
         detector=Detector("knn", false_alarms),
         trained_on=trained_on,
@@ -86,7 +84,7 @@ def _graph(
     writer: BundleWriter, name: str, role: Role, model: onnx.ModelProto, probes: Sequence[Tensors]
 ) -> Graph:
     form = writer.add_graph(name, model, probes)
-    return Graph(name, role, {"cpu": form, "gpu": form})
+    return Graph.in_one_form(name, role, form)
 
 
 def _probes(centre: np.ndarray) -> list[Tensors]:

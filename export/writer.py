@@ -20,7 +20,6 @@ from onnx.external_data_helper import set_external_data
 from ..bundle.manifest import (
     FORMAT,
     MANIFEST,
-    NEXT,
     File,
     Form,
     GraphForm,
@@ -29,9 +28,9 @@ from ..bundle.manifest import (
     Probe,
     used_files,
 )
+from ..calibration.scoring import session_of
 from ..core.errors import GearshiftError
 from ..core.files import StrPath, file_sha256, write_atomically
-from ..devices.backends.ort import open_session
 
 Tensors = Mapping[str, np.ndarray]
 
@@ -60,22 +59,16 @@ class BundleWriter:
         weights: str | None = None,
         form: Form = "cpu",
     ) -> GraphForm:
-        """Stage a graph, with its outputs for each of `probes`. State that a probe leaves out is zeros."""
+        """Stage a graph, with its outputs for each of `probes`."""
         file = self._add(name, "onnx", model.SerializeToString(deterministic=True))
         if weights and not (self._staging / weights).exists():  # it must lie beside the graph
             shutil.copyfile(self._folder / weights, self._staging / weights)
-        session = open_session(self.path(file), exact=form == "gpu")
+        session = session_of(self.path(file), form)
         names = [output.name for output in session.get_outputs()]
         entries = []
         one_at_a_time = session.get_inputs()[0].shape[0] == 1
         for inputs in probes[:1] if one_at_a_time else probes:
-            state = {
-                each.name: np.zeros(each.shape, np.float32)
-                for each in session.get_inputs()
-                if each.name not in inputs
-            }
-            results = zip(names, map(np.asarray, session.run(None, {**state, **inputs})), strict=True)
-            outputs = {key: value for key, value in results if key.removeprefix(NEXT) not in state}
+            outputs = dict(zip(names, map(np.asarray, session.run(None, dict(inputs))), strict=True))
             if not all(np.isfinite(output).all() for output in outputs.values()):
                 raise GearshiftError(f"{name} gives NaN or infinity on a plain photo. Check the weights.")
             rows = len(next(iter(inputs.values())))

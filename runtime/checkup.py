@@ -20,8 +20,8 @@ from ..devices.view import View
 from .chaining.adapters import adapter_of
 from .chaining.chain import Chain
 from .chaining.state import StatePool
+from .gearbox import Load
 from .governing.budget import Budget
-from .governing.gearbox import Load
 from .governing.latency import Latencies
 from .governing.selection import best_first, suitable_gears
 from .model import Model, chain_for

@@ -17,11 +17,10 @@ from ..core.cache import Cache
 from ..core.errors import GearshiftError
 from ..core.files import StrPath
 from ..core.text import printable
-from ..core.urls import Url
 from .chaining.state import MAX_STATES
 from .crop import Crop, StateKey
+from .gearbox import Load
 from .governing.budget import Budget
-from .governing.gearbox import Load
 from .model import Model
 from .options import ClassifierOptions, keywords, with_parameters
 from .result import Result
@@ -143,7 +142,7 @@ class Classifier:
                 self._check_process()
 
     def reset(self, camera: StrPath | int | None = None) -> None:
-        """Forget a camera's usual view and what the adapter holds about it, as after it was moved.
+        """Forget what the adapter holds about a camera, as after it was moved; for calls, its usual view too.
 
         Name it as `camera=` or `stream` was given it. No name means calls without one, and every stream.
         """
@@ -232,9 +231,12 @@ def _seconds(time: Any) -> float:
 
 def _stream_names(source: StrPath | int | None) -> list[str]:
     """A stream is named after its source, without the secrets of an address."""
+    from ..devices.sources.cameras import find_camera
+
     if source is None:
         return []
     try:
-        return [str(Url.parse(str(source))) if "://" in str(source) else printable(str(Path(str(source))))]
+        camera = find_camera(str(source), None)
+        return [camera.name if camera else printable(str(Path(str(source))))]
     except GearshiftError:
         return []

@@ -38,7 +38,7 @@ class Cropper:
         if change := self.view_watch.see(frame.picture, frame.scene_time):
             frame = replace(frame, view_change=change)
         boxes, ready, skipped = self._boxes_in(frame), [], []
-        self.frames = (self.adapter.for_photos() if frame.still else self.adapter).frames
+        self.frames = self.adapter.for_frames(frame.still).frames
         for part, state, model in self._parts:
             picture, group = cropped(frame.picture, boxes[part] if part else None), self._waiting[part]
             if moved := not view.motion or self._motion[part].worth_a_look(picture, frame.clock):

@@ -43,9 +43,14 @@ class Model:
     def __init__(
         self, bundle: Bundle, adapter: Adapter, pinned: str | None, backend: str, cache: Cache
     ) -> None:
-        if adapter.suited_to(bundle).graph != adapter.graph and type(adapter) is not Auto:
+        self.bundle, self.adapter, self._pinned, self._cache = (
+            bundle,
+            adapter.suited_to(bundle),
+            pinned,
+            cache,
+        )
+        if self.adapter.graph != adapter.graph and type(adapter) is not Auto:
             log.warning("%s is a multi-label model, so --adapt %s is off for it.", bundle.name, adapter.graph)
-        self.bundle, self.adapter, self._pinned, self._cache = bundle, adapter, pinned, cache
         self._recipe = _recipe(bundle, adapter, pinned, backend, cache)
         self.backend = open_backend(backend, cache)
         self.chain = chain_for(bundle, self.backend, adapter)

@@ -28,7 +28,7 @@ class ClassifierOptions(Struct, kw_only=True, forbid_unknown_fields=True):
     max_temp: Annotated[float | None, _help("Limit for the hottest sensor, in Celsius.")] = None
     max_watts: Annotated[float | None, _help("Limit for the board's power.")] = None
     gear: Annotated[str | None, _help("Run this gear only.")] = None
-    backend: Annotated[str, _help("auto, cpu, cuda or tensorrt.")] = "auto"
+    backend: Annotated[str, _help("auto, cpu, openvino, cuda or tensorrt.")] = "auto"
     adapt: Annotated[str, _help("auto, stream, lame, tact or off.")] = "auto"
     batch: Annotated[int | None, _help("Frames that wait to run together. Default: 16 with lame.")] = None
     views: Annotated[int | None, _help("TACT's augmented views of each frame. Default: 4.")] = None

@@ -11,8 +11,8 @@ from ..core.errors import GearshiftError
 from .chaining.adapters import Adapter
 from .chaining.chain import Answer
 from .crop import Crop, Group, StateKey
+from .gearbox import Gearbox, Load, Models
 from .governing.budget import Budget
-from .governing.gearbox import Gearbox, Load, Models
 from .governing.latency import Pause, taking_turns
 from .model import Model
 from .result import BEST, PRESENT_FROM, Result
@@ -27,13 +27,13 @@ class _Outcome(NamedTuple):
 
 
 class Scheduler:
-    """Any number of streams and threads may share it. Its models have one adapter."""
+    """Any number of streams and threads may share it. Its models have one adapter, or none."""
 
     def __init__(
         self, models: Models, budget: Budget, load: Load, root: Path, pause: Pause = nullcontext
     ) -> None:
         self.models, self._root = models, root
-        self.adapter = next(iter(models.values())).adapter
+        self.adapter = max((model.adapter for model in models.values()), key=lambda each: bool(each.graph))
         self.gearbox = Gearbox(models, budget, load, root, pause)
         self.lock = threading.RLock()  # an abandoned stream may be cleaned up in the middle of a batch
         self._load = load
@@ -122,8 +122,7 @@ class Scheduler:
             for crop in group:
                 queues.setdefault((crop.model, still, apart), []).append(crop)
         for (model, still, _), crops in queues.items():
-            adapter = self.models[model].chain.engines.adapter
-            yield model, adapter.for_photos() if still else adapter, crops
+            yield model, self.models[model].adapter.for_frames(still), crops
 
     def _run(self, name: str | None, adapter: Adapter, crops: list[Crop]) -> list[_Outcome]:
         """The gear is chosen anew for each batch, so that a slow spell need not cost a long frame."""
@@ -142,7 +141,7 @@ class Scheduler:
         budget, frame = self.gearbox.budget, crop.frame
         if not budget.frame_ms:
             return False if frame.captured else None
-        if (self.adapter.for_photos() if frame.still else self.adapter).frames > 1:
+        if self.adapter.for_frames(frame.still).frames > 1:
             return 1000 * (end - started) / together > budget.frame_ms  # the user chose that frames wait
         # Under a frame rate, a newer frame does not excuse the one that it replaced.
         return 1000 * (end - ((frame.due if budget.fps else frame.captured) or started)) > budget.frame_ms

@@ -15,7 +15,7 @@ from .chaining.adapters import Adapter
 from .chaining.state import MAX_STATES
 from .crop import Group
 from .cropping import Cropper, Shape
-from .governing.gearbox import Load
+from .gearbox import Load
 from .governing.overload import Pace
 from .messages import CameraStatus, CropResult, Message
 from .scheduler import Scheduler

@@ -15,7 +15,7 @@ from ..core.progress import LOG_EVERY_S, log
 from ..devices.backends import open_backend
 from ..devices.pixels.timestamps import time_taken
 from ..devices.sources import Frame, Source, Stream, find_streams
-from ..devices.view import View
+from ..devices.view import Region, View
 from ..runtime.chaining.adapters import Adapter
 from ..runtime.governing.budget import Budget
 from ..runtime.messages import CropResult
@@ -52,7 +52,7 @@ def collect(
     opened, store, folder = Bundle(bundle), Cache(cache), Path(out)
     if folder.exists() and not folder.is_dir():
         raise GearshiftError(f"{folder} is a file. Name a folder for the examples.")
-    view = View(regions_of(regions), rotate)
+    view = View({name: Region(region.box) for name, region in regions_of(regions).items()}, rotate)
     streams = find_streams([Source(source, view) for source in sources])
     with closing(open_backend(backend, store)) as device:
         gears = usual_gears(opened, device, store)

@@ -3,13 +3,11 @@
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from io import BytesIO
 from itertools import chain
 from pathlib import Path
 from typing import TypedDict
 
 import numpy as np
-from PIL import Image
 
 from ..bundle.manifest import Gear
 from ..bundle.reading import Bundle
@@ -17,7 +15,7 @@ from ..calibration.dataset import UNLABELLED, ClassNames, class_folders
 from ..core.errors import GearshiftError
 from ..core.progress import track
 from ..devices.backends import Backend
-from ..devices.pixels import Picture, as_picture, find_images, read_image
+from ..devices.pixels import Picture, decoded, find_images, read_image
 from .examples import DISCARDED, Reason, save_example
 from .features import Outputs, outputs_of
 from .looks import Looks, look_of
@@ -131,7 +129,7 @@ def _distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def _pictures(candidates: Sequence[Candidate]) -> Iterator[Picture]:
-    return (as_picture(Image.open(BytesIO(each.jpeg))) for each in track(candidates, "Comparing crops"))
+    return (decoded(each.jpeg) for each in track(candidates, "Comparing crops"))
 
 
 def _saved(crop: Candidate, reason: Reason, folder: Path) -> Picked:

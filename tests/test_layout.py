@@ -1,6 +1,7 @@
 """The rules that keep the device side light and the public surface small."""
 
 import ast
+import graphlib
 import importlib
 import re
 import subprocess
@@ -47,6 +48,22 @@ def test_a_layer_imports_only_what_it_may(layer):
     banned = BANNED.get(layer, set()) | set(LAYERS[LAYERS.index(layer) + 1 :]) | {"gearshift"}
     for path in (ROOT / layer).rglob("*.py"):
         assert not banned & set(imports(path)), path
+
+
+def test_no_modules_import_each_other():
+    def own_imports(path):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.level:
+                module = path.parents[node.level - 1].joinpath(*(node.module or "").split("."))
+                for alias in node.names:
+                    options = module / alias.name, module
+                    files = (
+                        file for each in options for file in (each.with_suffix(".py"), each / "__init__.py")
+                    )
+                    yield next(file for file in files if file.exists())
+
+    paths = (path for layer in LAYERS for path in (ROOT / layer).rglob("*.py"))
+    graphlib.TopologicalSorter({path: set(own_imports(path)) for path in paths}).prepare()
 
 
 @pytest.mark.parametrize("layer", PUBLIC)

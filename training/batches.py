@@ -13,19 +13,20 @@ from torchvision import transforms
 
 from ..calibration.card import Card
 from ..devices.pixels import read_image, resize
-from .anyda.recipe import Recipe
 
 MAX_WORKERS = 12
 
 
 class _Augmented(data.Dataset[np.ndarray]):
-    def __init__(self, draws: Sequence[tuple[Path, int]], side: int, recipe: Recipe) -> None:
+    def __init__(
+        self, draws: Sequence[tuple[Path, int]], side: int, smallest_crop: float, distorted_share: float
+    ) -> None:
         self.draws = draws
         self.augment = transforms.Compose(
             [
-                transforms.RandomResizedCrop(side, (recipe.smallest_crop, 1)),
+                transforms.RandomResizedCrop(side, (smallest_crop, 1)),
                 transforms.RandomHorizontalFlip(),
-                transforms.RandomApply([transforms.RandAugment(2, 10)], recipe.distorted_share),
+                transforms.RandomApply([transforms.RandAugment(2, 10)], distorted_share),
             ]
         )
 
@@ -57,11 +58,16 @@ class Batches:
         self._card, self._device = card, device
 
     def augmented(
-        self, draws: Sequence[tuple[Path, int]], side: int, recipe: Recipe, batch: int
+        self,
+        draws: Sequence[tuple[Path, int]],
+        side: int,
+        smallest_crop: float,
+        distorted_share: float,
+        batch: int,
     ) -> Iterator[Tensor]:
-        return self._load(_Augmented(draws, side, recipe), _chunks(len(draws), batch))
+        return self._load(_Augmented(draws, side, smallest_crop, distorted_share), _chunks(len(draws), batch))
 
-    def deployed(self, paths: Sequence[Path], size: tuple[int, int], batch: int = 32) -> Iterator[Tensor]:
+    def deployed(self, paths: Sequence[Path], size: tuple[int, int], batch: int = 64) -> Iterator[Tensor]:
         """Resized as the runtime will resize them."""
         return self._load(_Deployed(paths, size, self._card), _chunks(len(paths), batch))
 

@@ -20,12 +20,11 @@ from ..core.progress import log
 from ..core.text import printable
 from ..runtime.chaining.adapters import adapter_of
 from ..runtime.result import UNKNOWN
-from ..runtime.service.outputs.snapshots import is_snapshot
 from . import sed
 from .anyda.checkpoint import Checkpoint
 from .anyda.elastic import Grid, check_elastic
 from .anyda.ladder import Ladder
-from .anyda.outside_teacher import NONE
+from .anyda.outside_teacher import NONE, full_name
 from .anyda.recipe import PRESETS, Recipe
 from .batches import Batches
 from .cluster import join_cluster
@@ -72,6 +71,10 @@ def train(
         )
     if soup and not frozen:
         raise GearshiftError("--soup averages heads on a frozen backbone. Add --frozen.")
+    if frozen and (steps or learning_rate or even_target or preset != "default"):
+        log.warning(
+            "--frozen takes no steps, so --steps, --learning-rate, --preset and --even-target do nothing."
+        )
     if tact is not None:
         adapter_of("tact", augment=tact)
         if not target or widths or depths or teacher or preset != "default":
@@ -100,19 +103,14 @@ def train(
         module: Any = pretrained.module
         module.reset_classifier(0)
         log.info("Training on %s, from %d images of %d classes", cluster.device, len(source), len(labels))
-        # The learning rate is left out, so that a run that diverged can resume with a lower one.
-        files = [
-            (path.relative_to(each.root), path.stat().st_size)
-            for each in (source, unlabelled)
-            if each
-            for path in each.paths
-        ]
-        checkpoint = Checkpoint(
-            out, digest_of(backbone, seed, cluster.size, replace(recipe, learning_rate=0), files)
+        checkpoint = (
+            _checkpoint(out, [source, unlabelled], recipe, backbone, seed, cluster.size)
+            if is_ladder
+            else None
         )
-        if is_ladder:
+        if checkpoint:
             network = Ladder(card, source, unlabelled, recipe, seed, cluster).train(
-                module, checkpoint, teacher
+                module, checkpoint, teacher and full_name(teacher)
             )
         else:
             batches, fit = Batches(card, cluster.device), sed.soup if soup else fit_head
@@ -124,13 +122,21 @@ def train(
                 module, {size: fit_at(module, size, batches, source, len(labels), fit) for size in sizes}
             )
             if tact and unlabelled:
-                network = TactAdapt(network, card, tact, cluster).learn(
+                network = TactAdapt(network, card, tact, even_target, cluster).learn(
                     source, unlabelled, steps, learning_rate, seed
                 )
         if cluster.rank == 0:
             save_net(Net(network, module.pretrained_cfg["architecture"], card), out)
-            if is_ladder:
+            if checkpoint:
                 checkpoint.path.unlink(missing_ok=True)
+
+
+def _checkpoint(out: Path, folders: list[Dataset | None], recipe: Recipe, *settings: object) -> Checkpoint:
+    """The learning rate is left out, so that a run that diverged can resume with a lower one."""
+    files = [
+        (path.relative_to(each.root), path.stat().st_size) for each in folders if each for path in each.paths
+    ]
+    return Checkpoint(out, digest_of(*settings, replace(recipe, learning_rate=0), files))
 
 
 def _recipe(
@@ -186,7 +192,7 @@ def _classes(images: Dataset) -> tuple[list[str], Dataset]:
             raise GearshiftError(
                 f"The class folder {folder!r} has a name that is not valid UTF-8. Rename it."
             )
-    if any(is_snapshot(path) for path in images.paths if images.folder_of(path) == UNKNOWN):
+    if images.flagged_snapshots():
         log.warning(
             "%s holds snapshots of frames that fitted no class, and will be learnt as a class of its own. "
             "Unless you mean that, sort them into the other folders or move it away.",

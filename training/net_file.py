@@ -11,7 +11,7 @@ from torch import nn
 
 from ..bundle.framing import Size
 from ..calibration.card import Card
-from ..core.errors import GearshiftError, first_line
+from ..core.errors import GearshiftError, check_format, first_line
 from ..core.files import write_atomically
 from .anyda.elastic import ElasticResNet, Grid
 from .frozen import Frozen, SizedHead
@@ -68,8 +68,7 @@ def is_net(path: Path) -> bool:
 def load_net(path: Path) -> Net:
     text = _metadata(path)
     try:
-        if (version := msgspec.json.decode(text, type=_Version).format) > FORMAT:
-            raise GearshiftError(f"{path} has the newer network format {version}. Upgrade gearshift.")
+        check_format(path, "network", msgspec.json.decode(text, type=_Version).format, FORMAT)
         header = msgspec.json.decode(text, type=_Header)
         if not timm.is_model(header.architecture):
             raise GearshiftError(f"{path} needs the model '{header.architecture}'. Upgrade timm.")
@@ -88,7 +87,7 @@ def load_net(path: Path) -> Net:
             module = Frozen(backbone, dict(zip(sizes, heads, strict=True)))
     except (msgspec.DecodeError, KeyError, RuntimeError, ValueError) as error:
         raise GearshiftError(f"{path} is damaged: {first_line(error)}. Copy or train it again.") from error
-    return Net(module.eval(), header.architecture, header.card, version)
+    return Net(module.eval(), header.architecture, header.card, header.format)
 
 
 def _metadata(path: Path) -> str:

@@ -9,7 +9,6 @@ The cap is ours: on a small set the mean loss nears zero, and alpha grows withou
 further G on spoilt copies of the images, which gives the heads something strange to disagree about.
 """
 
-import math
 import random
 from dataclasses import dataclass
 
@@ -74,10 +73,10 @@ def fit_heads(
         torch.manual_seed(0)
         heads = [new_head(inputs.shape[1], settings.hidden, classes) for _ in range(MEMBERS)]
         batches = torch.multinomial(1 / labels.bincount()[labels], steps * BATCH, True).view(steps, BATCH)
-    optimiser = torch.optim.Adam(nn.ModuleList(heads).parameters(), fused=True)
     rate = LEARNING_RATE / inputs.shape[1] ** 0.5
-    for step, batch in enumerate(batches):
-        optimiser.param_groups[0]["lr"] = rate * (1 + math.cos(math.pi * step / steps)) / 2
+    optimiser = torch.optim.Adam(nn.ModuleList(heads).parameters(), rate, fused=True)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
+    for batch in batches:
         optimiser.zero_grad()
         reference, other = draw.sample(heads, 2)
         loss = pair_loss(reference(inputs[batch]), other(inputs[batch]), labels[batch], settings)
@@ -86,6 +85,7 @@ def fit_heads(
             loss = loss + settings.on_spoilt * a2d(reference(strange), other(strange)).mean()
         loss.backward()
         optimiser.step()
+        schedule.step()
     return heads
 
 

@@ -6,21 +6,24 @@ Ours: it goes over a folder many times, at each head's size in turn; x may be on
 labelled images join each batch, whose views no longer bear the cue that misled the head.
 """
 
-import math
 import random
+from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
+from torch.optim.lr_scheduler import CosineAnnealingLR
 
 from ..bundle.framing import Size
 from ..calibration.card import Card
 from ..calibration.dataset import Dataset
 from ..core.errors import GearshiftError
 from ..core.progress import log, track
-from ..devices.pixels import add_views, read_image, resize
+from ..devices.pixels import read_image, resize
+from ..devices.pixels.augmenting import changes_for
 from .anyda.losses import information
 from .anyda.pseudo_labels import is_even
 from .cluster import Cluster
@@ -34,8 +37,9 @@ SHORTEST = 0.02  # of the views' whole spread: a direction about this short is n
 
 
 class TactAdapt:
-    def __init__(self, network: Frozen, card: Card, augment: str, cluster: Cluster) -> None:
+    def __init__(self, network: Frozen, card: Card, augment: str, known_even: bool, cluster: Cluster) -> None:
         self.network, self.card, self.augment, self.cluster = network, card, augment, cluster
+        self.known_even = known_even
 
     def learn(
         self, source: Dataset, target: Dataset, steps: int | None, learning_rate: float | None, seed: int
@@ -44,24 +48,27 @@ class TactAdapt:
         backbone, device = self.network.backbone.eval(), self.cluster.device
         heads = [(size, head.layer.to(device)) for size, head in self.network.heads.items()]
         answers, share, even = self._answers(target.sample(MOST_FRAMES).paths, *heads[0])
-        classes, draw = source.by_class(), random.Random(seed)
-        optimiser = torch.optim.Adam(backbone.parameters())
+        draw, optimiser = random.Random(seed), torch.optim.Adam(backbone.parameters(), learning_rate)
+        schedule = CosineAnnealingLR(optimiser, steps)
+        labelled = iter(source.draw_evenly(draw, steps * LABELLED))
         for step in track(range(steps), "Learning TACT's answers"):
             size, head = heads[step % len(heads)]
-            labelled = [draw.choice(group) for group in draw.choices(classes, k=LABELLED)]
-            batch = draw.choices(answers, k=FRAMES) + [(path, source.label_of(path)) for path in labelled]
+            batch = draw.choices(answers, k=FRAMES) + [
+                (path, source.label_of(path)) for path in islice(labelled, LABELLED)
+            ]
             pictures = [
-                self._views(path, size)[draw.randint(0, VIEWS) * (draw.random() < share)] for path, _ in batch
+                self._views(path, size, [draw.randint(0, VIEWS) * (draw.random() < share)])[0]
+                for path, _ in batch
             ]
             logits = head(self._features(np.stack(pictures)))
             loss = cross_entropy(logits, torch.tensor([label for _, label in batch], device=device))
             loss = loss + even * INFORMATION_WEIGHT * information(logits[:FRAMES])
             if not loss.isfinite():
                 raise GearshiftError(f"The loss turned NaN at step {step + 1}. Give a lower --learning-rate.")
-            optimiser.param_groups[0]["lr"] = learning_rate * (1 + math.cos(math.pi * step / steps)) / 2
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
+            schedule.step()
         return Frozen(backbone, {size: SizedHead(head) for size, head in heads})  # the temperatures are stale
 
     @torch.no_grad()
@@ -69,21 +76,23 @@ class TactAdapt:
         self, paths: list[Path], size: Size, head: nn.Linear
     ) -> tuple[list[tuple[Path, int]], float, bool]:
         """Also how far TACT trusts the views, and whether its answers are about equally common."""
-        views = [self._features(self._views(path, size)) for path in track(paths, "TACT's answers")]
+        views = [
+            self._features(self._views(path, size, range(1 + VIEWS)))
+            for path in track(paths, "TACT's answers")
+        ]
         logits, share = tact_answers(torch.stack(views), head)
         if not share:
             log.warning(
                 "Changing the %s only weakens this model, so it learns its own answers.", self.augment
             )
         labels = logits.argmax(1)
-        even = is_even(labels.bincount(minlength=logits.shape[1]) / len(labels))
+        even = self.known_even or is_even(labels.bincount(minlength=logits.shape[1]) / len(labels))
         return list(zip(paths, labels.tolist(), strict=True)), share, even
 
-    def _views(self, path: Path, size: Size) -> np.ndarray:
-        views = np.empty((1 + VIEWS, *size, 3), np.uint8)
-        views[0] = resize(read_image(path), size, self.card.framing)
-        add_views(views.data.cast("B"), size, self.augment)
-        return views
+    def _views(self, path: Path, size: Size, which: Iterable[int]) -> np.ndarray:
+        """The first is the picture as it is."""
+        picture, changes = resize(read_image(path), size, self.card.framing), changes_for(self.augment, VIEWS)
+        return np.stack([changes[at - 1](picture) if at else picture for at in which])
 
     def _features(self, pictures: np.ndarray) -> Tensor:
         images = torch.from_numpy(self.card.normalise(pictures)).to(self.cluster.device)
@@ -92,7 +101,7 @@ class TactAdapt:
 
 
 def tact_answers(views: Tensor, head: nn.Linear) -> tuple[Tensor, float]:
-    """From features [frames, views, D], the logits of a bundle's TACT graph once it has seen every frame.
+    """From features [frames, views, D], the logits of a bundle's TACT graph whose means are of these frames.
 
     Also the share of the trimming that it applies.
     """

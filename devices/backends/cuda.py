@@ -73,19 +73,13 @@ class Cuda:
         return buffer
 
     def upload(self, buffer: PinnedBuffer) -> None:
-        kind = self._rt.cudaMemcpyKind.cudaMemcpyHostToDevice
-        self._call(
-            "cudaMemcpyAsync", buffer.address, buffer.host_address, len(buffer.host), kind, self.stream
-        )
+        self.copy(buffer.address, buffer.host_address, len(buffer.host), "HostToDevice")
 
     def download(self, buffer: PinnedBuffer) -> None:
-        kind = self._rt.cudaMemcpyKind.cudaMemcpyDeviceToHost
-        self._call(
-            "cudaMemcpyAsync", buffer.host_address, buffer.address, len(buffer.host), kind, self.stream
-        )
+        self.copy(buffer.host_address, buffer.address, len(buffer.host), "DeviceToHost")
 
-    def copy(self, target: int, source: int, size: int) -> None:
-        kind = self._rt.cudaMemcpyKind.cudaMemcpyDeviceToDevice
+    def copy(self, target: int, source: int, size: int, way: str = "DeviceToDevice") -> None:
+        kind = getattr(self._rt.cudaMemcpyKind, f"cudaMemcpy{way}")
         self._call("cudaMemcpyAsync", target, source, size, kind, self.stream)
 
     def synchronise(self) -> None:

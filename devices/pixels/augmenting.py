@@ -16,12 +16,12 @@ LUMA = np.array([0.114, 0.587, 0.299])  # BGR
 def add_views(images: memoryview, size: Size, augment: str, even: bool = True) -> None:
     """Fill the rows of `images` after the first with changed copies of it."""
     original, *views = np.frombuffer(images, np.uint8).reshape(-1, *size, 3)
-    for view, change in zip(views, _changes(augment, len(views), even), strict=True):
+    for view, change in zip(views, changes_for(augment, len(views), even), strict=True):
         view[...] = change(original)
 
 
 @functools.cache
-def _changes(augment: str, count: int, even: bool) -> list[Change]:
+def changes_for(augment: str, count: int, even: bool = True) -> list[Change]:
     """A few views cover a nuisance better when evenly spaced than when drawn at random."""
     if even and augment in EVEN:
         return [functools.partial(cv2.transform, m=EVEN[augment](at, count)) for at in range(count)]

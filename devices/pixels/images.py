@@ -58,11 +58,11 @@ def read_image(path: Path, full_size: bool = False) -> Picture:
     return _read(path, path, full_size, MAX_PIXELS)
 
 
-def decoded(data: bytes | memoryview, full_size: bool = False) -> Picture:
+def decoded(data: bytes | memoryview, full_size: bool = False, name: str = "the picture") -> Picture:
     """From another program. Only the usual formats are tried, as Pillow hands some to other programs."""
     Image.init()
     formats = [name for suffix, name in Image.EXTENSION.items() if suffix in IMAGE_SUFFIXES]
-    return _read(BytesIO(data), Path("the picture"), full_size, MAX_SENT_PIXELS, formats)
+    return _read(BytesIO(data), Path(name), full_size, MAX_SENT_PIXELS, formats)
 
 
 def _read(

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 
 import onnx
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from ...bundle.manifest import Gear, Graph, Precision
 from ...bundle.reading import Bundle
@@ -75,11 +75,9 @@ def _precisions(asked: str | Sequence[str]) -> list[Precision]:
 
 
 def _with_tact(writer: BundleWriter, bundle: Bundle, gears: list[Gear]) -> tuple[list[Gear], list[Graph]]:
-    """TACT holds each head again, and needs its new temperature. Copies use their original's."""
+    """TACT holds each head again, and needs its new temperature."""
     if not bundle.has_graph("tact"):
         return gears, []
     originals = [gear for gear in gears if gear.precision == "fp32"]
     models = [onnx.load(bundle.graph_file(gear.tact, "cpu").path) for gear in originals]
-    originals, graphs = stage_tact(writer, originals, models)
-    names = {gear.stem: gear.tact for gear in originals}
-    return [replace(gear, tact=names[gear.stem]) for gear in gears], graphs
+    return stage_tact(writer, gears, models)

@@ -52,8 +52,7 @@ class Fit:
             )
         candidates = candidates_for(method, labelled)
         gears = sorted(self.bundle.manifest.gears, key=lambda gear: gear.rank, reverse=True)
-        chosen = None
-        for original in (gear for gear in gears if gear.precision == "fp32"):
+        for at, original in enumerate(gear for gear in gears if gear.precision == "fp32"):
             copies = self.known.sample(SPOILT_COPIES * any(each.learns_spoilt for each in candidates))
             paths = self.known.paths + copies.paths
             pictures = chain(self.known.pictures(f"Features of {original.name}"), spoilt(copies.pictures()))
@@ -62,9 +61,9 @@ class Fit:
                 np.array([self.known.folder_of(path) if labelled else "" for path in paths]),
                 np.arange(len(paths)) >= len(self.known),
             )
-            chosen = chosen or self._choose(candidates, original, known, paths)
-            candidates = [chosen]
-            model, name = chosen.fit(known), f"{chosen.method}-{original.stem}"
+            if not at:
+                candidates = [self._choose(candidates, original, known, paths)]
+            model, name = candidates[0].fit(known), f"{candidates[0].method}-{original.stem}"
             probes = self._features(original, "cpu", sample_photos())
             self._add(
                 name, self.writer.add_graph(name, model, [{"features": probes[:1]}, {"features": probes[1:]}])
@@ -78,8 +77,7 @@ class Fit:
                         by_file[entry.file] = threshold(scores_of(model, held)[0], self.false_alarms)
                 thresholds = {form: by_file[entry.file] for form, entry in forms.items()}
                 self.gears[gear.name] = replace(gear, detector=name, thresholds=thresholds)
-        assert chosen
-        return Detector(chosen.method, self.false_alarms)
+        return Detector(candidates[0].method, self.false_alarms)
 
     def birdm(self, backbone: str | None, auxiliary: Dataset | None) -> Detector:
         """It reads the frame itself, so one graph and one threshold serve every gear."""
@@ -109,8 +107,8 @@ class Fit:
         self, candidates: list[Candidate], gear: Gear, known: Features, paths: list[Path]
     ) -> Candidate:
         _, other_known = hold_back(self.known, 4)
-        kept_out = set(other_known.paths)
-        apart = np.array([path in kept_out for path in paths])
+        others = set(other_known.paths)
+        apart = np.array([path in others for path in paths])
         unknown = self._features(gear, "cpu", self._unknown(other_known))
         aurocs = compare(candidates, known.where(~apart), known.where(apart), unknown, bool(self.examples))
         chosen = winner(aurocs)
@@ -133,4 +131,4 @@ class Fit:
         return run_on(graph, pictures, gear.size, self.bundle.manifest.framing, "features", form)
 
     def _add(self, name: str, entry: GraphForm) -> None:
-        self.graphs.append(Graph(name, "detector", {"cpu": entry, "gpu": entry}))
+        self.graphs.append(Graph.in_one_form(name, "detector", entry))

@@ -42,7 +42,7 @@ def tact_graph(m: int = 1) -> onnx.ModelProto:
 
 
 def tact_adapter(head: Head, pooling: Pooling | None) -> onnx.ModelProto:
-    """`features` [views, D] -> `adapted` [1, K]. The state is means over the frames so far."""
+    """`features` [views, D] -> `adapted` [1, K]. The state is means over the last MEMORY frames or so."""
     outputs, width = head.weight.shape
 
     def body(op: Op, views: ir.Value, frames: ir.Value, *means: ir.Value) -> list[ir.Value]:

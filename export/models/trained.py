@@ -34,7 +34,7 @@ def trained_variants(path: Path, sizes: list[Size] | None) -> list[Variant]:
 def _under_nearest_head(frozen: Frozen, card: Card, size: Size) -> Variant:
     def under(head: SizedHead, card: Card) -> Variant:
         variant = variant_of(nn.Sequential(frozen.backbone, head.layer), card, size)
-        return replace(variant, temperature=head.temperature, accuracy=head.accuracy)
+        return replace(variant, is_ours=True, temperature=head.temperature, accuracy=head.accuracy)
 
     def refit(card: Card, images: Dataset) -> Variant:
         batches = Batches(card, torch.device("cpu"))
@@ -57,5 +57,7 @@ def _subnets(network: ElasticResNet, card: Card, sizes: list[Size] | None) -> li
         if not sizes or (side, side) in sizes:
             variant = variant_of(network.standalone(subnet), card, (side, side))
             names = {"family": f"w{width}", "prefix": f"w{width}-d{depth}-"}
-            variants.append(replace(variant, temperature=network.temperatures.get(subnet), **names))
+            variants.append(
+                replace(variant, is_ours=True, temperature=network.temperatures.get(subnet), **names)
+            )
     return variants

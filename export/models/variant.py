@@ -34,6 +34,7 @@ class Variant:
     grey: bool = False
     doubts: frozenset[Doubt] | None = None  # what of the card is a guess; None where it came with the model
     multi_label: bool = False
+    is_ours: bool = False  # from `train`
     temperature: float | None = None
     accuracy: float | None = (
         None  # on held-back images, where its head was fitted on those that rank the gears

@@ -53,6 +53,9 @@ class Adapter:
     def for_photos(self) -> "Adapter":
         return self
 
+    def for_frames(self, are_still: bool) -> "Adapter":
+        return self.for_photos() if are_still else self
+
     def suited_to(self, bundle: Bundle) -> "Adapter":
         """Every method takes it that a crop has one class, so a multi-label model goes without."""
         return Adapter(self.batch) if bundle.manifest.multi_label else self

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Collection, Sequence
 
 from ...bundle.manifest import Gear
-from ...core.errors import GearshiftError, first_line
+from ...core.errors import cause_of
 from ...core.progress import log
 from .latency import Latencies, Timing
 from .selection import Trial
@@ -42,7 +42,7 @@ class BackgroundBuild:
                 self._trial(gear)
         except Exception as error:  # the gears that run are not to blame
             if not self._stopped:
-                cause = error if isinstance(error, GearshiftError) else f"{first_line(error)}."
+                cause = cause_of(error)
                 log.warning("No more gears are built in this run. %s", cause)
 
     def _trial(self, gear: Gear) -> float | None:

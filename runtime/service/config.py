@@ -12,7 +12,7 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Meta, Struct, field, structs
 
-from ...core.errors import GearshiftError
+from ...core.errors import GearshiftError, check_format
 from ...core.files import StrPath
 from ...core.text import read_text
 from ...devices.view import View
@@ -77,8 +77,8 @@ def parse_config(text: str, path: Path, without: Collection[str] = ()) -> Config
                 f"{path} has a key of over {MAX_DOTS} dotted parts. No setting is that deep."
             )
         table = msgspec.toml.decode(text)
-        if isinstance(version := table.get("format"), int) and version > FORMAT:
-            raise GearshiftError(f"{path} has the newer config format {version}. Upgrade gearshift.")
+        if isinstance(version := table.get("format"), int):
+            check_format(path, "config", version, FORMAT)
         for section in (table, *_sections(table, "cameras").values(), *_sections(table, "models").values()):
             for key in without:
                 section.pop(key, None)

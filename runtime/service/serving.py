@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ...core.errors import GearshiftError, first_line
+from ...core.errors import cause_of
 from ...core.files import StrPath
 from ...core.progress import log
 from ...devices.sources import Stream
@@ -18,13 +18,13 @@ from .config import Config
 from .dispatch import Dispatcher
 from .identity import service_name
 from .inputs.inbox import Inbox
+from .opening import Lasting
 from .outputs.contract import Reopen
-from .outputs.opening import Lasting
 from .site import Site
 from .systemd import Systemd
 
 if TYPE_CHECKING:
-    from .outputs.web import LiveView
+    from .web import LiveView
 
 
 class Service:
@@ -87,9 +87,9 @@ class Service:
             try:
                 new = Site(read_config(), self._sources, self._lasting, old, self._watcher.check)
             except Exception as error:  # whatever it was, the old site is untouched
-                cause = error if isinstance(error, GearshiftError) else f"{first_line(error)}."
+                cause = cause_of(error)
                 log.warning("Not reloaded: %s The old set-up runs on.", cause)
-                return str(cause)
+                return cause
             try:
                 self._between_steps(lambda: self._switch(new))
             finally:

@@ -12,7 +12,7 @@ from ...core.files import StrPath
 from ...core.progress import log
 from ...devices.sources import Source, Stream, find_streams
 from ...devices.view import View
-from ..governing.gearbox import Load
+from ..gearbox import Load
 from ..model import Model
 from ..scheduler import Scheduler
 from ..watching import greatest_load
@@ -20,7 +20,7 @@ from .config import Config, ModelConfig
 from .events import Rules
 from .inputs.frigate.choice import Choice
 from .inputs.inbox import Served
-from .outputs.opening import Lasting, Outputs
+from .opening import Lasting, Outputs
 
 BURST = 2  # crops to be ready for where no camera says how many; any more than one run in batches
 

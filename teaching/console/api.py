@@ -3,19 +3,17 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from io import BytesIO
 from typing import Any, TypeVar
 
 import msgspec
 from aiohttp import web
 from msgspec import Struct
-from PIL import Image
 
 from ...core.box import Box
 from ...core.errors import GearshiftError
-from ...devices.pixels import as_jpeg, as_picture, cropped, read_image
-from ...runtime.service.outputs.web import PREVIEW_SIDE
+from ...devices.pixels import as_jpeg, cropped, decoded, read_image
 from ...runtime.service.server import jpeg_reply, json_reply
+from ...runtime.service.web import PREVIEW_SIDE
 from .cameras import first_picture, safe_to_show
 from .gathering import Gatherer
 from .models import Models
@@ -173,7 +171,7 @@ class Api:
     def _wrong(self, given: Wrong) -> object:
         if event := self._view.recent.events.get(given.event or ""):
             camera, region, _, when, jpeg, model = event
-            picture = as_picture(Image.open(BytesIO(jpeg)))
+            picture = decoded(jpeg)
         else:
             camera, region, when, last = (
                 given.camera,

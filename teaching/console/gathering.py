@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from ...runtime.messages import Cameras, CropResult
-from ...runtime.service.outputs.web import LiveView
+from ...runtime.service.web import LiveView
 from ..pool import SAMPLED, Pool
 
 

@@ -8,8 +8,8 @@ from ...core.errors import GearshiftError
 from ...core.progress import log
 from ...core.threads import start_thread
 from ...runtime.service.config import Config
-from ...runtime.service.outputs.web import LiveView
 from ...runtime.service.serving import Service
+from ...runtime.service.web import LiveView
 from .site_file import SiteFile
 from .starter import Starter
 
@@ -36,6 +36,7 @@ class Runner:
     def apply(self, anyway: bool = False) -> None:
         """From any thread: look at the file now. `anyway` reloads what it points to as well."""
         if anyway:
+            self._file.look_again()
             self._tried = None
         self._changed.set()
 
@@ -53,6 +54,7 @@ class Runner:
 
     def _run_once(self) -> float:
         """Until the service ends. Returns the seconds to wait before trying the same again."""
+        self._file.look_again()
         self._tried = config, _ = self._wanted()
         try:
             if isinstance(config, str):

@@ -13,7 +13,7 @@ from pathlib import Path
 from ...calibration.dataset import UNLABELLED, class_folders
 from ...core.errors import GearshiftError
 from ...core.text import folder_name, label_of_folder, printable
-from ...devices.pixels import Picture, read_image
+from ...devices.pixels import Picture, decoded
 from ...devices.pixels.images import IMAGE_SUFFIXES, is_hidden
 from ...devices.pixels.timestamps import time_taken
 from ...runtime.result import UNKNOWN
@@ -68,12 +68,9 @@ class Shelf:
 
     def upload(self, data: bytes, name: str, label: str | None) -> str:
         """Of the file's name, only a time is kept."""
+        picture = decoded(data, name=name)
         with tempfile.TemporaryDirectory() as scratch:
             (path := Path(scratch, folder_name(name))).write_bytes(data)
-            try:
-                picture = read_image(path)
-            except GearshiftError as error:
-                raise GearshiftError(str(error).replace(str(path), name)) from None
             return self.add(picture, time_taken(path) or time.time(), "", "uploaded", label)
 
     def relabel(self, labels: Mapping[str, Label]) -> dict[str, str]:
@@ -109,7 +106,7 @@ class Shelf:
 
 
 def _images_in(folder: Path) -> list[str]:
-    """As `find_images` gives them, but fast enough for a page to wait for thousands."""
+    """Fast enough for a page to wait for thousands. Unlike `find_images`, it follows no link."""
     found = []
     for entry in os.scandir(folder):
         if not is_hidden(entry.name) and entry.is_dir(follow_symlinks=False):

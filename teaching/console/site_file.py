@@ -36,6 +36,10 @@ class SiteFile:
     def config(self) -> Config:
         return self._parsed(self.text())
 
+    def look_again(self) -> None:
+        """What the file names may have appeared since it was parsed."""
+        self._parsed.cache_clear()
+
     def view(self, camera: str) -> View:
         config = self.config()
         if camera not in config.cameras:

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from ...core.errors import GearshiftError
+from ...core.errors import GearshiftError, check_format
 from ...core.files import write_atomically
 
 FORMAT = 1
@@ -84,8 +84,7 @@ def read_versioned(path: Path, kind: type) -> Any:
     """One of the console's own files."""
     data = path.read_bytes().decode("utf-8-sig", "replace")
     try:
-        if (version := msgspec.json.decode(data, type=_Format).format) > FORMAT:
-            raise GearshiftError(f"{path} has the newer site format {version}. Upgrade gearshift.")
+        check_format(path, "site", msgspec.json.decode(data, type=_Format).format, FORMAT)
         return msgspec.json.decode(data, type=kind)
     except msgspec.DecodeError as error:
         raise GearshiftError(f"{path} is damaged: {error}. Delete it.") from error

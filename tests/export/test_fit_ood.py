@@ -195,3 +195,11 @@ def test_a_fit_that_dies_leaves_the_bundle_as_it_was(own_bundle, known_photos, m
     with pytest.raises(KeyboardInterrupt):
         fit_ood(own_bundle, known_photos, method="knn")
     assert contents(own_bundle) == before
+
+
+def test_flagged_snapshots_do_not_become_known(own_bundle, known_photos, tmp_path):
+    images = shutil.copytree(known_photos, tmp_path / "snapshots")
+    for seed in range(40):
+        write_image(images / "unknown" / f"20260102T030405.{seed:03}Z_gate_0123abcd.jpg", strange(seed))
+    fit_ood(own_bundle, images, method="knn")
+    assert all(Classifier(own_bundle)(strange(seed)).ood for seed in range(5))

@@ -56,6 +56,11 @@ def test_each_label_has_its_own_score_whatever_the_adapter(lamps, caplog, adapt)
     assert json.loads(dark.to_json())["labels"] == []
 
 
+def test_an_adapter_that_is_off_costs_no_macs(lamps):
+    macs = inspect(lamps)["gears"][0]["macs"]
+    assert Classifier(lamps, adapt="tact", macs=macs)(lit("red")).labels == ["red"]
+
+
 def test_a_model_says_it_by_itself_and_the_flag_overrules(tmp_path):
     model = write_model(tmp_path / "m.onnx", weights=WEIGHTS, last="scores = Sigmoid(logits)")
     for multi_label, labels in ((None, ["0", "1"]), (False, None)):

@@ -16,7 +16,9 @@ def test_the_first_picks_are_varied_and_later_ones_copy_nothing(bundle, cli, tmp
     scenes = ["red"] * 60 + ["green"] * 2 + ["red"] * 30 + ["blue"]
     frames = [np.hstack([picture(each, at), picture("red", 999)]) for at, each in enumerate(scenes)]
     video, out = write_video(tmp_path / "a.avi", frames), tmp_path / "e"
-    (regions := tmp_path / "r.csv").write_text("name,x,y,w,h\n../left,0,0,80,60\nstill,80,0,80,60\n")
+    (regions := tmp_path / "r.csv").write_text(
+        "name,x,y,w,h,model\n../left,0,0,80,60,\nstill,80,0,80,60,door\n"
+    )
     command = "collect", bundle, video, "--out", out, "--regions", regions, "--json"
     first = json.loads(cli(*command, "--count", 4).out)
     assert {scenes[each["frame"]] for each in first if each["region"] == "../left"} == set(LABELS)

@@ -144,7 +144,9 @@ def test_pictures_and_labels_stay_inside_the_site(running):
         with pytest.raises(Refused, match="400"):
             running.post("label", model="..", labels={moved: label})
     with pytest.raises(Refused, match=r"400 Cannot read notes\.txt: it is not an image"):
-        running.upload(b"text", model="..", name="notes.txt")
+        running.upload(
+            b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n%%EOF\n", model="..", name="notes.txt"
+        )
     with pytest.raises(Refused, match=r"413 .*30 MB"):
         running.upload(bytes(31 << 20), model="..")
 

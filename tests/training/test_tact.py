@@ -7,7 +7,7 @@ from tiny import BACKBONE
 
 from gearshift.devices import pixels
 from gearshift.export import export
-from gearshift.runtime import Classifier
+from gearshift.runtime import Classifier, GearshiftError
 from gearshift.training import tact_adapt, train
 
 
@@ -48,6 +48,8 @@ def test_tact_adapt_needs_one_pass(site, tmp_path, monkeypatch, labelled):
     monkeypatch.setattr(tact_adapt, "LABELLED", labelled)
     options = {"backbone": BACKBONE, "resolutions": [32, 24], "steps": 40, "learning_rate": 3e-3}
     train(site / "photos", tmp_path / "net", target=site / "frames", tact="colour", **options)
+    with pytest.raises(GearshiftError, match="picks one class"):
+        export(tmp_path / "net", tmp_path / "bundle", multi_label=True)
     assert export(tmp_path / "net", tmp_path / "bundle", fp16=False) == ["r32-fp32", "r24-fp32"]
     assert accuracy(tmp_path / "bundle", gear="r32-fp32") > accuracy(site / "bundle") + 0.15
 

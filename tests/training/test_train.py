@@ -13,6 +13,7 @@ from tensorrt_rules import suits_tensorrt
 from tiny import BACKBONE, GRID, write_domain
 
 from gearshift.calibration import evaluate
+from gearshift.calibration.dataset import Dataset
 from gearshift.export import calibrate, export
 from gearshift.runtime import GearshiftError, inspect
 from gearshift.training import train
@@ -145,8 +146,15 @@ def test_the_default_teacher_labels_the_target_and_is_not_needed_to_resume(
     shutil.rmtree(tmp_path / "teacher")
     with pytest.raises(GearshiftError, match="other images or settings"):
         train(source, tmp_path / "resumed", **options | {"teacher": "none"})
-    train(source, tmp_path / "resumed", **options)
+    train(source, tmp_path / "resumed", **options | {"teacher": teacher.removeprefix("hf:")})
     assert (tmp_path / "resumed").read_bytes() == (tmp_path / "unbroken").read_bytes()
+
+
+def test_a_lopsided_target_is_pointed_out_with_a_teacher_too(source, teacher, tmp_path, caplog):
+    target = write_domain(tmp_path / "target", shifted=False, counts=(40, 1, 1))
+    with caplog.at_level("INFO"):
+        train(source, tmp_path / "net", **QUICK | {"target": target, "teacher": teacher, "steps": 1})
+    assert "looks lopsided" in caplog.text
 
 
 def test_training_says_when_it_goes_on_without_the_default_teacher(
@@ -191,11 +199,9 @@ def test_two_processes_under_torchrun(source, target, tmp_path):
 @pytest.mark.slow
 def test_subnets_get_temperatures_from_images_that_training_never_draws(tmp_path, monkeypatch):
     source, drawn = write_domain(tmp_path / "source", shifted=False, counts=(70, 70, 70)), set()
-    draw = ladder.Ladder._draw_source
+    draw = Dataset.draw_evenly
     monkeypatch.setattr(
-        ladder.Ladder,
-        "_draw_source",
-        lambda self, *rest: drawn.update(self.source.paths) or draw(self, *rest),
+        Dataset, "draw_evenly", lambda self, *rest: drawn.update(self.paths) or draw(self, *rest)
     )
     train(source, tmp_path / "net", **QUICK)
     export(tmp_path / "net", tmp_path / "b")

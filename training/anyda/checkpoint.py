@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ...core.errors import GearshiftError
+from ...core.errors import GearshiftError, check_format
 from ...core.files import write_atomically
 from .outside_teacher import NONE
 
@@ -32,8 +32,7 @@ class Checkpoint:
             version, run = state["format"], state["run"]
         except (RuntimeError, OSError, EOFError, pickle.UnpicklingError, LookupError, TypeError) as error:
             raise GearshiftError(f"{self.path} is damaged. Delete it to train from the start.") from error
-        if version > FORMAT:
-            raise GearshiftError(f"{self.path} has the newer checkpoint format {version}. Upgrade gearshift.")
+        check_format(self.path, "checkpoint", version, FORMAT)
         if run != self._run or teacher not in (None, state.get("taught_by", NONE)):
             raise GearshiftError(
                 f"{self.path} is from a run with other images or settings, or another number of processes. "

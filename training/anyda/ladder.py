@@ -108,9 +108,7 @@ class Ladder:
     def recompute_statistics(self, network: ElasticResNet, paths: list[Path]) -> None:
         """Batch norm's, for each subnet, on images resized as the runtime resizes them."""
         for subnet in track(network.subnets, "Recomputing statistics"):
-            update_bn(
-                self.batches.deployed(paths, (subnet.resolution, subnet.resolution), 64), network[subnet]
-            )
+            update_bn(self.batches.deployed(paths, (subnet.resolution, subnet.resolution)), network[subnet])
 
     def _catch_ups(self, step: int) -> int:
         """Only an outside teacher's labels are good enough to be learnt without the largest subnet."""
@@ -133,7 +131,7 @@ class Ladder:
         """Batch norm uses these images' own statistics, as it will use the target's on the target."""
         truth, found = np.array([self.source.label_of(path) for path in held]), {}
         for subnet in track(network.subnets, "Fitting temperatures"):
-            images = self.batches.deployed(held, (subnet.resolution, subnet.resolution), 64)
+            images = self.batches.deployed(held, (subnet.resolution, subnet.resolution))
             probs = torch.cat([network[subnet].train()(batch).float().softmax(1) for batch in images])
             found[subnet] = fit_temperature(probs.cpu().numpy(), truth)
         return found
@@ -141,7 +139,7 @@ class Ladder:
     def _typical_images(self) -> list[Path]:
         """Mixed as training's batches were: the target alone, or with the source where it is lopsided."""
         draw = self._random("statistics")
-        source = self._draw_source(draw, STATISTICS_IMAGES)
+        source = self.source.draw_evenly(draw, STATISTICS_IMAGES)
         if not self.target:
             return source
         pool, pseudo, apart = self._label_pool(self.recipe.steps)
@@ -183,11 +181,13 @@ class Ladder:
 
         def batches(paths: list[Path], labels: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
             draws = [(path, draw.getrandbits(63)) for path in paths]
-            images = self.batches.augmented(draws, self.side, recipe, len(paths) // steps)
+            images = self.batches.augmented(
+                draws, self.side, recipe.smallest_crop, recipe.distorted_share, len(paths) // steps
+            )
             return zip(images, labels.to(device).chunk(steps), strict=True)
 
         def sources(batch: int) -> Iterator[tuple[Tensor, Tensor]]:
-            paths = self._draw_source(draw, steps * batch)
+            paths = self.source.draw_evenly(draw, steps * batch)
             return batches(paths, torch.tensor([self.source.label_of(path) for path in paths]))
 
         if not self.target or first < self.adapt_from:
@@ -197,10 +197,6 @@ class Ladder:
         targets = batches([pool[at] for at in chosen], pseudo.labels[chosen])
         pairs = zip(sources(recipe.source_batch if apart else recipe.batch), targets, strict=True)
         return (Batch(*source, *target, pseudo.even, apart) for source, target in pairs)
-
-    def _draw_source(self, draw: random.Random, count: int) -> list[Path]:
-        """Every class equally often."""
-        return [draw.choice(group) for group in draw.choices(self.source.by_class(), k=count)]
 
     def _label_pool(self, step: int) -> tuple[list[Path], PseudoLabels, bool]:
         """Some target images, their pseudo-labels, and whether batch norm may see them without the source."""
@@ -218,16 +214,14 @@ class Ladder:
         # Not the moving average's opinion: while it trains, its features tell neighbours less well.
         opinion = Opinion(*(tensor[chosen] for tensor in self.frozen_opinion))
         pseudo = propagate(opinion, self.taught and self.recipe.even_target)
-        if pseudo.even or self.taught:
-            return pool, pseudo, pseudo.even
-
-        # Either one class dominates, or a strong shift makes it seem so. The target's own statistics
-        # undo a shift, but they would blur a dominant class, so they are trusted only if answers stay sure.
-        own = self._teachers_opinion(pool)
-        source = self._teachers_opinion(self._draw_source(draw, 128))
-        apart = own.margin() >= SURE_ENOUGH * source.margin() or self.recipe.even_target
-        if apart:
-            pseudo = propagate(own, self.recipe.even_target)
+        apart = pseudo.even
+        if not (pseudo.even or self.taught):
+            # Either one class dominates, or a strong shift makes it seem so. The target's own statistics
+            # undo a shift, but would blur a dominant class, so they are trusted only if answers stay sure.
+            own = self._teachers_opinion(pool)
+            source = self._teachers_opinion(self.source.draw_evenly(draw, 128))
+            if apart := own.margin() >= SURE_ENOUGH * source.margin() or self.recipe.even_target:
+                pseudo = propagate(own, self.recipe.even_target)
         if not pseudo.even and not self._said_lopsided:
             log.info(
                 "The target looks lopsided, so adaptation is cautious. "
@@ -241,7 +235,7 @@ class Ladder:
         """With batch norm using these images' own statistics."""
         teacher: Any = copy.deepcopy(self.anyda.teacher.shells[0]).train()
         with self.cluster.fast_math():
-            images = self.batches.deployed(paths, (self.side, self.side), 64)
+            images = self.batches.deployed(paths, (self.side, self.side))
             features = torch.cat([teacher.global_pool(teacher.forward_features(batch)) for batch in images])
         return Opinion(teacher.fc(features.float()).softmax(1).cpu(), features.float().cpu())
 

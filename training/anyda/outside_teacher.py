@@ -15,6 +15,10 @@ SIZE = (224, 224)
 WHOLE = Framing("squash", 1, "bicubic")  # its head is fitted here, so none expects a crop
 
 
+def full_name(name: str) -> str:
+    return name if name == NONE or name.startswith(("timm:", "hf:")) else f"hf:{name}"
+
+
 def load_teacher(name: str | None) -> Pretrained | None:
     """Its module gives features. Training goes on without the default, but not without one that was named."""
     try:
@@ -28,7 +32,7 @@ def load_teacher(name: str | None) -> Pretrained | None:
 
 def _encoder(name: str) -> Pretrained:
     module, card = _from_timm(name) if name.startswith("timm:") else _from_transformers(name)
-    return Pretrained(at_size(module, SIZE), replace(card, size=SIZE, framing=WHOLE))
+    return Pretrained(at_size(module, SIZE), replace(card, name=name, size=SIZE, framing=WHOLE))
 
 
 def _from_timm(name: str) -> tuple[nn.Module, Card]:

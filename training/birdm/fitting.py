@@ -1,6 +1,5 @@
 """Fitting BiRDM on a frozen encoder's cached maps, and weighing the four terms of its score."""
 
-import math
 from collections.abc import Iterable, Iterator
 from itertools import islice, product
 
@@ -106,9 +105,9 @@ def encode(encoder: Encoder, card: Card, pictures: Iterable[Picture]) -> Maps:
 
 def _train(network: BiRDM, maps: Maps, auxiliary: Maps | None) -> BiRDM:
     steps = min(max(EPOCHS * len(maps[0]) // BATCH, FEWEST_STEPS), MOST_STEPS)
-    optimiser = torch.optim.Adam(network.parameters(), betas=(0.5, 0.999), fused=True)
+    optimiser = torch.optim.Adam(network.parameters(), LEARNING_RATE, betas=(0.5, 0.999), fused=True)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
     for step in track(range(steps), "Fitting BiRDM"):
-        optimiser.param_groups[0]["lr"] = LEARNING_RATE * (1 + math.cos(math.pi * step / steps)) / 2
         if step % RESEED_EVERY == 0 and step < RESEED_UNTIL * steps:
             _reseed(network, _draw(maps, PROTOTYPES), everything=step == 0)
         optimiser.zero_grad()
@@ -120,6 +119,7 @@ def _train(network: BiRDM, maps: Maps, auxiliary: Maps | None) -> BiRDM:
                 inputs=list(network.bn_sim.parameters())
             )
             optimiser.step()
+        schedule.step()
     return network
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ....devices.view import View
 from ...crop import Crop
-from ...governing.gearbox import Load
+from ...gearbox import Load
 from ...messages import Message, TrackStatus
 from ...result import Result
 from ...scheduler import Scheduler

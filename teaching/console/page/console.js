@@ -16,7 +16,8 @@ function watchSite(root, signal) {
   const isWorthShowing = event => {
     if (event.model) return isTaught(event.model);
     const camera = site.cameras?.find(each => each.name === event.camera);
-    return camera && isTaught((camera.regions.find(each => each.name === event.region) ?? camera).model);
+    if (!camera) return site.has_frigate;
+    return isTaught((camera.regions.find(each => each.name === event.region) ?? camera).model);
   };
   watch(root, signal, { isTaught, isWorthShowing, onWrong: markWrong });
 }

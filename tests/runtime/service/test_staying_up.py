@@ -151,7 +151,7 @@ def test_a_run_goes_on_when_its_bundle_is_written_over(own_bundle, camera, view)
 
 
 def test_answers_go_stale_when_the_loop_hangs(bundle, tmp_path, monkeypatch):
-    monkeypatch.setattr("gearshift.runtime.service.outputs.web.STALE_S", 0.5)
+    monkeypatch.setattr("gearshift.runtime.service.web.STALE_S", 0.5)
     port, hang, freed = free_port(), threading.Event(), threading.Event()
     monkeypatch.setattr(Systemd, "feed_watchdog", lambda _: hang.is_set() and freed.wait())
 

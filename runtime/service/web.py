@@ -9,23 +9,23 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
-from ....core.progress import log
-from ....core.threads import restarts
-from ....devices.pixels import as_jpeg
-from ....devices.sources import Stream
-from ...governing.overload import Pace
-from ...messages import CameraFrame, Cameras, CameraStatus, CropResult
-from ...result import Result
-from ..events import Event, Snapshot
-from ..inputs.classify import classify_routes
-from ..inputs.inbox import Inbox
-from ..inputs.open_inference import OpenInference
-from ..inputs.requests import Requests
-from ..login import Login
-from ..server import Server, jpeg_reply, json_reply
-from .contract import Output, Queued
-from .metrics import Metrics
-from .recent import Recent
+from ...core.progress import log
+from ...core.threads import restarts
+from ...devices.pixels import as_jpeg
+from ...devices.sources import Stream
+from ..governing.overload import Pace
+from ..messages import CameraFrame, Cameras, CameraStatus, CropResult
+from ..result import Result
+from .events import Event, Snapshot
+from .inputs.classify import classify_routes
+from .inputs.inbox import Inbox
+from .inputs.open_inference import OpenInference
+from .inputs.requests import Requests
+from .login import Login
+from .outputs.contract import Output, Queued
+from .outputs.metrics import Metrics
+from .outputs.recent import Recent
+from .server import Server, jpeg_reply, json_reply
 
 PREVIEW_SIDE, PREVIEW_EVERY_S = 960, 0.1
 STUCK_S = 60  # a camera that is online, but whose frames go unread

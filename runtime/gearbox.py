@@ -9,18 +9,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from ...bundle.manifest import Gear
-from ...core.errors import GearshiftError
-from ...core.progress import log
-from ...devices.telemetry import Monitor, Reading, Sensors
-from ..chaining.chain import Batch
-from ..model import Model, Rung
-from .budget import Budget
-from .governor import Governor
-from .latency import Pause
-from .limits import Limiter
-from .outlook import SAMPLE_MS, Work
-from .overload import Overload
+from ..bundle.manifest import Gear
+from ..core.errors import GearshiftError
+from ..core.progress import log
+from ..devices.telemetry import Monitor, Reading, Sensors
+from .chaining.chain import Batch
+from .governing.budget import Budget
+from .governing.governor import Governor
+from .governing.latency import Pause
+from .governing.limits import Limiter
+from .governing.outlook import SAMPLE_MS, Work
+from .governing.overload import Overload
+from .model import Model, Rung
 
 NEAR_THROTTLING_C, CLEAR_OF_THROTTLING_C = 3, 6
 CAUTION = 1.3  # the slow-down to plan for near a throttling temperature

@@ -6,15 +6,15 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from ....core.errors import GearshiftError, needs_extra
-from ....devices.sources import Stream
-from ...options import RunOptions
-from ..inputs.frigate.choice import Choice
-from ..inputs.inbox import Inbox
-from .contract import Output, Queued
-from .lines import Lines
-from .snapshots import Snapshots
-from .webhook import Webhook
+from ...core.errors import GearshiftError, needs_extra
+from ...devices.sources import Stream
+from ..options import RunOptions
+from .inputs.frigate.choice import Choice
+from .inputs.inbox import Inbox
+from .outputs.contract import Output, Queued
+from .outputs.lines import Lines
+from .outputs.snapshots import Snapshots
+from .outputs.webhook import Webhook
 
 if TYPE_CHECKING:
     from .web import LiveView
@@ -99,7 +99,7 @@ def _wanted(
         yield key, lambda: Queued("snapshots", snapshots(), SPARE_PICTURES, waits=not live)
     if (broker := options.mqtt) is not None:
         with needs_extra("serve"):
-            from .mqtt import Mqtt
+            from .outputs.mqtt import Mqtt
         yield ("mqtt", broker, options.mqtt_ca), lambda: Mqtt(broker, options.mqtt_ca, lasting.name())
     if choice:
         key = "frigate", options.frigate, options.frigate_ca, broker, options.mqtt_ca, choice
@@ -111,7 +111,10 @@ def _wanted(
     elif (address := options.http) is not None:
         with needs_extra("serve"):
             from .web import Web
-        yield ("http", str(address)), lambda: Web(address, streams, queues, lasting.inbox)
+        yield (
+            ("http", str(address).removeprefix("127.0.0.1:")),
+            lambda: Web(address, streams, queues, lasting.inbox),
+        )
     if options.jsonl or not view:
         yield ("lines", options.jsonl, options.events, live), lines
 
@@ -120,9 +123,9 @@ def _frigate(options: RunOptions, choice: Choice, inbox: Inbox) -> Output:
     if options.mqtt is None:
         raise GearshiftError("--frigate hears of objects through Frigate's broker. Name that with --mqtt.")
     with needs_extra("serve"):
-        from ..connection import Connection
-        from ..inputs.frigate.api import FrigateApi
-        from ..inputs.frigate.following import Frigate
+        from .connection import Connection
+        from .inputs.frigate.api import FrigateApi
+        from .inputs.frigate.following import Frigate
 
     api = FrigateApi(options.frigate or "", options.frigate_ca)
     return Frigate(api, Connection(options.mqtt, options.mqtt_ca, "frigate events"), choice, inbox)
