@@ -10,13 +10,13 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/.demo
 	$(BIN)/gearshift demo
 
-test: .venv/.test .venv/.nvidia
+test: .venv/.test .venv/.apart
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/pyright
 	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
 
-test-slow: .venv/.test .venv/.nvidia
+test-slow: .venv/.test .venv/.apart
 	$(BIN)/pytest -n 2 --dist loadgroup -m slow
 
 $(BIN)/pip:
@@ -30,10 +30,11 @@ $(BIN)/pip:
 	$(INSTALL) -e ".[cpu,export,hf,serve,teach,tflite,dev]"
 	touch $@
 
-# Packages that clash with the environment's own, each in a folder apart. Their tests skip elsewhere.
-APART = $(INSTALL) --no-deps --upgrade --target .venv/nvidia
-.venv/.nvidia: Makefile | $(BIN)/pip
+# Backends that clash with the environment's own or that `auto` would pick, each in a folder apart. Their tests skip elsewhere.
+APART = $(INSTALL) --no-deps --upgrade --target .venv/apart
+.venv/.apart: Makefile | $(BIN)/pip
 ifeq ($(shell uname -sm),Linux x86_64)
+	$(APART)/openvino openvino openvino-telemetry
 	$(APART)/onnxruntime-gpu onnxruntime-gpu
 	$(APART)/tensorrt-10 "tensorrt-lean-cu12-bindings==10.16.*" "tensorrt-lean-cu12-libs==10.16.*"
 	$(APART)/tensorrt-11 "tensorrt-lean-cu12-bindings==11.*" "tensorrt-lean-cu12-libs==11.*"

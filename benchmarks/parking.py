@@ -73,6 +73,17 @@ def bundle() -> Path:
     return folder
 
 
+def small_bundle() -> Path:
+    """Only 64 pixels, and no operating point."""
+    if not (folder := WORK / "parking-64.bundle").exists():
+        from gearshift.export import calibrate, export
+
+        export(network(), partial := folder.with_suffix(".partial"), resolutions=[64])
+        calibrate(partial, other_crops())
+        partial.rename(folder)
+    return folder
+
+
 def video(frames: int) -> Path:
     if not (path := WORK / f"parking-{frames}.avi").exists():
         writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"MJPG"), FPS, (416, 416))

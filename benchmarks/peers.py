@@ -4,16 +4,16 @@ Ultralytics and OpenVINO report their use over the network. That is off here; `u
 """
 
 import os
-import shutil
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import cv2
 import numpy as np
-from common import WORK, data
+from common import WORK
 
 from gearshift.bundle.reading import Bundle
 from gearshift.devices.cores import usable_cores
@@ -56,45 +56,39 @@ def script(model: str, bundle: Bundle) -> Classify:
 
 
 def ultralytics(model: str, _: Bundle) -> Classify:
+    predict = ultralytics_predictor(model, 224)
+    return lambda frame: predict(frame)[0]
+
+
+def ultralytics_predictor(model: str, side: int, classes: int = 1000) -> Callable[[Any], list[int]]:
+    """For a picture or a list of them."""
     from ultralytics import YOLO, settings
 
     settings.update(sync=False)
-    predictor = YOLO(_plain_onnx(model), task="classify")
-    return lambda frame: predictor(frame, imgsz=224, verbose=False)[0].probs.top1
+    predictor = YOLO(_plain_onnx(model, side, classes), task="classify")
+    return lambda pictures: [each.probs.top1 for each in predictor(pictures, imgsz=side, verbose=False)]
 
 
 def openvino(_: str, bundle: Bundle) -> Classify:
-    """Our INT8 graph and our resize, so that only the engine differs."""
-    import openvino  # noqa: F401  # before the slow part
+    """Our INT8 graph and our resize, with nothing after them."""
+    import openvino as ov
 
-    request, framing = openvino_request(plain_stem(bundle)), bundle.manifest.framing
+    core, threads = ov.Core(), {"INFERENCE_NUM_THREADS": usable_cores(), "ENABLE_HYPER_THREADING": True}
+    (network := core.read_model(bundle.graph_file("r224-int8", "cpu").path)).reshape([1, 224, 224, 3])
+    request = core.compile_model(
+        network, "CPU", {"PERFORMANCE_HINT": "LATENCY"} | threads
+    ).create_infer_request()
 
     def classify(frame: np.ndarray) -> int:
-        return int(request.infer(resize(frame, (224, 224), framing)[None], share_inputs=True)[0].argmax())
+        image = resize(frame, (224, 224), bundle.manifest.framing)
+        return int(request.infer(image[None], share_inputs=True)[0].argmax())
 
     return classify
 
 
-def plain_stem(bundle: Bundle) -> Path:
-    """The same integers, without the rewriting of the first convolution, which slows OpenVINO down."""
-    if not (copy := WORK / f"plain-{bundle.folder.name}").exists():
-        from gearshift.export import calibrate
-
-        partial = shutil.copytree(bundle.folder, copy.with_suffix(".partial"), dirs_exist_ok=True)
-        with mock.patch("gearshift.calibration.int8.choosing.with_fast_stem", lambda model: model):
-            calibrate(partial, data("imagenet_val_wide"), max_drop=100)
-        partial.rename(copy)
-    return Bundle(copy).graph_file("r224-int8", "cpu").path
-
-
-def openvino_request(graph: Path) -> Any:
-    import openvino as ov
-
-    core, threads = ov.Core(), {"INFERENCE_NUM_THREADS": usable_cores(), "ENABLE_HYPER_THREADING": True}
-    (network := core.read_model(graph)).reshape([1, 224, 224, 3])
-    return core.compile_model(
-        network, "CPU", {"PERFORMANCE_HINT": "LATENCY"} | threads
-    ).create_infer_request()
+def without_bf16() -> AbstractContextManager[object]:
+    """Our OpenVINO backend, as on a processor that lacks it."""
+    return mock.patch("gearshift.devices.backends.openvino._has_bf16", lambda *_: False)
 
 
 def _by_area(frame: np.ndarray, bundle: Bundle) -> np.ndarray:
@@ -103,19 +97,23 @@ def _by_area(frame: np.ndarray, bundle: Bundle) -> np.ndarray:
     return cv2.resize(frame[top : top + side, left : left + side], (224, 224), interpolation=cv2.INTER_AREA)
 
 
-def _plain_onnx(model: str) -> Path:
-    """RGB from 0 to 1 in, as Ultralytics feeds it."""
-    if not (path := WORK / f"{model}.onnx").exists():
+def _plain_onnx(model: str, side: int = 224, classes: int = 1000) -> Path:
+    """RGB from 0 to 1 in, as Ultralytics feeds it. A small one takes batches."""
+    if not (path := WORK / f"{model}-{side}.onnx").exists():
         import timm
         import torch
         from torchvision.transforms.v2 import Normalize
 
-        network = timm.create_model(model, pretrained=True)
+        network = timm.create_model(model, pretrained=True, num_classes=classes)
         whole = torch.nn.Sequential(
             Normalize(*map(network.pretrained_cfg.get, ("mean", "std"))), network
         ).eval()
-        example = (torch.zeros(1, 3, 224, 224),)
-        torch.onnx.export(whole, example, path, input_names=["images"], external_data=False, verbose=False)
+        example, shapes = (
+            (torch.zeros(1 if side == 224 else 2, 3, side, side),),
+            [{0: "batch"}] * (side != 224),
+        )
+        options = {"input_names": ["images"], "external_data": False, "verbose": False}
+        torch.onnx.export(whole, example, path, dynamic_shapes=shapes or None, **options)
     return path
 
 

@@ -1,6 +1,6 @@
 """A whole site under one budget, on the car park. About twenty minutes.
 
-Name parts to run only those: bays, cameras, first-release, reloads, many-regions.
+Name parts to run only those: bays, cameras, against-the-first-release, reloads, many-regions.
 """
 
 import json
@@ -17,7 +17,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import parking
-from common import CHECKOUT, MODEL, WORK, data, report, run_parts, sized, skip
+from common import CHECKOUT, MODEL, WORK, data, report, run_parts, sized
+from first_release import FIRST_RELEASE, first_release_code, python
 
 from gearshift.cli.load import Load
 from gearshift.runtime import build, inspect
@@ -25,7 +26,6 @@ from gearshift.runtime import build, inspect
 sys.path.append(str(CHECKOUT / "tests"))
 from servers import GEARSHIFT, Service, mjpeg_camera, wait_for
 
-FIRST_RELEASE = "a1145cc"
 PHASE_S, PHASES = sized(15, 2), sized(5, 3)  # idle, loaded, idle...
 RELOADS = sized(50, 2)
 BAYS = "--regions", data("parking") / "bays.csv"
@@ -130,13 +130,6 @@ calibrate(sys.argv[2], sys.argv[3], max_drop=100)
 """
 
 
-def python(script: str, *arguments: object, code: Path | None = None) -> list[str]:
-    """What it prints, in a new process, with the gearshift that is under `code` if that is given."""
-    path = f"import sys; sys.path.insert(0, {str(code)!r})" * bool(code)
-    command = [sys.executable, "-c", path + script, *map(str, arguments)]
-    return subprocess.run(command, cwd=WORK, stdout=subprocess.PIPE, text=True, check=True).stdout.split()
-
-
 def frames_in_turns(gear: str, frames: int, *runs: tuple[Path, dict, Path | None]) -> list[list[float]]:
     """For each bundle, regions and code: median milliseconds a frame, and peak megabytes."""
     video = parking.video(sized(frames, 3))
@@ -153,17 +146,7 @@ def frames_in_turns(gear: str, frames: int, *runs: tuple[Path, dict, Path | None
     ]
 
 
-def first_release_code() -> Path:
-    if not (code := WORK / FIRST_RELEASE).exists():
-        archive = subprocess.run(["git", "archive", FIRST_RELEASE], cwd=CHECKOUT, capture_output=True)
-        if archive.returncode:
-            skip(f"This checkout's history lacks {FIRST_RELEASE}.")
-        (code / "gearshift").mkdir(parents=True)
-        subprocess.run(["tar", "-xC", code / "gearshift"], input=archive.stdout, check=True)
-    return code
-
-
-def first_release() -> None:
+def against_the_first_release() -> None:
     """Each release runs its own export of one model. We also run the older export."""
     code, one, large = first_release_code(), {"bay": parking.bays()["bay01"]}, sized(224, 64)
     if not (network := WORK / f"parking-{FIRST_RELEASE}.safetensors").exists():
@@ -228,4 +211,4 @@ def reloads() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(bays, *sized([cameras], []), first_release, reloads, many_regions)
+    run_parts(bays, *sized([cameras], []), against_the_first_release, reloads, many_regions)

@@ -37,14 +37,14 @@ def build(
     opened.verify()
     asked.suited_to(opened)  # refuses before anything is built
     forget_failures(store)
-    with closing(open_backend(backend, store)) as device:
+    with closing(open_backend(backend, store, opened)) as device:
         latencies = Latencies(chain_for(opened, device, plain), store)
         times = latencies.measure(
             shortlist(suitable_gears(opened, device), device, latencies.trial, max_gears)
         )
         record_built(opened, device, store, list(times))
         built = [opened.gear(name) for name in times]
-        # A GPU has other engines for several crops than for one.
+        # Some backends have other engines for several crops than for one.
         done = {(plain.graph, chain_for(opened, device, plain).engines.most_rows)}
         for adapter, crops in product((plain, asked), (1,) if batch == 1 else (1, 2)):
             chain = chain_for(opened, device, adapter, crops)

@@ -17,7 +17,7 @@ from ..devices.telemetry import Sensors, describe_board
 from .checkup import Checkup, check_up
 
 PACKAGES = (
-    *("gearshift", "numpy", "onnxruntime", "onnxruntime-gpu", "tensorrt", "cuda-bindings"),
+    *("gearshift", "numpy", "onnxruntime", "onnxruntime-gpu", "openvino", "tensorrt", "cuda-bindings"),
     *("opencv-python", "opencv-python-headless"),
 )
 

@@ -10,10 +10,10 @@ from ..bundle.reading import Bundle
 from ..core.cache import Cache
 from ..core.errors import GearshiftError
 from ..core.files import StrPath
-from ..devices.backends import Backend, open_backend
+from ..devices.backends import Backend, open_backend, runs_on
 from .chaining.adapters import adapter_of
 from .governing.latency import Latencies
-from .governing.selection import frontier, runs_on, suitable_gears
+from .governing.selection import frontier, suitable_gears
 from .model import chain_for
 
 
@@ -107,7 +107,7 @@ def _describe(gear: Gear, runs_here: bool | None, latency_ms: float | None, on_f
 
 def _cached_times(bundle: Bundle, backend: str, cache: Cache) -> tuple[Backend | None, dict[str, float]]:
     try:
-        device = open_backend(backend, cache)
+        device = open_backend(backend, cache, bundle)
     except GearshiftError:
         if backend != "auto":
             raise

@@ -1,7 +1,6 @@
 """One bundle at work on this machine: its backend, its chain, and the ladder of gears that a budget needs."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -29,8 +28,7 @@ class Rung(NamedTuple):
 
 
 def chain_for(bundle: Bundle, backend: Backend, adapter: Adapter, crops: int = 1) -> Chain:
-    """A GPU's engine is tuned for one batch size, so a lone crop gets its own. The CPU's takes any."""
-    return Chain(Engines(bundle, backend, adapter, crops > 1 or backend.form == "cpu"), StatePool(backend))
+    return Chain(Engines(bundle, backend, adapter, crops > 1 or backend.takes_any_batch), StatePool(backend))
 
 
 def _recipe(bundle: Bundle, adapter: Adapter, pinned: str | None, backend: str, cache: Cache) -> object:
@@ -52,7 +50,7 @@ class Model:
         if self.adapter.graph != adapter.graph and type(adapter) is not Auto:
             log.warning("%s is a multi-label model, so --adapt %s is off for it.", bundle.name, adapter.graph)
         self._recipe = _recipe(bundle, adapter, pinned, backend, cache)
-        self.backend = open_backend(backend, cache)
+        self.backend = open_backend(backend, cache, bundle, pinned)
         self.chain = chain_for(bundle, self.backend, adapter)
         self.states = self.chain.states
         self.ladder: list[Rung] = []  # from the fastest gear to the best
@@ -70,7 +68,7 @@ class Model:
     def is_ready_for(self, budget: Budget, crops: int) -> bool:
         return self._loaded_for == (budget.macs, budget.changes_with_conditions) and not self._outgrown(crops)
 
-    def get_ready(self, budget: Budget, crops: int, pause: Pause = nullcontext) -> None:
+    def get_ready(self, budget: Budget, crops: int, pause: Pause) -> None:
         """Load every gear that may be wanted, so that a shift loads nothing. Unbuilt ones follow later."""
         if self.is_ready_for(budget, crops):
             return

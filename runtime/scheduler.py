@@ -126,12 +126,13 @@ class Scheduler:
 
     def _run(self, name: str | None, adapter: Adapter, crops: list[Crop]) -> list[_Outcome]:
         """The gear is chosen anew for each batch, so that a slow spell need not cost a long frame."""
-        graphs, outcomes = self.models[name].chain, []
-        while len(outcomes) < len(crops):
+        chain, outcomes, pictures = self.models[name].chain, [], [crop.picture for crop in crops]
+        while (start := len(outcomes)) < len(crops):
             gear = self.gearbox.gear(name)
-            part = crops[len(outcomes) : len(outcomes) + graphs.capacity(gear)]
-            pictures, states = [crop.picture for crop in part], [crop.state for crop in part]
-            batch = graphs.run(gear, adapter, pictures, states, [crop.frame.scene_time for crop in part])
+            end = start + (most := chain.capacity(gear))
+            part = crops[start:end]
+            states, times = [crop.state for crop in part], [crop.frame.scene_time for crop in part]
+            batch = chain.run(gear, adapter, pictures[start:end], states, times, pictures[end : end + most])
             self.gearbox.observe(name, batch)
             latency_ms = round((batch.host_ms + batch.graphs_ms) / len(part), 3)
             outcomes += [_Outcome(answer, gear.name, latency_ms) for answer in batch.answers]

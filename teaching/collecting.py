@@ -54,7 +54,7 @@ def collect(
         raise GearshiftError(f"{folder} is a file. Name a folder for the examples.")
     view = View({name: Region(region.box) for name, region in regions_of(regions).items()}, rotate)
     streams = find_streams([Source(source, view) for source in sources])
-    with closing(open_backend(backend, store)) as device:
+    with closing(open_backend(backend, store, opened)) as device:
         gears = usual_gears(opened, device, store)
         fastest = min(gears, key=lambda gear: (gear.macs, gear.precision != "int8"))
         with closing(Model(opened, Adapter(), fastest.name, device.name, store)) as model:

@@ -17,10 +17,10 @@ from ..core.cache import Cache
 from ..core.errors import GearshiftError
 from ..core.files import StrPath
 from ..core.progress import track
-from ..devices.backends import Backend, open_backend
+from ..devices.backends import Backend, open_backend, runs_on
 from ..export.taught import Fitted, keep_gears, write_taught
 from ..export.writer import write_bundle
-from ..runtime.governing.selection import best_first, runs_on
+from ..runtime.governing.selection import best_first
 from .examples import read_examples
 from .features import FeatureCache, built_engines, usual_gears
 from .fitting import fit_gear
@@ -73,7 +73,7 @@ def give_lesson(
                 f"to flag whatever differs from this one, at least {FEWEST_OF_ONE_CLASS} examples of it."
             )
         false_alarms = false_alarms or (FALSE_ALARMS if labels[1:] else FALSE_ALARMS_OF_ONE_CLASS)
-        device = stack.enter_context(closing(open_backend(backend, cache)))
+        device = stack.enter_context(closing(open_backend(backend, cache, start)))
         cpu = device if device.form == "cpu" else stack.enter_context(closing(open_backend("cpu", cache)))
         split, store = split_by_time(examples, labels), FeatureCache(cache, folder)
         readers = _readers(start, device, cpu)

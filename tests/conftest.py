@@ -1,3 +1,4 @@
+import functools
 import logging
 import os
 import shutil
@@ -9,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 import standin
 import torch
-from helpers import LABELS, colour_network, write_photos
+from helpers import LABELS, OPENVINO, colour_network, write_photos
 from hypothesis import settings
 
 from gearshift.cli import main
@@ -121,3 +122,25 @@ def gpu(monkeypatch, request):
         monkeypatch.setattr(BuildProcesses, "build", lambda _, order: build_plan(standin.trt, order))
     yield standin.gpu
     assert not standin.gpu.leaks()
+
+
+@pytest.fixture(autouse=True)
+def no_openvino(monkeypatch):
+    monkeypatch.setitem(sys.modules, "openvino", None)
+
+
+@pytest.fixture
+def openvino(no_openvino, monkeypatch):
+    """The real one, for this test alone."""
+    monkeypatch.setitem(sys.modules, "openvino", _import_openvino())
+
+
+@functools.cache
+def _import_openvino():
+    sys.path.append(str(OPENVINO))
+    sys.modules["openvino_telemetry"] = None
+    del sys.modules["openvino"]
+    try:
+        return pytest.importorskip("openvino")
+    finally:
+        sys.path.remove(str(OPENVINO))

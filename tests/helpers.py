@@ -1,6 +1,8 @@
 """Small generated pictures, and a small network that really tells them apart."""
 
 import json
+import sys
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -9,6 +11,7 @@ from torch import nn
 
 COLOURS = {"red": (30, 30, 200), "green": (30, 200, 30), "blue": (200, 30, 30)}  # BGR
 LABELS = list(COLOURS)
+OPENVINO = Path(sys.prefix, "apart", "openvino")  # filled by `make test`
 
 
 def picture(colour, seed=0, size=(60, 80)):

@@ -92,7 +92,7 @@ def test_the_manual_runs(cli, gpu, readers_files, monkeypatch):
     file_suits_tensorrt(Path("line.onnx").absolute())
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, *sorted(ROOT.glob("docs/guides/*"))], ids=lambda page: page.name)
 def test_links_and_paths_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page

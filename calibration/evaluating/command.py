@@ -70,7 +70,7 @@ def evaluate(
     manifest = opened.manifest
     if run_length and manifest.multi_label:
         raise GearshiftError("--run-length compares adapters, and a multi-label model has none. Drop it.")
-    with closing(open_backend(backend, Cache(cache))) as device:
+    with closing(open_backend(backend, Cache(cache), opened, gear)) as device:
         gears = [opened.gear(gear)] if gear else _offered(opened, device, Cache(cache))
     if ood is not None and not all(each.detector for each in gears):
         raise GearshiftError(f"{gear or bundle} has no detector of unknown frames. Add one with `fit-ood`.")

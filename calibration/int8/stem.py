@@ -4,6 +4,9 @@ ONNX Runtime's fast INT8 kernel needs a multiple of four input channels, and an 
 side by side are the same bytes as one of twelve channels, and the outputs for them are the same bytes too.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -44,14 +47,24 @@ def with_fast_stem(proto: onnx.ModelProto) -> onnx.ModelProto:
     def reshaped(value: ir.Value, name: str, *shape: int) -> ir.Value:
         return op.Reshape(value, constant(name, np.array([-1, *shape], np.int64)))
 
+    def moved(value: ir.Value, made_by: ir.Node, *moves: Callable[[ir.Value], ir.Value]) -> ir.Value:
+        """Each move gets Q/DQ of its own. Backends drop those, but OpenVINO needs them to stay in INT8."""
+        for move in moves:
+            steps = made_by.inputs[1:]
+            value = op.QuantizeLinear(move(op.DequantizeLinear(value, *steps)), *steps)
+        return value
+
+    to_planes, to_pixels = (partial(op.Transpose, perm=order) for order in ([0, 3, 1, 2], [0, 2, 3, 1]))
+
     # Whole rows, because broadcasting along three channels is slow. The kernel takes BGR instead.
     mean, factor = (np.tile(_array(node.inputs[1]).ravel()[::-1], width) for node in (centre, scale))
     rows = op.Mul(
         op.Sub(reshaped(cast.outputs[0], "rows", width * 3), constant("mean", mean)),
         constant("scale", factor),
     )
-    runs = reshaped(op.QuantizeLinear(rows, *quantise.inputs[1:]), "runs", height, width // RUN, RUN * 3)
-    dequantise.replace_input_with(0, op.Transpose(runs, perm=[0, 3, 1, 2]))
+    whole = op.QuantizeLinear(rows, *quantise.inputs[1:])
+    runs = moved(whole, quantise, lambda x: reshaped(x, "runs", height, width // RUN, RUN * 3), to_planes)
+    dequantise.replace_input_with(0, runs)
 
     for node in filter(None, (weights, *bias)):  # each filter, with its scale, once for each output of a run
         for at, value in enumerate(node.inputs):
@@ -65,8 +78,7 @@ def with_fast_stem(proto: onnx.ModelProto) -> onnx.ModelProto:
 
     result = requantise.outputs[0]
     readers, shape = result.uses(), ((height + top + bottom - tall) // down + 1, width // across, filters)
-    pixels = reshaped(op.Transpose(result, perm=[0, 2, 3, 1]), "pixels", *shape)
-    planes = op.Transpose(pixels, perm=[0, 3, 1, 2])
+    planes = moved(result, requantise, to_pixels, lambda x: reshaped(x, "pixels", *shape), to_planes)
     for reader, at in readers:
         reader.replace_input_with(at, planes)
     model.graph.sort()

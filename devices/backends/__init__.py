@@ -1,12 +1,16 @@
 """Backends by name. Each is imported on first use, and a named one never falls back to another."""
 
 import importlib
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
+from ...bundle.reading import Bundle
 from ...core.cache import Cache
-from ...core.errors import FROM_JETPACK, GearshiftError, first_line, is_jetson, needs_extra
+from ...core.errors import FROM_JETPACK, EngineError, GearshiftError, first_line, is_jetson, needs_extra
 from ...core.progress import log
-from .contract import Backend, Block, Buffer, Engine, Program, Spec, Step
+from .contract import Backend, Block, Buffer, Engine, Program, Spec, Step, runs_on
+from .racing import speed_up
 
 __all__ = [
     "BACKENDS",
@@ -18,14 +22,18 @@ __all__ = [
     "Spec",
     "Step",
     "open_backend",
+    "runs_on",
 ]
+
+CLEAR_LEAD = 1.05
 
 
 class NotInstalled(GearshiftError):
     """A backend that nobody set up here, as opposed to one that is broken."""
 
 
-def open_backend(name: str, cache: Cache) -> Backend:
+def open_backend(name: str, cache: Cache, bundle: Bundle | None = None, gear: str | None = None) -> Backend:
+    """With no GPU, `auto` takes OpenVINO if that runs the `bundle`, or its one `gear`, faster."""
     if name in BACKENDS:
         return BACKENDS[name](cache)
     if name != "auto":
@@ -41,9 +49,28 @@ def open_backend(name: str, cache: Cache) -> Backend:
             log.warning("%s", error)
             reasons.append(f"{preferred} does not work")
     else:
-        backend = _cpu(cache)
+        backend, reason = _best_on_the_cpu(cache, bundle, gear)
+        reasons += filter(None, [reason])
     log.info("Backend: %s (%s)", backend.name, ", ".join(reasons) or "the first choice")
     return backend
+
+
+def _best_on_the_cpu(cache: Cache, bundle: Bundle | None, gear: str | None) -> tuple[Backend, str]:
+    try:
+        rival = _openvino(cache)
+    except GearshiftError as error:
+        if not isinstance(error, NotInstalled):
+            log.warning("%s", error)
+        return _cpu(cache), ""
+    try:
+        usual = _cpu(cache)
+    except NotInstalled:
+        return rival, "ONNX Runtime is not installed"
+    try:
+        lead = speed_up(bundle, gear, usual, rival, cache) if bundle else 1
+    except EngineError as error:
+        return usual, str(error).partition(". ")[0]
+    return rival if lead > CLEAR_LEAD else usual, f"openvino is {lead:.2f}x as fast as cpu on this bundle"
 
 
 def _tensorrt(cache: Cache) -> Backend:
@@ -65,13 +92,8 @@ def _tensorrt(cache: Cache) -> Backend:
 
 
 def _cuda(_: Cache) -> Backend:
-    try:
-        with needs_extra("gpu"):
-            from .ort_cuda import CudaBackend, has_cuda_provider
-    except GearshiftError as error:
-        if isinstance(error.__cause__, ModuleNotFoundError):
-            raise NotInstalled(str(error)) from error
-        raise
+    with _optional("gpu"):
+        from .ort_cuda import CudaBackend, has_cuda_provider
     if not has_cuda_provider():
         remedy = (
             "On a Jetson, use --backend tensorrt."
@@ -84,9 +106,34 @@ def _cuda(_: Cache) -> Backend:
 
 
 def _cpu(cache: Cache) -> Backend:
-    with needs_extra("cpu"):
+    with _optional("cpu"):
         from .ort import OrtBackend
     return OrtBackend(cache)
 
 
-BACKENDS: dict[str, Callable[[Cache], Backend]] = {"tensorrt": _tensorrt, "cuda": _cuda, "cpu": _cpu}
+def _openvino(_: Cache) -> Backend:
+    # Importing OpenVINO reports to Google Analytics. Without this module it falls back to a silent stub.
+    sys.modules.setdefault("openvino_telemetry", None)  # pyright: ignore
+    with _optional("openvino"):
+        ov = importlib.import_module("openvino")
+        from .openvino import OpenVinoBackend
+    return OpenVinoBackend(ov)
+
+
+@contextmanager
+def _optional(extra: str) -> Iterator[None]:
+    try:
+        with needs_extra(extra):
+            yield
+    except GearshiftError as error:
+        if isinstance(error.__cause__, ModuleNotFoundError):
+            raise NotInstalled(str(error)) from error
+        raise
+
+
+BACKENDS: dict[str, Callable[[Cache], Backend]] = {
+    "tensorrt": _tensorrt,
+    "cuda": _cuda,
+    "openvino": _openvino,
+    "cpu": _cpu,
+}

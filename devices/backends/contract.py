@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
-from ...bundle.manifest import Form
-from ...bundle.reading import GraphFile
+from ...bundle.manifest import Form, Gear
+from ...bundle.reading import Bundle, GraphFile
 
 Dtype = Literal["uint8", "float32"]
 Program = Callable[[], None]
@@ -71,6 +71,7 @@ class Backend(Protocol):
     name: str
     form: Form  # which of a graph's two files it reads
     batch_pixels: int  # in a batch that keeps it busy; a larger one only takes more memory
+    takes_any_batch: bool  # in one engine; otherwise a lone crop is faster in an engine of its own
     precisions: tuple[str, ...]  # the gears that suit it
     fingerprint: str  # equal on machines that can share timings
     engine_keys: Sequence[str]  # equal on machines that can share engines; the others are from older caches
@@ -103,3 +104,7 @@ class Backend(Protocol):
         ...
 
     def close(self) -> None: ...
+
+
+def runs_on(bundle: Bundle, gear: Gear, backend: Backend) -> bool:
+    return gear.precision in backend.precisions and backend.form in bundle.graph(gear.name).forms

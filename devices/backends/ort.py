@@ -2,26 +2,22 @@
 
 import ctypes
 import os
-import platform
-import re
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 import onnxruntime as ort
 
-from ...bundle.manifest import Form
 from ...bundle.reading import GraphFile
 from ...core.cache import Cache
 from ...core.errors import EngineError, first_line
-from ..cores import usable_cores
 from .contract import Buffer, Dtype, Engine, Program, Spec, Step
+from .host import HostBackend, processor, thread_count
 
 DTYPES: dict[str, Dtype] = {"tensor(uint8)": "uint8", "tensor(float)": "float32"}
-MAX_THREADS = 8  # one frame does not keep more busy
 
 
 class OrtEngine:
@@ -36,33 +32,14 @@ class OrtEngine:
         self.outputs = {tensor.name: spec(tensor) for tensor in session.get_outputs()}
 
 
-class OrtBackend:
-    """On the CPU, where a buffer's host bytes are the tensor itself and nothing needs copying."""
-
+class OrtBackend(HostBackend):
     name = device = "cpu"
-    form: Form = "cpu"
-    batch_pixels = 32 * 64 * 64
-    precisions: tuple[str, ...] = ("fp32", "int8")
-    captures, failed_captures = False, 0
-    lock: AbstractContextManager[object] = nullcontext()
+    takes_any_batch = True
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
-        self.fingerprint = f"onnxruntime {ort.__version__}, {cpu_model()}, {thread_count()} threads"
+        self.fingerprint = f"onnxruntime {ort.__version__}, {processor()}"
         self.engine_keys: Sequence[str] = [self.fingerprint]
-
-    def allocate(self, spec: Spec) -> Buffer:
-        array = np.zeros(spec.nbytes, np.uint8)
-        return Buffer(spec, array.ctypes.data, array.data)
-
-    def reserve(self, size: int) -> Buffer:
-        return self.allocate(Spec("uint8", (size,)))
-
-    def copy(self, target: int, source: int, size: int) -> None:
-        ctypes.memmove(target, source, size)
-
-    def is_compiled(self, digest: str, batch: int) -> bool:
-        return True
 
     def load(self, graph: GraphFile, batch: int, check: Callable[[Engine], None]) -> Engine:
         try:
@@ -87,9 +64,6 @@ class OrtBackend:
                 raise self._failure("run a graph", error) from error
 
         return program
-
-    def close(self) -> None:
-        """Sessions and buffers go with their last reference."""
 
     def _open(self, graph: GraphFile) -> ort.InferenceSession:
         return open_session(self._out_of_harms_way(graph), graph.small)
@@ -153,14 +127,3 @@ _shared = weakref.WeakValueDictionary[
 ]()  # by all models with that graph
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_never_free_sessions)
-
-
-def thread_count() -> int:
-    return min(usable_cores(), MAX_THREADS)
-
-
-def cpu_model() -> str:
-    cpuinfo = Path("/proc/cpuinfo")
-    text = cpuinfo.read_text() if cpuinfo.exists() else ""
-    fields = re.findall(r"^(?:model name|cpu family|model|CPU part)\s*: (.*)$", text, re.MULTILINE)
-    return " ".join([platform.machine(), *dict.fromkeys(fields)])

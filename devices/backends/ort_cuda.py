@@ -34,6 +34,7 @@ class _DeviceBuffer(Buffer):
 class CudaBackend(OrtBackend):
     name = device = "cuda"
     form: Form = "gpu"
+    takes_any_batch = False
     batch_pixels = 8 * 256 * 256
     precisions: tuple[str, ...] = ("fp32", "fp16")  # this provider only simulates INT8, more slowly than FP32
     provider: tuple[str, dict[str, str]] = (PROVIDER, {"arena_extend_strategy": "kSameAsRequested"})

@@ -27,6 +27,7 @@ MOST_MULTIPROCESSORS = 32  # of a board that has power modes
 class TensorRTBackend:
     name = "tensorrt"
     form: Form = "gpu"
+    takes_any_batch = False
     batch_pixels = 8 * 256 * 256
     precisions: tuple[str, ...] = ("fp32", "fp16", "int8")
 

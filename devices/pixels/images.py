@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from io import BytesIO
 from itertools import count
@@ -20,6 +20,7 @@ with suppress(ImportError):
     pi_heif.register_heif_opener()
 
 Picture = np.ndarray  # uint8 [height, width, 3], BGR
+Size = tuple[int, int]  # width, height
 
 HEIC_SUFFIXES = (".heic", ".heif", ".hif")
 IMAGE_SUFFIXES = frozenset(
@@ -91,18 +92,22 @@ def _read(
         raise GearshiftError(f"Cannot read {path}: {reason}.") from error
 
 
-def whole_jpeg(data: bytes) -> Picture | None:
-    """A camera's frame, or None where it is cut short or has lost a piece."""
+def whole_jpeg(data: bytes, least_size: Callable[[Size], Size]) -> tuple[Picture, Size] | None:
+    """A camera's frame, decoded as small as `least_size` allows, and its full width and height.
+
+    None where it is cut short or has lost a piece.
+    """
     try:
         with Image.open(BytesIO(data), formats=["JPEG"]) as image:
-            if image.width * image.height > MAX_PIXELS:
+            if math.prod(full := image.size) > MAX_PIXELS:
                 return None
             is_sequential = not image.info.get("progressive")
         if is_sequential and (end := data.rfind(END_OF_JPEG)) > len(data) // 2:
             # After an early end marker the decoder fills the rest with grey. Without one, it fails.
             data = data[:end]
         with Image.open(BytesIO(data + bytes(READ_AHEAD))) as image:
-            return _as_bgr(_as_rgb(image))
+            image.draft(None, least_size(full))
+            return _as_bgr(_as_rgb(image)), full
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
         return None
 

@@ -12,10 +12,9 @@ import cv2
 
 from ...core.errors import GearshiftError, first_line
 from ...core.progress import log
-from ..pixels import as_picture
-from ..pixels.images import whole_jpeg
 from ..view import Demand
 from .cameras import Camera
+from .decoding import Decoder
 from .routes import Route
 from .streams import Frame, Offline, Wanted
 
@@ -28,10 +27,10 @@ Skipped = Literal["unwanted", "damaged"]
 def capture_for_ever(
     camera: Camera, name: str, stop: threading.Event, wanted: Wanted, demand: Callable[[], Demand]
 ) -> Generator[Frame | Skipped | Offline, None, None]:
-    numbers, wait_s, apologies = count(), FIRST_WAIT_S, {""}
+    numbers, wait_s, apologies, decoder = count(), FIRST_WAIT_S, {""}, Decoder(demand)
 
     def frames_by(route: Route) -> Generator[Frame | Skipped, None, None]:
-        with closing(_connection(route, name, numbers, wanted)) as frames:
+        with closing(_connection(route, name, numbers, wanted, decoder)) as frames:
             for frame in frames:
                 if route.apology not in apologies:
                     apologies.add(route.apology)
@@ -83,12 +82,12 @@ def _by_best_route(
 
 
 def _connection(
-    route: Route, name: str, numbers: Iterator[int], wanted: Wanted
+    route: Route, name: str, numbers: Iterator[int], wanted: Wanted, decoder: Decoder
 ) -> Generator[Frame | Skipped, None, None]:
     """After a stall, a backlog arrives faster than the camera films. It is old, so it is skipped."""
     capture = route.open()
     try:
-        is_jpeg = route.leave_jpegs_undecoded(capture)
+        decoder.follow(route, capture)
         usual_s, last, backlog_until = 1 / 30, None, 0.0
         for taken in count(1):
             if not capture.grab():
@@ -106,13 +105,15 @@ def _connection(
             if gap_s > 0.8 * usual_s:
                 backlog_until = min(backlog_until, now)
             usual_s += (gap_s - usual_s) * max(1 / (taken + 1), 0.05)
-            if not wanted(now, fps := 1 / max(usual_s, 1e-3)):
-                yield "unwanted"
-            elif (data := capture.retrieve()[1]) is None:
+            if decoder.must_reconnect(now):
                 return
-            elif (picture := whole_jpeg(data.tobytes()) if is_jpeg else as_picture(data)) is None:
+            if decoder.passes_over(now) or not wanted(now, fps := decoder.rate or 1 / max(usual_s, 1e-3)):
+                yield "unwanted"
+            elif (decoded := decoder.picture()) is None:
+                return
+            elif decoded == "damaged":
                 yield "damaged"
             else:
-                yield Frame(picture, name, number, time.time(), now, fps=fps)
+                yield Frame(decoded[0], name, number, time.time(), now, fps=fps, full_size=decoded[1])
     finally:
         capture.release()  # a CSI camera that is not released stays locked

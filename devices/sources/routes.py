@@ -52,13 +52,18 @@ class Route:
 
     def leave_jpegs_undecoded(self, capture: cv2.VideoCapture) -> bool:
         """OpenCV would hide that one is torn, and decode those that are dropped."""
-        codec = (int(capture.get(cv2.CAP_PROP_FOURCC)) % 2**32).to_bytes(4, "little").lower()
         switch = {cv2.CAP_FFMPEG: (cv2.CAP_PROP_FORMAT, -1), cv2.CAP_V4L2: (cv2.CAP_PROP_CONVERT_RGB, 0)}
-        return codec in (b"mjpg", b"mjpe") and self.api in switch and capture.set(*switch[self.api])
+        return (
+            codec_of(capture) in (b"mjpg", b"mjpe") and self.api in switch and capture.set(*switch[self.api])
+        )
 
     def timed_out(self, waited_s: float) -> bool:
         """FFmpeg then gives up the old frames that its decoder holds, as if they were new."""
         return self.api == cv2.CAP_FFMPEG and waited_s >= READ_TIMEOUT_MS / 1000
+
+
+def codec_of(capture: cv2.VideoCapture) -> bytes:
+    return (int(capture.get(cv2.CAP_PROP_FOURCC)) % 2**32).to_bytes(4, "little").lower()
 
 
 def is_old_opencv() -> bool:

@@ -41,7 +41,7 @@ class Frame:
     dropped: int = 0  # by its stream, so far
     taken: float | None = None  # a photo's own time
     view_change: ViewChange | None = None
-    full_size: tuple[int, int] | None = None  # the camera's width and height, where hardware may shrink them
+    full_size: tuple[int, int] | None = None  # the camera's width and height, where decoding may shrink them
 
     def full_shape(self, rotate: int) -> tuple[int, ...]:
         """What regions are drawn on. Its picture must be turned already."""

@@ -12,6 +12,7 @@ from .adapters import Adapter
 from .engines import Engines
 from .operating import Ranking, decided
 from .programs import Programs
+from .resizing import Resizer
 from .state import StatePool
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ class Batch(NamedTuple):
 class Chain:
     def __init__(self, engines: Engines, states: StatePool) -> None:
         self.engines, self.states = engines, states
-        self._programs = Programs(engines)
+        self._programs, self._resizer = Programs(engines), Resizer()
         self._on_gpu = engines.backend.form == "gpu"
 
     def load(self, gears: Iterable[Gear], most: int | None = None) -> list[Gear]:
@@ -73,16 +74,18 @@ class Chain:
         pictures: "Sequence[Picture]",
         states: Sequence[Hashable],
         times: Sequence[float] = (),
+        upcoming: "Sequence[Picture]" = (),
     ) -> Batch:
-        """`states` says whose each picture is; None is nobody's. Without pictures, the last run again."""
-        from ...devices.pixels import is_blank, resize_into
+        """`states` says whose each picture is; None is nobody's. Without pictures, the last run again.
+
+        `upcoming` are the pictures of the batch that follows at once.
+        """
+        from ...devices.pixels import is_blank
 
         start, count, form = time.monotonic(), len(states), self.engines.backend.form
         times = times or [0] * count
         program, images, buffers = self._programs.get(gear, self.padded(gear, count), bool(adapter.graph))
-        for image, framing in images:
-            _, height, width, _ = image.spec.shape
-            resize_into(image.host, pictures, (height, width), framing)
+        self._resizer.fill(images, pictures)
         if pictures:
             adapter.add_rows(images[0][0].host, gear.size, self.engines.bundle.manifest)
         # A blank crop shows nothing, so it neither borrows an answer nor enters the state.
@@ -95,6 +98,8 @@ class Chain:
             if elapsed := buffers.get(ELAPSED):  # a bundle in format 1 takes none
                 elapsed.host[: 4 * count] = array("f", (min(age, adapter.memory_s) for age in ages)).tobytes()
             self.states.read(states, gear.name, buffers)
+        if upcoming and self._on_gpu:  # on a CPU, the gear takes every core
+            self._resizer.begin(images, upcoming)
         program()
         scores = _floats(buffers["ood_score"], count) if gear.detector else [None] * count
         threshold, answers, kept = gear.thresholds.get(form, 0), [], list(states)

@@ -9,8 +9,8 @@ from ...core.errors import EngineError, GearshiftError
 from ...core.files import digest_of
 from ...core.progress import log
 from ...devices.backends import Backend, Engine
+from ...devices.backends.probes import check_probes
 from .adapters import Adapter
-from .probes import check_probes
 
 MOST_ROWS = 32  # in a batch of the scheduler's choosing; more gains little, even at 64 pixels
 

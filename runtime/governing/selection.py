@@ -8,16 +8,12 @@ from ...bundle.reading import Bundle
 from ...core.cache import Cache
 from ...core.errors import GearshiftError
 from ...core.files import digest_of
-from ...devices.backends import Backend
+from ...devices.backends import Backend, runs_on
 
 GPU_GEARS = 6  # each takes minutes to build on a board, and holds its own weights in memory
 ROUNDING = 0.011  # one image in a hundred, which an FP16 gear may lose and still rank with its original
 
 Trial = Callable[[Gear], float | None]  # a gear's milliseconds, or None if it cannot run here
-
-
-def runs_on(bundle: Bundle, gear: Gear, backend: Backend) -> bool:
-    return gear.precision in backend.precisions and backend.form in bundle.graph(gear.name).forms
 
 
 def suitable_gears(bundle: Bundle, backend: Backend) -> list[Gear]:

@@ -83,7 +83,7 @@ def _guesses_of(old: Bundle, answers: list[Answer], lesson: Lesson, backend: str
     """Of an example that it learnt from, what it said while that was held back; by today's class names."""
     guesses = {each.digest: each.guess for each in answers}
     if fresh := [each for each in lesson.examples if each.digest not in guesses]:
-        with closing(open_backend(backend, cache)) as device:
+        with closing(open_backend(backend, cache, old)) as device:
             pictures = (read_image(each.path) for each in fresh)
             probs = outputs_of(old, usual_gears(old, device, cache)[0], device, pictures).probs
         guesses |= {

@@ -155,5 +155,5 @@ class Models:
         """On the engines that the service has loaded, one job at a time."""
         config, bundle = self._file.config(), self._bundle(model)
         cache = Cache(config.cache)
-        with self._looking, closing(open_backend(config.backend, cache)) as backend:
+        with self._looking, closing(open_backend(config.backend, cache, bundle)) as backend:
             yield bundle, usual_gears(bundle, backend, cache)[0], backend

@@ -40,6 +40,7 @@ class CudaCodeOnTheCpu(CudaBackend):
 @pytest.fixture(
     params=[
         "cpu",
+        "openvino",
         "tensorrt stand-in",
         "tensorrt stand-in, no capture",
         "cuda code on the cpu",
@@ -50,6 +51,8 @@ class CudaCodeOnTheCpu(CudaBackend):
 def name(request, monkeypatch):
     if "stand-in" in request.param:
         request.getfixturevalue("gpu").can_capture = "no capture" not in request.param
+    elif request.param == "openvino":
+        request.getfixturevalue("openvino")
     elif request.param == "cuda code on the cpu":
         monkeypatch.setattr("gearshift.devices.backends.ort_cuda.CudaBackend", CudaCodeOnTheCpu)
         monkeypatch.setattr("gearshift.devices.backends.ort_cuda.has_cuda_provider", lambda: True)

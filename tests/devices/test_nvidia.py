@@ -17,7 +17,7 @@ from gearshift.bundle.reading import Bundle
 from gearshift.devices.backends.trt_builder import Order, build_plan
 from gearshift.runtime import GearshiftError
 
-APART = Path(sys.prefix, "nvidia")  # filled by `make test`
+APART = Path(sys.prefix, "apart")  # filled by `make test`
 
 
 def apart(name):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from helpers import LABELS, picture, write_video
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from gearshift.devices import pixels
 from gearshift.runtime import Classifier, GearshiftError
 
 RELEASED = Path(__file__).parent.parent / "released/a1145cc"
@@ -179,3 +181,20 @@ def test_a_released_read_only_cache_runs_one_crop_at_a_time(gpu, cache, read_onl
         assert [result.raw_label for result in results] == LABELS
     assert gpu.calls.count("replay") == 3 and not gpu.built
     assert caplog.text.count("one at a time") == 1
+
+
+def test_a_gpus_next_batch_is_resized_while_this_one_runs(bundle, gpu, monkeypatch):
+    resize_into, threads = pixels.resize_into, []
+    frame = np.hstack([picture(LABELS[at % 3], at) for at in range(20)])
+    boxes = [(80 * at, 0, 80, 60) for at in range(20)]
+    with Classifier(bundle, gear="r256-fp32", adapt="off") as classifier:
+        monkeypatch.setattr(
+            pixels,
+            "resize_into",
+            lambda *all: threads.append(threading.current_thread()) or resize_into(*all),
+        )
+        results = classifier.classify(frame, boxes)
+        assert [each is threading.main_thread() for each in threads] == [True, False, False]
+        alone = [classifier.classify(frame, [box])[0].score for box in boxes]
+    assert [each.label for each in results] == (LABELS * 7)[:20]
+    assert [each.score for each in results] == pytest.approx(alone, abs=1e-5)

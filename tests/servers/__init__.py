@@ -96,10 +96,12 @@ def mjpeg_camera(file, password=""):
     return camera
 
 
-def rtsp_camera(pattern, password="", size=(320, 240), udp_only=False):
-    """Films one of videotestsrc's patterns, in H.264."""
+def rtsp_camera(pattern, password="", size=(320, 240), udp_only=False, encoder="h264"):
+    """Films one of videotestsrc's patterns, with a key frame every 0.4 s."""
     python = debian_python("import gi; gi.require_version('GstRtspServer', '1.0')", "GStreamer's RTSP server")
-    camera = Server(port := free_port(), python, HERE / "rtsp.py", port, pattern, password, *size, udp_only)
+    camera = Server(
+        port := free_port(), python, HERE / "rtsp.py", port, pattern, password, *size, udp_only, encoder
+    )
     camera.url = f"rtsp://{f'admin:{password}@' * bool(password)}127.0.0.1:{port}/live"
     return camera
 

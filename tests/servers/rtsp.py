@@ -1,4 +1,7 @@
-"""GStreamer's RTSP server, for Debian's Python: rtsp.py PORT PATTERN PASSWORD WIDTH HEIGHT UDP_ONLY."""
+"""GStreamer's RTSP server, for Debian's Python: rtsp.py PORT PATTERN PASSWORD WIDTH HEIGHT UDP_ONLY ENCODER.
+
+PATTERN is one of videotestsrc's, or an H.264 video in an .mp4 file. ENCODER names one of ENCODERS.
+"""
 
 import sys
 
@@ -8,15 +11,25 @@ gi.require_version("Gst", "1.0")
 gi.require_version("GstRtspServer", "1.0")
 from gi.repository import GLib, Gst, GstRtsp, GstRtspServer  # noqa: E402
 
-port, pattern, password, width, height, udp_only = sys.argv[1:]
+X264 = "x264enc tune=zerolatency speed-preset=ultrafast key-int-max=10"
+ENCODERS = {
+    "h264": f"{X264} ! rtph264pay",
+    "gradual": f"{X264} intra-refresh=true ! rtph264pay",
+    "h265": "x265enc tune=zerolatency speed-preset=ultrafast key-int-max=10 ! rtph265pay",
+}
+
+port, pattern, password, width, height, udp_only, encoder = sys.argv[1:]
 Gst.init(None)
 server = GstRtspServer.RTSPServer(address="127.0.0.1", service=port)
 factory = GstRtspServer.RTSPMediaFactory()
-factory.set_launch(
-    f"( videotestsrc is-live=true pattern={pattern} "
+video = (
+    f'filesrc location="{pattern}" ! qtdemux ! rtph264pay'
+    if pattern.endswith(".mp4")
+    else f"videotestsrc is-live=true pattern={pattern} "
     f"! video/x-raw,format=I420,width={width},height={height},framerate=25/1 "
-    "! x264enc tune=zerolatency speed-preset=ultrafast key-int-max=10 ! rtph264pay name=pay0 pt=96 )"
+    f"! {ENCODERS[encoder]}"
 )
+factory.set_launch(f"( {video} name=pay0 pt=96 )")
 if udp_only == "True":
     factory.set_protocols(GstRtsp.RTSPLowerTrans.UDP)
 if password:

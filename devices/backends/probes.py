@@ -6,7 +6,7 @@ import msgspec
 
 from ...bundle.reading import Bundle
 from ...core.errors import EngineError
-from ...devices.backends import Backend, Engine, Step
+from .contract import Backend, Engine, Step
 
 
 def check_probes(bundle: Bundle, name: str, backend: Backend, engine: Engine) -> None:

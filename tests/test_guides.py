@@ -1,0 +1,107 @@
+"""Each guide's own commands and files, from an empty folder, with a tiny model and servers on loopback."""
+
+import re
+import shlex
+import shutil
+import time
+from pathlib import Path
+
+import cv2
+import pytest
+import tiny
+import torch
+from helpers import LABELS, colour_network, film, picture, write_video
+from servers import Service, broker, mjpeg_camera, retained, wait_for
+from servers.console import Console
+from servers.frigate import Frigate
+
+from gearshift.export import export
+from gearshift.runtime import inspect
+
+GUIDES = Path(__file__).parent.parent / "docs" / "guides"
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def read(guide, **instead):
+    """Its commands without `gearshift`, and its files by language."""
+    text = (GUIDES / f"{guide}.md").read_text()
+    for old, new in instead.items():
+        assert old in text
+        text = text.replace(old, new)
+    blocks = re.findall(r"^```(\w+)\n(.*?)^```", text, re.S | re.M)
+    lines = (line for _, block in blocks for line in re.findall(r"^gearshift (.*)", block, re.M))
+    return [shlex.split(line) for line in lines], dict(blocks)
+
+
+def started(command):
+    return Service(*command[1:], command=command[0])
+
+
+def test_a_sensor_from_nothing(cli, tmp_path):
+    view = film(tmp_path / "view.jpg", picture("red"))
+    with broker(tmp_path) as mosquitto, mjpeg_camera(view) as camera:
+        swaps = {
+            "hf:facebook/dinov2-small": tiny.BACKBONE,
+            "USER:PASSWORD@broker": f"127.0.0.1:{mosquitto.port}",
+        }
+        ((verb, site), make_starter, run), files = read("sensor", **swaps)
+        assert cli(*make_starter).code == 0 and verb == "console"
+        with Console(site) as console:
+            console.post("cameras/add", name="garage", source=camera.url)
+            console.post("regions/put", camera="garage", name="door", box=[0.1, 0.1, 0.8, 0.8])
+            for label, colour in {"open": "blue", "shut": "red"}.items():
+                for seed in range(6):
+                    data = cv2.imencode(".png", picture(colour, seed))[1].tobytes()
+                    console.upload(data, model="garage", label=label)
+            console.teach("garage")
+            console.post("use", model="garage", version=1)
+            (config := Path(site, "site.toml")).write_text(files["toml"] + config.read_text())
+            wait_for(lambda: any(topic.endswith("garage/door/label") for topic in retained(mosquitto.port)))
+        with started(run) as service:
+            assert wait_for(service.lines)[0]["raw_label"] == "shut"
+
+
+def test_your_own_model_on_a_jetson(cli, gpu, photos):
+    torch.onnx.export(colour_network().eval(), (torch.zeros(1, 3, 32, 32),), "model.onnx", verbose=False)
+    Path("labels.txt").write_text("\n".join(LABELS))
+    shutil.copytree(photos, "photos")
+    write_video(Path("camera.avi"), [picture("green")] * 30)
+    for command in read("jetson", **{"csi://0": "camera.avi", "8080": "0"})[0]:
+        assert (done := cli(*command)).code == 0, (command, done.err)
+    assert "green" in done.out and "Backend: tensorrt" in done.err and Path("report.html").exists()
+
+
+def test_birds_beside_frigate(cli, tmp_path):
+    with broker(tmp_path) as mosquitto, Frigate(mosquitto.port) as frigate:
+        swaps = {"timm:resnet18.a1_in1k": tiny.BACKBONE, "http://frigate:5000": frigate.url}
+        (make, run, (verb, site)), files = read(
+            "birds", **swaps, **{"USER:PASSWORD@broker": f"127.0.0.1:{mosquitto.port}"}
+        )
+        Path("birds.txt").write_text(files["text"])
+        assert cli(*make).code == 0 and verb == "console"
+        species = inspect("birds.bundle")["labels"][:3]
+        export(
+            colour_network(), "birds.bundle", labels=species, resolutions=[32], fp16=False
+        )  # one that can tell
+
+        def is_named(bird):
+            frigate.see(bird, picture("red"))
+            return wait_for(lambda: frigate.tell(bird) or time.sleep(0.05) or frigate.labels(bird)) == [
+                "goldfinch"
+            ]
+
+        with started(run):
+            assert is_named("first")
+            wait_for(
+                lambda: any(topic.startswith("homeassistant/event") for topic in retained(mosquitto.port))
+            )
+        Path(site).mkdir()
+        Path(site, "site.toml").write_text(files["toml"])
+        with Console(site) as console:
+            assert is_named("second")
+            assert wait_for(lambda: console.post("collect", model="birds", count=1))
