@@ -34,7 +34,8 @@ TARGETS = {
     ("float on cpu", "script"): "",
 }
 HOST_SCRIPT = """
-import statistics, sys, timeit
+import os, statistics, sys, timeit
+os.environ["OPENCV_LOG_LEVEL"] = "OFF"
 from gearshift.runtime import Classifier
 import cv2, onnxruntime
 classifier = Classifier(sys.argv[1], gear="r224-fp32", backend="cpu")

@@ -66,7 +66,7 @@ def _config(name: str, bundle: Bundle, gear: Gear, form: Form, model: onnx.Model
     lines = [
         f'name: "{name}"',
         'platform: "onnxruntime_onnx"',
-        f"max_batch_size: {MOST_ROWS * takes_batches}",
+        f"max_batch_size: {MOST_ROWS['gpu'] * takes_batches}",
         f'input [ {{ name: "image" data_type: TYPE_UINT8 dims: {[*batch, *gear.size, 3]} }} ]  # BGR',
         f'output [ {{ name: "probs" data_type: TYPE_FP32 dims: {[*batch, classes]}',
         f'           label_filename: "{LABELS}" }} ]',

@@ -19,7 +19,7 @@ class HostBackend:
     """A buffer's host bytes are the tensor itself, so nothing is uploaded or downloaded."""
 
     form: Form = "cpu"
-    batch_pixels = 32 * 64 * 64
+    batch_pixels = 48 * 64 * 64
     precisions: tuple[str, ...] = ("fp32", "int8")
     captures, failed_captures = False, 0
     lock: AbstractContextManager[object] = nullcontext()

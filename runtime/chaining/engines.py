@@ -12,7 +12,8 @@ from ...devices.backends import Backend, Engine
 from ...devices.backends.probes import check_probes
 from .adapters import Adapter
 
-MOST_ROWS = 32  # in a batch of the scheduler's choosing; more gains little, even at 64 pixels
+# In a batch of the scheduler's choosing. A GPU fills each to a power of two, so a larger one wastes more.
+MOST_ROWS = {"cpu": 48, "gpu": 32}
 
 
 class Engines:
@@ -21,7 +22,7 @@ class Engines:
     def __init__(self, bundle: Bundle, backend: Backend, adapter: Adapter, batched: bool) -> None:
         adapter = adapter.suited_to(bundle)
         self.bundle, self.backend, self.adapter = bundle, backend, adapter
-        self.most_rows = adapter.rows or (MOST_ROWS if batched else 1)
+        self.most_rows = adapter.rows or (MOST_ROWS[backend.form] if batched else 1)
         self.failed: set[str] = set()  # gears
         self._loaded: dict[str, Engine] = {}
 
