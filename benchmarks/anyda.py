@@ -88,7 +88,7 @@ def dark_days() -> None:
     days = parking.days_by_brightness()
     dark, sunny = ([path for day in chosen for path in day] for chosen in (days[:DAYS], days[-DAYS:]))
     source, target, test = (
-        parking.crops(f"parking-{name}", frames[:: sized(step, 5 * step)])
+        parking.crops(f"parking-{name}", frames[::step])
         for name, frames, step in (("sunny", sunny, 6), ("dark", dark, 8), ("dark-test", dark[4:], 8))
     )
     options = {"resolutions": [96, 64], "steps": SHORT_STEPS}
@@ -137,9 +137,9 @@ def lopsided() -> None:
     folder, draw = WORK / "lopsided", random.Random(0)
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    common = find_images(WEBCAM / sized("monitor", "bike"))
+    common = find_images(WEBCAM / "monitor")
     rest = [path for path in find_images(WEBCAM) if path not in common]
-    for number, path in enumerate(draw.choices(common, k=sized(700, 28)) + draw.sample(rest, sized(300, 12))):
+    for number, path in enumerate(draw.choices(common, k=700) + draw.sample(rest, 300)):
         (folder / f"{number}.jpg").symlink_to(path)
     show(
         trained("lopsided", target=folder, steps=SHORT_STEPS, teacher="none"),
@@ -164,5 +164,5 @@ if __name__ == "__main__":
     logging.basicConfig(format="%(message)s")
     logging.getLogger("gearshift").setLevel(logging.INFO)
     run_parts(
-        anyda, *sized((reverse, untaught), ()), dark_days, frozen, source_only, cut_down, lopsided, latency
+        anyda, cut_down, latency, *sized((reverse, untaught, dark_days, frozen, source_only, lopsided), ())
     )

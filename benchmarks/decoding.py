@@ -21,7 +21,7 @@ from servers import debian_python, mjpeg_camera, rtsp_camera
 SIZE, FPS, SECONDS, TURNS = sized((1920, 1080), (320, 240)), 25, sized(12, 1), sized(3, 1)
 KEY_FRAME_S, KILOBITS = 2, 4000  # as cameras commonly are set
 WATCH_SCRIPT = """
-import sys, time
+import os, sys, time
 from gearshift.runtime import Classifier
 bundle, url, fps, seconds = sys.argv[1:]
 results = Classifier(bundle, fps=float(fps), backend="cpu").stream(url)
@@ -29,7 +29,8 @@ next(results), next(results)
 answers, start, cpu = 0, time.monotonic(), time.process_time()
 while time.monotonic() - start < float(seconds):
     answers += bool(next(results))
-print(*(amount / (time.monotonic() - start) for amount in (time.process_time() - cpu, answers)))
+print(*(amount / (time.monotonic() - start) for amount in (time.process_time() - cpu, answers)), flush=True)
+os._exit(0)  # the first release can crash as it ends
 """
 ENCODE_SCRIPT = """
 import sys, gi

@@ -71,8 +71,7 @@ def sixteen_gears() -> None:
     from gearshift.training import train
 
     if not (bundle := WORK / "sixteen.bundle").exists():
-        grid = sized({}, {"widths": [1], "depths": [1], "resolutions": [32]})
-        train(data("ood_caltech101"), WORK / "sixteen.safetensors", steps=1, **grid)
+        train(data("ood_caltech101"), WORK / "sixteen.safetensors", steps=1)
         export(WORK / "sixteen.safetensors", bundle)
     gears = Bundle(bundle).manifest.gears
     largest = max(gears, key=lambda gear: gear.macs).name
@@ -114,4 +113,4 @@ def waiting() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(start_up, sixteen_gears, waiting)
+    run_parts(start_up, waiting, *sized([sixteen_gears], []))

@@ -1,16 +1,14 @@
 """The GPU forms of ResNet-18, run on the CPU, and NVIDIA's builder on every one of them. No GPU runs."""
 
 import numpy as np
-from common import MODEL, WORK, data, report, sized, skip
+from common import data, report, resnet18_bundle, sized, skip
 
 from gearshift.bundle.reading import Bundle
-from gearshift.calibration import checks
 from gearshift.calibration.dataset import Dataset
 from gearshift.calibration.scoring import session_of
 from gearshift.devices.backends.trt_builder import Order, build_plan
-from gearshift.export import calibrate, export
 
-SIDE = sized(224, 64)
+SIDE = sized(224, 96)
 
 
 def main() -> None:
@@ -18,10 +16,7 @@ def main() -> None:
         import tensorrt_rtx
     except ImportError:
         skip("TensorRT-RTX is not installed; the dev extra has it on x86-64 Linux.")
-    export(f"timm:{MODEL}", folder := WORK / "gpu-forms.bundle", resolutions=[SIDE])
-    checks.GATE_IMAGES = 20  # the check that counts is the one below, on other photos
-    calibrate(folder, data("imagenet_val_wide"), precision="int8,fp16", max_drop=100)
-    bundle = Bundle(folder)
+    bundle = Bundle(resnet18_bundle())
     manifest = bundle.manifest
     images = Dataset.scan(data("imagenette_val")).labelled(manifest.labels, manifest.class_ids)
     pictures, truth = zip(*images.resized((SIDE, SIDE), manifest.framing), strict=True)
@@ -37,14 +32,11 @@ def main() -> None:
     fp32, int8 = (100 * np.mean(answers[precision] == truth) for precision in ("fp32", "int8"))
     report("Accuracy, FP32 to TensorRT's form of INT8", f"{fp32:.1f} to {int8:.1f}", "within 1 point")
 
-    plans = [
-        build_plan(tensorrt_rtx, Order(graph.name, str(bundle.graph_file(graph.name, "gpu").path), 16))
-        for graph in manifest.graphs
-    ]
-    report(
-        f"Graphs that TensorRT-RTX {tensorrt_rtx.__version__} builds",
-        f"{len(plans)} of {len(manifest.graphs)}",
-    )
+    others = {gear.name for gear in manifest.gears if gear.size != (SIDE, SIDE)}
+    names = [graph.name for graph in manifest.graphs if graph.name not in others]
+    for name in names:
+        build_plan(tensorrt_rtx, Order(name, str(bundle.graph_file(name, "gpu").path), 16))
+    print(f"TensorRT-RTX {tensorrt_rtx.__version__} built {', '.join(names)}")
 
 
 if __name__ == "__main__":

@@ -64,7 +64,7 @@ def agreement() -> None:
         "PyTorch's ONNX file", lambda image: session.run(None, {"x": preset(image)[None].numpy()})[0], file
     )
 
-    for name in ("microsoft/resnet-50", "google/vit-base-patch16-224")[: sized(2, 0)]:
+    for name in ("microsoft/resnet-50", "google/vit-base-patch16-224"):
         model = transformers.AutoModelForImageClassification.from_pretrained(name).eval()
         processor = transformers.AutoImageProcessor.from_pretrained(name)
         compare(
@@ -185,7 +185,7 @@ def video(frames: int) -> Path:
 def scale() -> None:
     export(f"timm:{MODEL}", BUNDLE, resolutions=[96])
     figures: dict[str, list[tuple[float, ...]]] = {}
-    for times in (1, sized(10, 2)):
+    for times in (1, 10):
         shutil.rmtree(folder := WORK / f"photos-{times}", ignore_errors=True)
         for photo in find_images(data("imagenette_val")):
             (folder / photo.parent.name).mkdir(parents=True, exist_ok=True)
@@ -193,11 +193,11 @@ def scale() -> None:
                 (folder / photo.parent.name / f"{copy}-{photo.name}").symlink_to(photo)
         commands = {
             "run, a folder": ("run", BUNDLE, folder, "--gear=r96-fp32"),
-            "run, a video": ("run", BUNDLE, video(sized(500, 20) * times), "--gear=r96-fp32"),
+            "run, a video": ("run", BUNDLE, video(500 * times), "--gear=r96-fp32"),
             "eval": ("eval", BUNDLE, folder, "--gear=r96-fp32"),
             "calibrate": ("calibrate", BUNDLE, "--images", folder),
         }
-        for name, command in list(commands.items())[: sized(None, 3)]:
+        for name, command in commands.items():
             figures.setdefault(name, []).append(measured(*command)[:2])
     for name, ((seconds, megabytes), (more_seconds, more_megabytes)) in figures.items():
         figure = f"{more_seconds / seconds:.1f}x, {megabytes:.0f} to {more_megabytes:.0f} MB"
@@ -205,4 +205,4 @@ def scale() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(agreement, onnx, awkward, refusals, scale)
+    run_parts(onnx, awkward, refusals, *sized([agreement, scale], []))

@@ -16,7 +16,7 @@ from gearshift.devices.backends.ort import open_session
 from gearshift.devices.pixels import read_image, resize
 from gearshift.devices.sources.files import read_video
 
-SETS = ("office31/webcam", "caltech101_imagenet", "imagenette_val")
+SETS = ("office31/webcam", "caltech101_imagenet", "imagenette_val")[sized(0, 1) :]
 VIDEOS = {"cockatoo.mp4": 89, "bottle-detection.mp4": 898}
 HELD_FRAMES = sized(1000, 20)
 

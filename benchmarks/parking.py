@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean
 
 import cv2
-from common import WORK, data, sized
+from common import TINY, WORK, data, sized
 
 FIRST_LATER_DAY = "2013-03-12"
 RESOLUTIONS = sized(None, [64])
@@ -34,7 +34,7 @@ def photos(later: bool) -> list[Path]:
 def days_by_brightness() -> list[list[Path]]:
     """Each day's frames, from the darkest day to the brightest."""
     days = [list(day) for _, day in groupby(photos(False) + photos(True), lambda path: path.name[:10])]
-    return sorted(days, key=lambda day: fmean(cv2.imread(str(path)).mean() for path in day[:: sized(1, 99)]))
+    return sorted(days, key=lambda day: fmean(cv2.imread(str(path)).mean() for path in day))
 
 
 def crops(name: str, frames: list[Path]) -> Path:
@@ -75,6 +75,8 @@ def bundle() -> Path:
 
 def small_bundle() -> Path:
     """Only 64 pixels, and no operating point."""
+    if TINY:
+        return bundle()
     if not (folder := WORK / "parking-64.bundle").exists():
         from gearshift.export import calibrate, export
 

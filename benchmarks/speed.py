@@ -21,7 +21,7 @@ from gearshift.devices.backends import Step
 from gearshift.devices.pixels import find_images, read_image
 from gearshift.runtime import Classifier
 
-RESNET50 = sized("resnet50.a1_in1k", MODEL)
+RESNET50 = "resnet50.a1_in1k"
 VIDEO = data("videos/cockatoo.mp4")
 FRAME = cv2.VideoCapture(str(VIDEO)).read()[1]
 TARGETS = {
@@ -175,10 +175,7 @@ def _network(classifier: Classifier, crops: int) -> Callable[[], object]:
 def host() -> None:
     """With ONNX Runtime's call cut out, so that the graphs take no time."""
     runs = (first_release_bundle(224), first_release_code()), (resnet18_bundle(), None)
-    turns = [
-        [python(HOST_SCRIPT, bundle, VIDEO, code=code)[0] for bundle, code in runs]
-        for _ in range(sized(7, 1))
-    ]
+    turns = [[python(HOST_SCRIPT, bundle, VIDEO, code=code)[0] for bundle, code in runs] for _ in range(7)]
     then, now = np.median(np.array(turns, float), 0)
     report(
         f"Host work for a 720p frame; the first release's {then:.2f} ms",
@@ -188,4 +185,4 @@ def host() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(resnet18, *sized([resnet50], []), video, bays, accuracy, stages, host)
+    run_parts(resnet18, video, bays, accuracy, stages, *sized([resnet50, host], []))

@@ -19,7 +19,7 @@ from gearshift.runtime import Classifier
 
 ORDERS = range(10, sized(15, 11))  # the constants were chosen on other orders
 RUNS = (1, 4, 16)
-HELD_PHOTOS = range(4)
+HELD_PHOTOS = range(sized(4, 1))
 
 Adapter = Callable[[Outputs], np.ndarray]
 

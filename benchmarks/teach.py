@@ -127,9 +127,9 @@ def rounds() -> None:
 def starters() -> None:
     """Six labels for each class of CIFAR-10, with the rest of the pictures as the test."""
     train, test = cifar("train"), cifar("test")
-    folder, count = fresh("starters"), sized(1000, 20)
+    folder, count = fresh("starters"), 1000
     for label in range(10):
-        write_all(folder / str(label), train[0][train[1] == label][: sized(6, 1)])
+        write_all(folder / str(label), train[0][train[1] == label][:6])
     for name in STARTERS:
         for gear in teach(starter(name), folder, taught := WORK / "teach/taught.bundle")["gears"]:
             with Classifier(taught, gear=gear["name"]) as classifier:
@@ -186,16 +186,16 @@ def write_all(folder: Path, pictures: np.ndarray) -> None:
 
 def one_class() -> None:
     (train, train_labels), (test, test_labels) = cifar("train"), cifar("test")
-    for name, label in sized({"airplane": 0, "bird": 2, "ship": 8}, {"ship": 8}).items():
+    for name, label in {"airplane": 0, "bird": 2, "ship": 8}.items():
         folder = fresh("one-class")
-        write_all(folder / "examples" / name, train[train_labels == label][: sized(None, 40)])
+        write_all(folder / "examples" / name, train[train_labels == label])
         said = teach(starter("ResNet-18"), folder / "examples", folder / "taught")
         fit_ood(shutil.copytree(starter("ResNet-18"), folder / "fitted"), folder / "examples", method="knn")
         figures = []
         for bundle in ("taught", "fitted"):
             with Classifier(folder / bundle, gear=said["gear"]) as classifier:
                 good, others = (
-                    [classifier(each) for each in test[(test_labels == label) == kind][: sized(1000, 10)]]
+                    [classifier(each) for each in test[(test_labels == label) == kind][:1000]]
                     for kind in (True, False)
                 )
             area = auroc(*(np.array([each.ood_score for each in results]) for results in (good, others)))
@@ -239,7 +239,7 @@ def car_park(regions: Regions, examples: int, settings: str) -> AbstractContextM
 
 
 def silence() -> None:
-    with car_park(parking.bays(), sized(500, 20), "jsonl = 'answers.jsonl'") as console:
+    with car_park(parking.bays(), 500, "jsonl = 'answers.jsonl'") as console:
         start = time.time()
         version = console.teach("bays")["report"]["gear"]
         taught = time.time()
@@ -258,10 +258,10 @@ def silence() -> None:
 
 def page() -> None:
     """From a tap to the frame that shows its effect. The phone's processor is slowed to a quarter."""
-    side = sized(16, 2)
+    side = 16
     regions = {f"r{n}": [n % side * 26, n // side * 26, 24, 24] for n in range(side**2)}
-    with car_park(regions, sized(5000, 20), "macs = '400M'") as console:
-        for name, screen in sized({"desktop": DESKTOP, "phone": PHONE}, {"phone": PHONE}).items():
+    with car_park(regions, 5000, "macs = '400M'") as console:
+        for name, screen in {"desktop": DESKTOP, "phone": PHONE}.items():
             with browser(f"{console.url()}#token={console.token}", screen) as tab:
                 slowing = {"rate": 4 if name == "phone" else 1}
                 tab.context.new_cdp_session(tab).send("Emulation.setCPUThrottlingRate", slowing)
@@ -310,4 +310,4 @@ def screenshot() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(rounds, speed, one_class, page, *sized((starters, silence, screenshot), ()))
+    run_parts(rounds, speed, *sized((one_class, page, starters, silence, screenshot), ()))

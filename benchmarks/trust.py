@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import parking
-from common import MODEL, WORK, data, in_turns, report, run_parts, sized
+from common import MODEL, TINY, WORK, data, in_turns, report, resnet18_bundle, run_parts, sized
 
 from gearshift.bundle.reading import Bundle
 from gearshift.calibration.dataset import Dataset
@@ -105,11 +105,11 @@ def heads() -> None:
 
 
 def easy_bundle() -> Path:
+    if TINY:
+        return resnet18_bundle()
     if not (folder := WORK / "imagenette.bundle").exists():
-        export(
-            f"timm:{MODEL}", partial := folder.with_suffix(".partial"), resolutions=sized([224, 128], [64])
-        )
-        calibrate(partial, data("imagenette_val"), max_drop=sized(2, 100))
+        export(f"timm:{MODEL}", partial := folder.with_suffix(".partial"), resolutions=[224, 128])
+        calibrate(partial, data("imagenette_val"))
         partial.rename(folder)
     return folder
 

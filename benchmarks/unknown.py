@@ -200,7 +200,7 @@ def birdm_scorer(images: Dataset, modulation: bool = True) -> tuple[Scorer, np.n
 
 
 def birdm() -> None:
-    for task, (images, fresh, unknown) in list(tasks().items())[: sized(None, 1)]:
+    for task, (images, fresh, unknown) in tasks().items():
         for modulation in (True, False)[: 1 + (FAR[0] in unknown)]:
             score, held = birdm_scorer(images, modulation)
             show(task, "birdm" + " without modulation" * (not modulation), score, fresh[:400], unknown)
@@ -261,4 +261,4 @@ def added_share(bundle: Path, frame: np.ndarray) -> float:
 
 
 if __name__ == "__main__":
-    run_parts(on_features, false_alarms, birdm, soup, cost)
+    run_parts(on_features, false_alarms, cost, *sized([birdm, soup], []))

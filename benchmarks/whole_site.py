@@ -148,13 +148,13 @@ def frames_in_turns(gear: str, frames: int, *runs: tuple[Path, dict, Path | None
 
 def against_the_first_release() -> None:
     """Each release runs its own export of one model. We also run the older export."""
-    code, one, large = first_release_code(), {"bay": parking.bays()["bay01"]}, sized(224, 64)
+    code, one, large = first_release_code(), {"bay": parking.bays()["bay01"]}, 224
     if not (network := WORK / f"parking-{FIRST_RELEASE}.safetensors").exists():
         python(
             TRAIN_SCRIPT, parking.crops("parking-few", parking.photos(later=False)[:1]), network, code=code
         )
     models = {"2 classes": (network, WORK / "parking-few")}
-    models |= sized({"1,000 classes": (f"timm:{MODEL}", data("imagenet_val_wide"))}, {})
+    models |= {"1,000 classes": (f"timm:{MODEL}", data("imagenet_val_wide"))}
     for name, (model, images) in models.items():
         old, new = (WORK / f"{name} {side}.bundle" for side in ("then", "now"))
         for bundle, exporter in ((old, code), (new, None)):
@@ -166,7 +166,7 @@ def against_the_first_release() -> None:
             ("r64-int8", parking.bays(), 25, "3x"),
             ("r64-int8", one, 500, "1x"),
             (f"r{large}-int8", one, 100, "1x"),
-        )[: sized(None, 2)]:
+        ):
             runs = (old, regions, code), (new, regions, None), (old, regions, None)
             (then, _), (now, _), (on_old, _) = frames_in_turns(gear, frames, *runs)
             what = f"{name}, {len(regions)} of {gear}: {then:.2f} ms to {now:.2f}; on the old bundle"
@@ -211,4 +211,4 @@ def reloads() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(bays, *sized([cameras], []), against_the_first_release, reloads, many_regions)
+    run_parts(bays, reloads, many_regions, *sized([cameras, against_the_first_release], []))

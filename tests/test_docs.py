@@ -29,6 +29,7 @@ INSTEAD = {
     r"timm:resnet18\S*": tiny.BACKBONE,
     r"(rtsp|csi)://[^\s\"]+|/dev/video0": "feeder.mp4",
     r"\b8080\b": "0",
+    "84,56": "56",
     r"//([^\s/]*@)?(broker|frigate|home)\b(:\d+)?": f"//127.0.0.1:{free_port()}",
     r"^train (?=.*--frozen)": f"train --backbone {tiny.BACKBONE} ",
     r"^train (?=.*--tact)": f"train --backbone {tiny.BACKBONE} --steps 2 ",
