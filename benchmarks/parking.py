@@ -86,6 +86,17 @@ def small_bundle() -> Path:
     return folder
 
 
+def uncalibrated_bundle() -> Path:
+    """Its gears rank by size. On photos a small one can rank first, and leave nothing to shift to."""
+    if TINY:
+        return bundle()
+    if not (folder := WORK / "parking-uncalibrated.bundle").exists():
+        from gearshift.export import export
+
+        export(network(), folder, fp16=False)
+    return folder
+
+
 def video(frames: int) -> Path:
     if not (path := WORK / f"parking-{frames}.avi").exists():
         writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"MJPG"), FPS, (416, 416))

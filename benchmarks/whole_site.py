@@ -39,7 +39,7 @@ class Answer(NamedTuple):
 def play(cameras: int, seconds: float, *flags: object, loads: bool = False) -> list[Answer]:
     """The real command, on the car park's later days in real time."""
     videos = [parking.video(parking.FPS * (PHASE_S * PHASES + 5))] * cameras
-    command = [GEARSHIFT, "run", parking.bundle(), *videos, "--realtime", "--jsonl", "-", *flags]
+    command = [GEARSHIFT, "run", parking.uncalibrated_bundle(), *videos, "--realtime", "--jsonl", "-", *flags]
     lines: list[tuple[float, bytes]] = []
     with (
         (WORK / "site.log").open("a") as log,
@@ -64,7 +64,7 @@ def commonest_gear(answers: list[Answer]) -> str:
 
 
 def keeps_the_rate(what: str, cameras: int, *flags: object) -> list[Answer]:
-    build(parking.bundle())
+    build(parking.uncalibrated_bundle())
     top = frames_of(play(cameras, PHASE_S, *flags))
     fps = 2 * len(top) / cameras / PHASE_S
     print(
@@ -86,7 +86,7 @@ def keeps_the_rate(what: str, cameras: int, *flags: object) -> list[Answer]:
         if cameras > 1:
             report(f"{what}, {name}: spread of shares", f"{max(shares) / min(shares) - 1:.1%}", "10%")
 
-    ranked = [gear["name"] for gear in inspect(parking.bundle())["gears"]]
+    ranked = [gear["name"] for gear in inspect(parking.uncalibrated_bundle())["gears"]]
     as_good = ranked[: ranked.index(commonest_gear(idle)) + 1]
     waits = [
         min((at for at, line in busy if at >= end and line["gear"] in as_good), default=float("inf")) - end
