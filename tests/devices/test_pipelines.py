@@ -67,7 +67,7 @@ def test_frames_are_dropped_and_shrunk_in_the_pipeline_as_a_reload_asks(jetson, 
 
 @pytest.mark.parametrize(
     ("decoder", "udp", "said"),
-    [("avdec_h265", False, "so FFmpeg does, on the CPU"), ("avdec_h264", True, "read over UDP")],
+    [("refuses", False, "so FFmpeg does, on the CPU"), ("works", True, "read over UDP")],
 )
 def test_another_route_is_taken_and_named(jetson, decoder, udp, said):
     with rtsp_camera("red", udp_only=udp) as camera, jetson(camera.url, DECODER=decoder) as service:

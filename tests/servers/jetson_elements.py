@@ -19,10 +19,7 @@ from gearshift.cli import main  # noqa: E402
 from gearshift.devices.sources import gstreamer, routes  # noqa: E402
 
 Gst.init(None)
-for theirs, ours in {
-    "nvv4l2decoder": os.environ.get("DECODER", "avdec_h264"),
-    "nvvidconv": "videoconvertscale",
-}.items():
+for theirs, ours in {"nvv4l2decoder": "avdec_h264", "nvvidconv": "videoconvertscale"}.items():
     Gst.Element.register(None, theirs, 0, Gst.ElementFactory.make(ours).__gtype__)
 
 SENSOR = "videotestsrc is-live=true pattern=blue ! video/x-raw,framerate=[1/1,21/1] ! identity"
@@ -44,6 +41,8 @@ def capture(target="", api=cv2.CAP_ANY, *options):
         libc = ctypes.CDLL(None)
         libc.printf(b"GST_ARGUS: %s\n", target.rpartition("@")[2].encode())
         libc.fflush(None)
+        if os.environ.get("DECODER") == "refuses":  # with a real mismatch, OpenCV 4.6 now and then deadlocks
+            return real()
     return real(rewritten(target), api, *options) if target else real()
 
 
