@@ -106,7 +106,7 @@ def frigate() -> None:
 
 def restarts() -> None:
     clear = clear_photos(data("imagenet_val_wide"), birds_only=False)
-    draw, right, memory, rounds = random.Random(0), 0, [], sized(30, 1)
+    draw, right, memory, rounds = random.Random(0), 0, [], 30
     with beside_frigate() as (frigate, service):
         for number in range(rounds):
             tracks = {f"{number}-{at}": draw.choice(clear) for at in range(TRACKS_AT_ONCE)}
@@ -204,13 +204,13 @@ def clients() -> None:
 
 def flood() -> None:
     build(parking.bundle())
-    video = parking.video(parking.FPS * sized(360, 20))
+    video = parking.video(parking.FPS * 360)
     cases = {
         "one picture at 30 fps": ("--fps=30",),
         "40 bays at 2 fps": ("--fps=2", *BAYS),
         "40 bays as fast as the top gear can": BAYS,
     }
-    for name, flags in list(cases.items())[: sized(3, 1)]:
+    for name, flags in cases.items():
         with Service(parking.bundle(), video, "--realtime", "--http=0", *flags) as service:
 
             def rate_beside(body: bytes, count: int) -> tuple[float, Counter[int]]:
@@ -224,7 +224,7 @@ def flood() -> None:
             idle_mb = service.megabytes()
             for size, count in (((1280, 720), 200), ((64, 64), 16)):
                 # In turns, since the machine's speed drifts.
-                turns = [[rate_beside(jpeg(size), each) for each in (0, count)] for _ in range(sized(3, 1))]
+                turns = [[rate_beside(jpeg(size), each) for each in (0, count)] for _ in range(3)]
                 share = statistics.median(flooded / alone for (alone, _), (flooded, _) in turns)
                 what = f"{name}, beside {count} clients with {size[0]}x{size[1]}"
                 report(f"{what}: of its rate", f"{share:.1%}", "90%")
@@ -235,4 +235,4 @@ def flood() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(frigate, restarts, home_assistant, clients, flood)
+    run_parts(frigate, home_assistant, clients, *sized([restarts, flood], []))

@@ -232,7 +232,7 @@ def cost() -> None:
         (link := folder / file.relative_to(images.root)).parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(file)
     frame = resize(read_image(images.paths[0]), (224, 224), Bundle(resnet18_bundle()).manifest.framing)
-    for method in ("knn", "pds", "birdm")[: sized(None, 1)]:
+    for method in ("knn", "pds", "birdm"):
         bundle = WORK / f"{method}.bundle"
         if not (bundle / "timed").exists():
             shutil.rmtree(bundle, ignore_errors=True)
@@ -241,7 +241,7 @@ def cost() -> None:
                 shutil.copytree(resnet18_bundle(), bundle),
                 folder,
                 method=method,
-                false_alarms=sized(0.05, 0.2),
+                false_alarms=0.05,
             )
             (bundle / "timed").write_text(f"{(time.perf_counter() - start) / 60:.1f} minutes")
         report(f"fit-ood --method {method}, 1,500 images, 8 gears", (bundle / "timed").read_text())
@@ -261,4 +261,4 @@ def added_share(bundle: Path, frame: np.ndarray) -> float:
 
 
 if __name__ == "__main__":
-    run_parts(on_features, false_alarms, cost, *sized([birdm, soup], []))
+    run_parts(on_features, false_alarms, *sized([birdm, soup, cost], []))
