@@ -64,24 +64,22 @@ def other_crops() -> Path:
 
 
 def bundle() -> Path:
-    if not (folder := WORK / "parking.bundle").exists():
-        from gearshift.export import calibrate, export
-
-        export(network(), partial := folder.with_suffix(".partial"))
-        calibrate(partial, other_crops(), recall={"occupied": RECALL})
-        partial.rename(folder)
-    return folder
+    return _calibrated("parking.bundle", recall={"occupied": RECALL})
 
 
 def small_bundle() -> Path:
     """Only 64 pixels, and no operating point."""
-    if TINY:
-        return bundle()
-    if not (folder := WORK / "parking-64.bundle").exists():
+    return bundle() if TINY else _calibrated("parking-64.bundle", resolutions=[64])
+
+
+def _calibrated(
+    name: str, resolutions: list[int] | None = None, recall: dict[str, float] | None = None
+) -> Path:
+    if not (folder := WORK / name).exists():
         from gearshift.export import calibrate, export
 
-        export(network(), partial := folder.with_suffix(".partial"), resolutions=[64])
-        calibrate(partial, other_crops())
+        export(network(), partial := folder.with_suffix(".partial"), resolutions=resolutions)
+        calibrate(partial, other_crops(), recall=recall)
         partial.rename(folder)
     return folder
 

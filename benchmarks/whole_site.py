@@ -153,8 +153,10 @@ def against_the_first_release() -> None:
         python(
             TRAIN_SCRIPT, parking.crops("parking-few", parking.photos(later=False)[:1]), network, code=code
         )
-    models = {"2 classes": (network, WORK / "parking-few")}
-    models |= {"1,000 classes": (f"timm:{MODEL}", data("imagenet_val_wide"))}
+    models = {
+        "2 classes": (network, WORK / "parking-few"),
+        "1,000 classes": (f"timm:{MODEL}", data("imagenet_val_wide")),
+    }
     for name, (model, images) in models.items():
         old, new = (WORK / f"{name} {side}.bundle" for side in ("then", "now"))
         for bundle, exporter in ((old, code), (new, None)):
