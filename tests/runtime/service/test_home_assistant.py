@@ -51,7 +51,16 @@ def test_labels_counts_and_pictures_follow_the_events(bundle, tmp_path):
             bundle, camera.url, "--gear=r16-fp32", f"--mqtt=127.0.0.1:{mosquitto.port}/t", *flags(bays(8))
         ),
     ):
-        found = wait_for(lambda: "Status" in (found := entities(mosquitto.port)) and found)
+        needed = {
+            "Event",
+            "Gear",
+            "Last event",
+            "Rate",
+            "Status",
+            "bay0",
+            "red count",
+        }  # announced one by one
+        found = wait_for(lambda: needed <= (found := entities(mosquitto.port)).keys() and found)
 
         def said(name):
             return [json.loads(each) for each in heard.on(found[name]["state_topic"])]
