@@ -9,6 +9,7 @@ import shutil
 import typer.main
 from prometheus_client.parser import text_string_to_metric_families
 from servers import Service, Subscriber, broker, mjpeg_camera, wait_for
+from servers.console import Console
 
 from gearshift import runtime
 from gearshift.calibration import evaluate
@@ -20,12 +21,13 @@ from gearshift.training import train
 from . import backbone
 
 LADDER = {"backbone": backbone.NAME, "widths": [1, 0.5], "depths": [1, 0.5], "resolutions": [32], "steps": 46}
+LONG_BOXES = [(0, 0, 96, 16), (0, 16, 96, 16), (32, 0, 64, 16)]
 GEARS = [f"r{side}-{precision}" for side in (32, 16) for precision in ("fp32", "fp16", "int8")]
 
 
 def names(*_):
     found = {}
-    for package in ("runtime", "calibration", "training", "export"):
+    for package in ("runtime", "calibration", "training", "export", "teaching"):
         module = importlib.import_module(f"gearshift.{package}")
         found[package] = {name: _described(getattr(module, name)) for name in module.__all__}
     return found
@@ -80,6 +82,36 @@ def adapters(folder, _):
         with Classifier(folder / "colours", gear="r32-fp32", backend="cpu", adapt=adapt) as classifier:
             found[adapt] = _answers(classifier.stream(folder / "frames"))
     return found
+
+
+def taught(folder, _):
+    """Whole pictures, and long boxes, of which a centre crop sees little."""
+    found = {}
+    for gear in ("r32-fp32", "r16-int8"):
+        with Classifier(folder / "taught", gear=gear, backend="cpu") as classifier:
+            found[gear] = _answers(classifier.stream(folder / "frames"))
+            found[f"{gear}, boxes"] = _answers(classifier.classify(folder / "stripes.png", LONG_BOXES))
+    return found
+
+
+def good_parts(folder, _):
+    with Classifier(folder / "good-parts", backend="cpu") as classifier:
+        results = list(classifier.stream(folder / "frames"))
+    return [{"ood": True} if each.ood else {"ood": False, "label": each.label} for each in results]
+
+
+def site(folder, scratch):
+    copy = shutil.copytree(folder / "site", scratch / "site")
+    with Console(copy, (folder / "site-token.txt").read_text()) as console:
+        found = {
+            "labels": wait_for(lambda: console.labels("door")),
+            "site": console.ask("api/site"),
+            "examples": console.ask("api/examples", model="door"),
+            "versions": [console.ask("api/version", model="door", version=number) for number in (1, 2)],
+        }
+        console.post("use", model="door", version=1)
+        wait_for(lambda: console.labels("door") != found["labels"] and console.labels("door"))
+        return found | {"taught again": console.teach("door")["report"]["examples"]}
 
 
 def _of_network(network, folder, scratch):
@@ -186,6 +218,9 @@ OBSERVATIONS = [
     flags,
     gears,
     adapters,
+    taught,
+    good_parts,
+    site,
     frozen_network,
     anyda_network,
     checkpoint,

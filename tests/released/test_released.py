@@ -13,7 +13,7 @@ from released.observing import OBSERVATIONS
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/seen.json"))
 TOLERANCE = 0.02
-SLOW = ("checkpoint", "anyda_network")
+SLOW = ("checkpoint", "anyda_network", "site")
 
 
 def assert_holds(then, now, where=()):
@@ -30,15 +30,27 @@ def assert_holds(then, now, where=()):
         assert now == (pytest.approx(then, abs=TOLERANCE) if where[-1] == "score" else then), where
 
 
+def seen_in(release):
+    return json.loads((release / "seen.json").read_text())
+
+
 @pytest.mark.parametrize(
-    "observe",
-    [pytest.param(each, marks=[pytest.mark.slow] * (each.__name__ in SLOW)) for each in OBSERVATIONS],
-    ids=lambda observe: observe.__name__,
+    ("release", "observe"),
+    [
+        pytest.param(
+            release,
+            each,
+            id=f"{release.name}-{each.__name__}",
+            marks=[pytest.mark.slow] * (each.__name__ in SLOW),
+        )
+        for release in RELEASES
+        for each in OBSERVATIONS
+        if each.__name__ in seen_in(release)
+    ],
 )
-@pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
 def test_a_release_still_holds(release, observe, tmp_path, caplog):
     caplog.set_level("INFO", "gearshift")
-    then = json.loads((release / "seen.json").read_text())[observe.__name__]
+    then = seen_in(release)[observe.__name__]
     assert_holds(then, json.loads(json.dumps(observe(release, tmp_path))))
     assert ("Resuming from" in caplog.text) == (observe.__name__ == "checkpoint")
 
