@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ...core.errors import GearshiftError, first_line
+from .jpeg import open_strictly
 
 with suppress(ImportError):
     import pi_heif
@@ -30,7 +31,6 @@ IMAGE_SUFFIXES = frozenset(
 MAX_PIXELS, LARGE_PIXELS, STRIP_PIXELS = 120_000_000, 16_000_000, 1_000_000
 MAX_SENT_PIXELS = 52_000_000  # a phone's photo
 ORIENTATION = 0x0112  # in EXIF
-END_OF_JPEG, READ_AHEAD = b"\xff\xd9", 16
 
 
 def as_picture(image: object, full_size: bool = False) -> Picture:
@@ -76,6 +76,8 @@ def _read(
         with Image.open(file, "r", formats) as image:
             if image.width * image.height > most:
                 raise too_large
+            if image.format in ("JPEG", "MPO"):
+                image = open_strictly(file.read_bytes() if isinstance(file, Path) else file.getvalue())
             if not full_size and (factor := _reduction(image)) > 1:  # a JPEG can be decoded that small
                 image.draft(None, (image.width // factor, image.height // factor))
             return _from_pil(image, 1 if full_size else _reduction(image))
@@ -101,11 +103,7 @@ def whole_jpeg(data: bytes, least_size: Callable[[Size], Size]) -> tuple[Picture
         with Image.open(BytesIO(data), formats=["JPEG"]) as image:
             if math.prod(full := image.size) > MAX_PIXELS:
                 return None
-            is_sequential = not image.info.get("progressive")
-        if is_sequential and (end := data.rfind(END_OF_JPEG)) > len(data) // 2:
-            # After an early end marker the decoder fills the rest with grey. Without one, it fails.
-            data = data[:end]
-        with Image.open(BytesIO(data + bytes(READ_AHEAD))) as image:
+        with open_strictly(data) as image:
             image.draft(None, least_size(full))
             return _as_bgr(_as_rgb(image)), full
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):

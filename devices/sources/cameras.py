@@ -4,6 +4,7 @@ import math
 import os
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from ...core.urls import Url
 from ..view import Demand
 from .gstreamer import has_element, has_gstreamer, why_it_stops, why_unbuildable
 from .knocking import PORTS, is_reachable, knock
-from .routes import Route
+from .routes import FfmpegRoute, PipelineRoute, Route, UsbRoute
 
 SINK = "appsink drop=true max-buffers=1"
 DECODER = "nvv4l2decoder"
@@ -32,7 +33,7 @@ class Camera(ABC):
     size: Size | None  # that the user asks for
 
     @abstractmethod
-    def routes(self, demand: Demand, full: Size | None) -> list[Route]:
+    def routes(self, demand: Demand, full: Size | None) -> Sequence[Route]:
         """`full` is the size that regions are drawn on, once it is known."""
 
     @abstractmethod
@@ -55,12 +56,12 @@ class UsbCamera(Camera):
     def routes(self, demand: Demand, full: Size | None) -> list[Route]:
         """Without a size, it gives small frames that need no decoding."""
         if not (self.size and has_element(DECODER) and os.access(self.device, os.R_OK)):
-            return [Route(self.target, cv2.CAP_V4L2, self.size)]
+            return [UsbRoute(self.target, self.size)]
         device = re.sub(r'["\\]', r"\\\g<0>", self.device)
         jpegs = f'v4l2src device="{device}" io-mode=2 ! image/jpeg,{_caps(self.size)}'
         return [
             _in_hardware(f"{jpegs} ! {DECODER} mjpeg=1", demand, self.size),
-            Route(self.target, cv2.CAP_V4L2, self.size, apology=_no_decoder("the CPU does")),
+            UsbRoute(self.target, self.size, apology=_no_decoder("the CPU does")),
         ]
 
     def why_not(self) -> str:
@@ -75,7 +76,7 @@ class UsbCamera(Camera):
 class CsiCamera(Camera):
     sensor: int
 
-    def routes(self, demand: Demand, full: Size | None) -> list[Route]:
+    def routes(self, demand: Demand, full: Size | None) -> list[PipelineRoute]:
         faster = [rate for rate in reversed(FAST_CSI_RATES) if (demand.fps or 0) > rate / 2]
         rates = [*faster, CSI_RATE, *SLOW_CSI_RATES]
         size = self.size or CSI_SIZE
@@ -92,7 +93,7 @@ class CsiCamera(Camera):
 
     def why_not(self) -> str:
         return _why_no_pictures(
-            str(self.routes(Demand(), None)[-1].target),
+            self.routes(Demand(), None)[-1].target,
             " Check the ribbon cable, the size, and that nvargus-daemon runs.",
         )
 
@@ -104,15 +105,14 @@ class NetworkCamera(Camera):
     def routes(self, demand: Demand, full: Size | None) -> list[Route]:
         address = self.url.with_secrets()
         if not (self.url.scheme.startswith("rtsp") and has_element(DECODER)):
-            return [Route(address, cv2.CAP_FFMPEG)]
+            return [FfmpegRoute(address)]
         # Quoting is safe: with_secrets leaves no quote, space or backslash.
-        source = f'rtspsrc location="{address}" latency=100'
+        source = f'rtspsrc location="{address}" latency=100 protocols=tcp'
         video = f"application/x-rtp,media=video ! parsebin ! {DECODER}"
-        over_udp = "It sends no video over TCP, so it is read over UDP, which may lose parts of frames."
+        # UDP loses parts of frames, and only FFmpeg tells which. So the hardware decoder gets TCP alone.
         return [
-            _in_hardware(f"{source} protocols=tcp ! {video}", demand, full),
-            _in_hardware(f"{source} protocols=udp ! {video}", demand, full, over_udp),
-            Route(address, cv2.CAP_FFMPEG, apology=_no_decoder("FFmpeg does, on the CPU")),
+            _in_hardware(f"{source} ! {video}", demand, full),
+            FfmpegRoute(address, apology=_no_decoder("FFmpeg does, on the CPU")),
         ]
 
     def is_away(self) -> bool:
@@ -127,7 +127,7 @@ class OwnPipeline(Camera):
     pipeline: str = field(repr=False)  # may hold a password
 
     def routes(self, demand: Demand, full: Size | None) -> list[Route]:
-        return [Route(self.pipeline, cv2.CAP_GSTREAMER)]
+        return [PipelineRoute(self.pipeline)]
 
     def why_not(self) -> str:
         return _why_no_pictures(self.pipeline)
@@ -160,12 +160,12 @@ def opencv_version() -> str:
     return cv2.__version__
 
 
-def _in_hardware(source: str, demand: Demand, full: Size | None, apology: str = "") -> Route:
+def _in_hardware(source: str, demand: Demand, full: Size | None, apology: str = "") -> PipelineRoute:
     """Frames are dropped and shrunk before they leave NVIDIA's memory, which gives only 4-byte pixels."""
     dropping = f" ! videorate drop-only=true max-rate={math.ceil(demand.fps)}" if demand.fps else ""
     size = f",{_caps(demand.least_size(full))}" if full else ""
     pipeline = f"{source}{dropping} ! nvvidconv ! video/x-raw,format=BGRx{size} ! {SINK} sync=false"
-    return Route(pipeline, cv2.CAP_GSTREAMER, in_hardware=True, apology=apology)
+    return PipelineRoute(pipeline, in_hardware=True, apology=apology)
 
 
 def _caps(size: Size) -> str:

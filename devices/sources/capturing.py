@@ -6,7 +6,6 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
 from itertools import count
-from typing import Literal
 
 import cv2
 
@@ -14,23 +13,21 @@ from ...core.errors import GearshiftError, first_line
 from ...core.progress import log
 from ..view import Demand
 from .cameras import Camera
-from .decoding import Decoder
+from .decoding import Decoding, Grabbed, Skipped
 from .routes import Route
 from .streams import Frame, Offline, Wanted
 
 FIRST_WAIT_S, LONGEST_WAIT_S = 0.5, 10.0
 STALL_S, STALL_FRAMES = 0.5, 4
 
-Skipped = Literal["unwanted", "damaged"]
-
 
 def capture_for_ever(
     camera: Camera, name: str, stop: threading.Event, wanted: Wanted, demand: Callable[[], Demand]
 ) -> Generator[Frame | Skipped | Offline, None, None]:
-    numbers, wait_s, apologies, decoder = count(), FIRST_WAIT_S, {""}, Decoder(demand)
+    numbers, wait_s, apologies, decoding = count(), FIRST_WAIT_S, {""}, Decoding(demand)
 
     def frames_by(route: Route) -> Generator[Frame | Skipped, None, None]:
-        with closing(_connection(route, name, numbers, wanted, decoder)) as frames:
+        with closing(_connection(route, name, numbers, wanted, decoding)) as frames:
             for frame in frames:
                 if route.apology not in apologies:
                     apologies.add(route.apology)
@@ -82,20 +79,14 @@ def _by_best_route(
 
 
 def _connection(
-    route: Route, name: str, numbers: Iterator[int], wanted: Wanted, decoder: Decoder
+    route: Route, name: str, numbers: Iterator[int], wanted: Wanted, decoding: Decoding
 ) -> Generator[Frame | Skipped, None, None]:
     """After a stall, a backlog arrives faster than the camera films. It is old, so it is skipped."""
-    capture = route.open()
-    try:
-        decoder.follow(route, capture)
-        usual_s, last, backlog_until = 1 / 30, None, 0.0
-        for taken in count(1):
-            if not capture.grab():
-                return
+    usual_s, last, backlog_until = 1 / 30, None, 0.0
+    with closing(route.grabs(decoding)) as grabs:
+        for taken, grabbed in enumerate(grabs, 1):
             now, number = time.monotonic(), next(numbers)
             gap_s, last = now - (last or now - usual_s), now
-            if route.timed_out(gap_s):
-                return
             if now < backlog_until and gap_s < usual_s / 2:
                 continue
             stalled = gap_s > max(STALL_S, STALL_FRAMES * usual_s) and now >= backlog_until + 2 * gap_s
@@ -105,15 +96,11 @@ def _connection(
             if gap_s > 0.8 * usual_s:
                 backlog_until = min(backlog_until, now)
             usual_s += (gap_s - usual_s) * max(1 / (taken + 1), 0.05)
-            if decoder.must_reconnect(now):
-                return
-            if decoder.passes_over(now) or not wanted(now, fps := decoder.rate or 1 / max(usual_s, 1e-3)):
+            if not isinstance(grabbed, Grabbed):
+                yield grabbed
+            elif not wanted(now, fps := grabbed.rate or 1 / max(usual_s, 1e-3)):
                 yield "unwanted"
-            elif (decoded := decoder.picture()) is None:
-                return
-            elif decoded == "damaged":
-                yield "damaged"
+            elif retrieved := grabbed.retrieve():
+                yield Frame(retrieved[0], name, number, time.time(), now, fps=fps, full_size=retrieved[1])
             else:
-                yield Frame(decoded[0], name, number, time.time(), now, fps=fps, full_size=decoded[1])
-    finally:
-        capture.release()  # a CSI camera that is not released stays locked
+                yield "damaged"

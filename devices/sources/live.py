@@ -9,7 +9,8 @@ from pathlib import Path
 
 from ..view import Demand
 from .cameras import Camera
-from .capturing import Skipped, capture_for_ever
+from .capturing import capture_for_ever
+from .decoding import Skipped
 from .files import read_video
 from .streams import Frame, Offline, Status, Stream
 
@@ -28,7 +29,7 @@ class Feed:
     ) -> None:
         self.name, self.origin = stream.name, stream.origin
         self.error: Exception | None = None
-        self.dropped = self._taken = 0
+        self.dropped = 0  # frames that were due, and gave way to a later one
         self.waiting_since: float | None = None
         self._interval_s, self._changed, self._stop = interval_s, changed, threading.Event()
         self._demand = demand
@@ -66,8 +67,8 @@ class Feed:
         if not frame or not frame.captured:
             return None
         if self._status != "ended" and time.monotonic() - frame.captured > max(STALE_S, 2 / frame.fps):
+            self.dropped += 1
             return None
-        self.dropped, self._taken = frame.number - self._taken, self._taken + 1
         return replace(frame, dropped=self.dropped)
 
     def _fill(self) -> None:
@@ -92,6 +93,7 @@ class Feed:
             if not isinstance(item, Frame):
                 self._status = item
             elif self._wants(now, item.fps):
+                self.dropped += bool(self._frame) and self._is_due(now, item.fps)
                 self._beat(now, item.fps)
                 due = self._frame.due if self._frame else now
                 self._frame, self._status = replace(item, captured=now, due=due), "online"

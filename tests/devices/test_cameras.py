@@ -203,3 +203,16 @@ def test_a_usb_camera_is_asked_for_its_size_and_released(bundle, monkeypatch):
     assert (calls[cv2.CAP_PROP_FRAME_WIDTH], calls[cv2.CAP_PROP_FRAME_HEIGHT]) == (640, 480)
     with pytest.raises(GearshiftError, match="WIDTHxHEIGHT"):
         Classifier(bundle, capture_size="720p")
+
+
+def test_frames_that_a_frame_rate_passes_over_are_not_called_dropped(bundle, view, caplog):
+    caplog.set_level("INFO", "gearshift")
+    classifier = Classifier(bundle, gear="r16-fp32", fps=4)
+    with mjpeg_camera(view) as camera:
+        with closing(classifier.stream(camera.url)) as results:
+            assert list(islice(results, 4))[-1].frame > 10
+        assert "Dropped" not in caplog.text
+        with closing(classifier.stream(camera.url)) as results:
+            for _ in islice(results, 2):
+                time.sleep(0.9)
+        assert "Dropped" in caplog.text

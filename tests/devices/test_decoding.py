@@ -2,7 +2,6 @@
 
 from itertools import islice, pairwise
 
-import cv2
 import numpy as np
 import pytest
 from helpers import film, picture
@@ -36,42 +35,22 @@ def test_a_jpeg_is_decoded_as_small_as_its_regions_allow(bundle, tmp_path, sizes
     assert result.label == "blue" and sizes_resized == [(decoded, decoded)]
 
 
-@pytest.fixture
-def left_undecoded(monkeypatch):
-    """The captures that were told to stop decoding."""
-    captures, open_capture = [], cv2.VideoCapture
-
-    class Capture:
-        def __init__(self, *arguments):
-            self.real = open_capture(*arguments)
-
-        def __getattr__(self, name):
-            return getattr(self.real, name)
-
-        def set(self, key, value):
-            captures.extend([self] * (key == cv2.CAP_PROP_FORMAT))
-            return self.real.set(key, value)
-
-    monkeypatch.setattr(cv2, "VideoCapture", Capture)
-    return captures
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("encoder", ["h264", "h265"])
-def test_key_frames_alone_are_decoded_for_as_long_as_they_keep_the_rate(bundle, left_undecoded, encoder):
+def test_key_frames_alone_are_decoded_for_as_long_as_they_keep_the_rate(bundle, encoder):
     with (
         rtsp_camera("red", encoder=encoder) as camera,
         Classifier(bundle, fps=2, gear="r16-fp32") as classifier,
     ):
         results = classifier.stream(camera.url)
         slow = list(islice(results, 16))[6:]
-        assert len(left_undecoded) == 1 and {each.label for each in slow} == {"red"}
+        assert {each.label for each in slow} == {"red"}
         assert len({each.frame % 10 for each in slow}) == 1
         assert np.mean([b.frame - a.frame for a, b in pairwise(slow)]) == pytest.approx(12.5, abs=1.5)
 
         classifier.set_budget(fps=12)
         fast = list(islice(results, 20))[10:]
-        assert len(left_undecoded) == 1 and len({each.frame % 10 for each in fast}) > 2
+        assert len({each.frame % 10 for each in fast}) > 2
 
 
 @pytest.mark.slow

@@ -65,14 +65,11 @@ def test_frames_are_dropped_and_shrunk_in_the_pipeline_as_a_reload_asks(jetson, 
             assert "warning" not in service.log()
 
 
-@pytest.mark.parametrize(
-    ("decoder", "udp", "said"),
-    [("refuses", False, "so FFmpeg does, on the CPU"), ("works", True, "read over UDP")],
-)
-def test_another_route_is_taken_and_named(jetson, decoder, udp, said):
+@pytest.mark.parametrize(("decoder", "udp"), [("refuses", False), ("works", True)])
+def test_ffmpeg_reads_what_the_hardware_cannot_and_what_may_lose_parts_of_frames(jetson, decoder, udp):
     with rtsp_camera("red", udp_only=udp) as camera, jetson(camera.url, DECODER=decoder) as service:
         assert wait_for(service.lines)[0]["label"] == "red"
-        assert service.log().count(said) == 1
+        assert service.log().count("so FFmpeg does, on the CPU") == 1
 
 
 def test_ffmpeg_reads_a_camera_that_speaks_only_udp(bundle):

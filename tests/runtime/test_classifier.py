@@ -128,6 +128,6 @@ def test_a_closed_classifier_says_so(classifier):
 def test_text_is_no_video_and_an_undecodable_name_is_no_crash(classifier, tmp_path):
     (tmp_path / "notes.txt").write_text("These are my notes.\n" * 200)
     odd = write_video(tmp_path / "a.avi", [picture("red")]).rename(tmp_path / os.fsdecode(b"caf\xe9.avi"))
-    for source, message in ((tmp_path / "notes.txt", "not a video"), (odd, "Rename it")):
-        with pytest.raises(GearshiftError, match=message):
-            next(classifier.stream(source))
+    with pytest.raises(GearshiftError, match="not a video"):
+        next(classifier.stream(tmp_path / "notes.txt"))
+    assert next(classifier.stream(odd)).label == "red"
