@@ -126,7 +126,9 @@ def cut_down() -> None:
     cut = ElasticResNet(
         full.module.standalone(full.module.subnets[0]), sized(Recipe().grid, Grid(**TINY_GRID))
     )
-    ladder = Ladder(full.card, Dataset.scan(AMAZON), None, Recipe(), 0, Cluster(torch.device("cpu")))
+    ladder = Ladder(
+        full.card, Dataset.scan(AMAZON), None, Recipe(), 0, Cluster(torch.device("cpu")), flip=False
+    )
     ladder.recompute_statistics(cut, random.Random(0).sample(find_images(WEBCAM), sized(256, 16)))
     save_net(Net(cut, full.architecture, full.card), net := WORK / "cut-down.safetensors")
     show(net, CORNERS, resolutions=ENDS)

@@ -23,6 +23,10 @@ class Framing(Struct, frozen=True):
         """Scale to `scaled` and keep `side`. The nudge keeps `side / crop` from rounding down."""
         return cls(fit, side / (scaled + 1e-6), interpolation)
 
+    def uncropped(self) -> "Framing":
+        """The nearest framing that cuts nothing off."""
+        return Framing("pad" if self.fit == "pad" else "squash", 1.0, self.interpolation, self.fill)
+
 
 def size_name(size: Size) -> str:
     return str(size[0]) if size[0] == size[1] else f"{size[0]}x{size[1]}"

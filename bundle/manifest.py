@@ -7,7 +7,7 @@ from msgspec import Meta, Struct, structs
 
 from .framing import Framing
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "manifest.json"
 MAX_CLASSES = 100_000
 MAX_SIDE = 4096
@@ -97,8 +97,10 @@ class Gear(Struct, frozen=True):
     macs: Annotated[int, Meta(ge=0)]
     accuracy: Share | None = None  # on labelled images
     agreement: Share | None = None  # with the largest gear, where the images had no labels
+    images: Annotated[int, Meta(ge=0)] | None = None  # that one of those two was measured on
     detector: str | None = None  # the graph that scores how strange its frames are
     thresholds: dict[Form, float] = {}  # a frame with a higher score is unknown
+    region_thresholds: dict[Form, float] = {}  # the same for a region, where that is framed otherwise
     head: str | None = None  # the graph that gives `probs` from its features, in place of its own
     temperature: float | None = None  # in the graph that gives `probs`, where fitted to held-back images
     tact: str = "tact"  # the graph that holds its last layer again
@@ -115,12 +117,6 @@ class Gear(Struct, frozen=True):
         """What its copies in other precisions share of its name."""
         return self.name.removesuffix(f"-{self.precision}")
 
-    @property
-    def rank(self) -> tuple[float, int, bool]:
-        """Larger is better. Size, then floating point, decide where nothing measured does."""
-        measured = self.accuracy if self.accuracy is not None else self.agreement
-        return measured or 0.0, self.macs, self.precision != "int8"
-
 
 class Manifest(Struct, frozen=True):
     format: Annotated[int, Meta(ge=1)]
@@ -136,6 +132,17 @@ class Manifest(Struct, frozen=True):
     trained_on: list[str] = []  # fingerprints of a few of the training images
     multi_label: bool = False  # each label has a probability of its own, and no adapter applies
     even_views: bool = False  # its TACT graphs expect evenly spaced views; format 1's expect random ones
+    whole_regions: bool = False  # a region or a box is seen whole, whatever `framing` cuts off a picture
+    taught: bool = False  # its classes came from `teach`
+
+    @property
+    def region_framing(self) -> Framing:
+        return self.framing.uncropped() if self.whole_regions else self.framing
+
+    @property
+    def is_one_class(self) -> bool:
+        """Taught from good parts only, so whether a crop is unknown is the whole answer."""
+        return len(self.labels) == 1 and bool(self.detector) and not self.multi_label
 
     @property
     def widest_look(self) -> int:

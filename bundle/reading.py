@@ -118,9 +118,17 @@ class Bundle:
                     f"{self.name} has bundle format {version}, newer than the format {FORMAT} "
                     "that this gearshift reads. Upgrade gearshift."
                 )
-            return msgspec.json.decode(text, type=Manifest)
+            return _migrated(msgspec.json.decode(text, type=Manifest))
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise GearshiftError(f"{MANIFEST} in {self.name} is damaged: {error}. {RESTORE}") from error
+
+
+def _migrated(manifest: Manifest) -> Manifest:
+    """Format 2 does not say that it was taught. Only `teach` named a detector after a gear's precision."""
+    if manifest.format > 2:
+        return manifest
+    taught = any(gear.head or gear.detector == f"knn-{gear.name}" for gear in manifest.gears)
+    return msgspec.structs.replace(manifest, taught=taught)
 
 
 class _Version(msgspec.Struct):

@@ -1,11 +1,15 @@
 """What must travel with a network's weights: how to feed it, and what its outputs mean."""
 
-import numpy as np
-from msgspec import Struct
+from typing import cast, get_args
 
-from ..bundle.framing import Framing, Size
+import numpy as np
+from msgspec import Struct, structs
+
+from ..bundle.framing import Fit, Framing, Size
+from ..core.errors import GearshiftError
 
 Channels = tuple[float, float, float]  # RGB, in 0-1 pixel units
+TIMM_FITS: dict[str, Fit] = {"center": "crop", "squash": "squash", "border": "pad"}
 
 
 class Card(Struct, frozen=True):
@@ -20,6 +24,15 @@ class Card(Struct, frozen=True):
     class_ids: list[str] = []
     bgr: bool = False  # the order that the network takes; `mean` and `std` stay RGB
     trained_on: list[str] = []  # fingerprints of a few of its training images
+
+    def with_fit(self, fit: str) -> "Card":
+        """Whoever asks for another fit than its own means the whole picture, or its whole middle square."""
+        if fit not in get_args(Fit):
+            raise GearshiftError(f"There is no fit '{fit}'. Choose {', '.join(get_args(Fit))}.")
+        if fit == self.framing.fit:
+            return self
+        framing = Framing(cast(Fit, fit), 1.0, self.framing.interpolation, mean_colour(self.mean))
+        return structs.replace(self, framing=framing)
 
     def normalise(self, pictures: np.ndarray) -> np.ndarray:
         """BGR uint8 [N, H, W, 3] as the network takes it: [N, 3, H, W]."""

@@ -1,5 +1,6 @@
 """`calibrate`'s images: which set the INT8 ranges, which check the gears, and what they fit for each."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -20,8 +21,8 @@ class Checks:
     """Its methods take a gear's probabilities for each of `images`."""
 
     def __init__(self, found: Dataset, manifest: Manifest, recall: Recall | None) -> None:
-        self._names, self._recall = manifest.labels, recall
-        if not manifest.multi_label:
+        self._names, self.recall = manifest.labels, recall
+        if not (manifest.multi_label or manifest.is_one_class):
             found = found.labelled_if_possible(manifest.labels, manifest.class_ids)
         if len(found) < MIN_IMAGES:
             raise GearshiftError(
@@ -34,26 +35,29 @@ class Checks:
         self.in_gate = np.array([path in for_gate for path in self.images.paths])
         self._labels = np.array(self.images.truth())
         self.truth = self._labels[self.in_gate] if found.classes else None
-        self._are_fresh = not (manifest.trained_on and {*manifest.trained_on} & {*found.fingerprints(None)})
-        if not self._are_fresh:
-            log.warning(
-                "The model was trained on images in %s, so they flatter it. Its scores stay as they are%s. "
-                "Give other images.",
-                found.root,
-                ", and it will find less than --recall asks" * bool(recall),
+        self.are_fresh = not (manifest.trained_on and {*manifest.trained_on} & {*found.fingerprints(None)})
+        if recall and not self.are_fresh:
+            raise GearshiftError(
+                f"The model was trained on images in {found.root}, so a threshold from them would find less "
+                "than --recall asks. Give other images, or --recall off."
             )
+        if not self.are_fresh:
+            log.info("The model was trained on images in %s, so its scores stay as they are.", found.root)
 
     def temperature(self, probs: np.ndarray, earlier: float | None) -> float | None:
         """A folder of one class could not show that a gear is too sure of that class."""
-        if self.truth is None or not self._are_fresh or len(set(self.truth)) < 2:
+        if self.truth is None or not self.are_fresh or len(set(self.truth)) < 2:
             return earlier
         return fit_temperature(probs[self.in_gate], self.truth)
 
-    def threshold(self, what: str, probs: np.ndarray) -> float | None:
-        if not (recall := self._recall):
+    def threshold(self, what: str, framed: Sequence[np.ndarray]) -> float | None:
+        """It holds for each way in which the images are `framed`."""
+        if not (recall := self.recall):
             return None
-        scores, is_watched = probs[:, recall.index], self._labels == recall.index
-        found, others = threshold(scores[is_watched], recall.share), scores[~is_watched]
+        is_watched = self._labels == recall.index
+        found = min(threshold(probs[is_watched, recall.index], recall.share) for probs in framed)
+        scores = framed[0][:, recall.index]
+        others = scores[~is_watched]
         log.info(
             "%s says '%s' from a score of %.3g: it finds %.1f%% of %d, with %.1f%% false alarms on %d others",
             *(what, self._names[recall.index], found),
@@ -64,7 +68,7 @@ class Checks:
 
     def _watched(self, found: Dataset) -> Dataset:
         """The images of the class that has an operating point."""
-        if not (recall := self._recall):
+        if not (recall := self.recall):
             return replace(found, paths=[])
         watched = replace(found, paths=[path for path in found.paths if found.label_of(path) == recall.index])
         label, needed = self._names[recall.index], fewest_images(recall.share)

@@ -1,8 +1,7 @@
 """A folder of images, read one at a time: one sub-folder for each class, or flat."""
 
 import random
-import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,6 +11,7 @@ from ..bundle.framing import Framing, Size
 from ..core.errors import GearshiftError
 from ..core.files import StrPath, file_sha256
 from ..core.progress import log, track
+from ..core.text import label_of_folder, plain
 from ..devices.pixels import Picture, find_images, read_image, resize
 from ..devices.pixels.images import sub_folders
 from ..runtime.result import UNKNOWN, Result
@@ -34,13 +34,13 @@ class ClassNames:
         self._first: dict[str, set[int]] = defaultdict(set)  # of synonyms, as in "tabby, tabby cat"
         for index, name in (*enumerate(labels), *enumerate(class_ids)):
             self._exact[name].add(index)
-            self._loose[_plain(name)].add(index)
-            self._first[_plain(name.partition(",")[0])].add(index)
+            self._loose[plain(name)].add(index)
+            self._first[plain(name.partition(",")[0])].add(index)
 
     def matching(self, name: str) -> set[int]:
         """Snapshots' folders percent-encode what a path cannot hold."""
         exact = self._exact.get(name) or self._exact.get(unquote(name))
-        return exact or self._loose.get(_plain(name)) or self._first.get(_plain(name), set())
+        return exact or self._loose.get(plain(name)) or self._first.get(plain(name), set())
 
     def answer(self, result: Result, raw: bool = False) -> tuple[int, float]:
         """A class and its score."""
@@ -117,15 +117,25 @@ class Dataset:
     def folders(self) -> list[str]:
         return sorted({self.folder_of(path) for path in self.paths})
 
+    def class_names(self) -> dict[str, str]:
+        """By folder. `Open` and `open` are one class, spelt as the folder with the most images is."""
+        counts, spellings = Counter(map(self.folder_of, self.paths)), {}
+        labels = {folder: label_of_folder(self.root / folder) for folder, _ in counts.most_common()}
+        return {folder: spellings.setdefault(plain(label), label) for folder, label in labels.items()}
+
     def by_class(self) -> list[list[Path]]:
         groups = defaultdict(list)
         for path in self.paths:
-            groups[self.folder_of(path)].append(path)
+            folder = self.folder_of(path)
+            groups[self.classes.get(folder, folder)].append(path)
         return list(groups.values())
 
-    def flagged_snapshots(self) -> set[Path]:
-        """Those of frames that fitted no class."""
-        return {path for path in self.paths if self.folder_of(path) == UNKNOWN and is_snapshot(path)}
+    def without_flagged_snapshots(self) -> "Dataset":
+        """A folder of snapshots holds the frames that fitted no class, which must not be learnt as one."""
+        kept = [path for path in self.paths if not (self.folder_of(path) == UNKNOWN and is_snapshot(path))]
+        if len(kept) < len(self):
+            log.info("Leaving out the snapshots in %s: they fitted no class.", self.root / UNKNOWN)
+        return replace(self, paths=kept)
 
     def draw_evenly(self, draw: random.Random, count: int) -> list[Path]:
         """Every class equally often."""
@@ -143,7 +153,10 @@ class Dataset:
             return replace(self, paths=known).matched_to(names)
         if "" in folders:
             raise GearshiftError(f"{self.root} has images outside class folders. Use one folder a class.")
-        matches = {folder: names.matching(folder) for folder in folders}
+        matches = {
+            folder: names.matching(folder) or names.matching(label_of_folder(self.root / folder))
+            for folder in folders
+        }
         if unknown := [folder for folder, indices in matches.items() if not indices]:
             raise GearshiftError(
                 f"Folders in {self.root} match no class of the model: {_few(unknown)}. "
@@ -215,11 +228,6 @@ def _split_of(root: Path, preferred: Sequence[str], of_classes: bool) -> Path:
     chosen = labelled or splits[0]
     log.info("%s holds splits, so %s is used. Name another to use that.", root, chosen)
     return chosen
-
-
-def _plain(name: str) -> str:
-    """Without what file systems and habits change: accents' encoding, case, and underscores for spaces."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().replace("_", " ").split())
 
 
 def _few(names: Sequence[str]) -> str:

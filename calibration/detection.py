@@ -12,6 +12,7 @@ from .dataset import Dataset
 
 FALSE_ALARMS = (0.001, 0.5)
 LONGEST_RUN = 10
+MOST_STRETCH = 1.25  # images that are all alike would make it anything
 STAND_INS = 200
 STRIPS = 6  # along each side
 
@@ -45,6 +46,12 @@ def hold_back(images: Dataset, one_in: int) -> tuple[Dataset, Dataset]:
 def threshold(known: np.ndarray, false_alarms: float) -> float:
     """The score that a fresh known image exceeds this often, on average (split conformal prediction)."""
     return float(np.quantile(known.astype(float), 1 - false_alarms, method="weibull"))
+
+
+def carried_threshold(threshold: float, scores: np.ndarray, other_scores: np.ndarray) -> float:
+    """The same point among other scores of the same images: as many spreads above their mean."""
+    stretch = np.clip((other_scores.std() + 1e-9) / (scores.std() + 1e-9), 1 / MOST_STRETCH, MOST_STRETCH)
+    return float(np.nan_to_num(other_scores.mean() + stretch * (threshold - scores.mean()), nan=threshold))
 
 
 def fewest_for_threshold(false_alarms: float) -> int:

@@ -11,13 +11,16 @@ from typing import TypedDict
 import cv2
 import numpy as np
 
+from ..bundle.reading import Bundle
+from ..core.box import Box
 from ..core.errors import GearshiftError
 from ..core.files import StrPath, write_atomically
-from ..devices.pixels import Picture, read_image, shrunk
-from ..runtime import Classifier
+from ..devices.pixels import Picture, cropped, read_image, seen_part, shrunk
+from ..runtime import Classifier, Result
 
 CELLS = 8  # along each side; the cover is two cells wide
 GREY = 124
+ALL = Box(0, 0, 1, 1)
 SIDES = (256, 1600)  # of the map's longer side
 FAINT = 0.2  # a fall in log odds that is too small to paint at full strength
 
@@ -27,6 +30,7 @@ class Explanation(TypedDict):
     score: float
     gear: str
     heat: list[list[float]]  # from 0 to 1, for each cell of the picture
+    seen: Box | None  # the part of the picture that the model gets, in fractions, unless that is all
 
 
 def explain(
@@ -35,23 +39,33 @@ def explain(
     out: StrPath,
     *,
     gear: str | None = None,
+    as_region: bool = False,
     backend: str = "auto",
     cache: StrPath | None = None,
 ) -> Explanation:
-    """Write the image as a PNG file, coloured where the answer rests on it."""
+    """Write the image as a PNG file, coloured where the answer rests on it and dark where it is not seen.
+
+    With `as_region`, the image is the crop of a region or a box, and is framed as one.
+    """
     picture, out = shrunk(read_image(Path(image)), SIDES[1]), Path(out)
     if out.suffix.lower() != ".png" or (out.exists() and out.samefile(image)):
         raise GearshiftError(f"Cannot write {out}. Name a .png file other than the image.")
     with Classifier(bundle, gear=gear, backend=backend, adapt="off", cache=cache) as classifier:
-        result = classifier(image)
-        heat = heat_of(classifier, picture, result.label)
-    write_atomically(out, cv2.imencode(".png", painted(picture, heat))[1].tobytes())
-    return {"label": result.label, "score": result.score, "gear": result.gear, "heat": heat.round(3).tolist()}
+        result = _answer(classifier, picture, True) if as_region else classifier(image)
+        heat = heat_of(classifier, picture, result.label, as_region=as_region)
+    opened = Bundle(bundle)
+    framing = opened.manifest.region_framing if as_region else opened.manifest.framing
+    seen = seen_part(picture.shape[:2], opened.gear(result.gear).size, framing)
+    write_atomically(out, cv2.imencode(".png", _darkened_around(seen, painted(picture, heat)))[1].tobytes())
+    cells = heat.round(3).tolist()
+    return {"label": result.label, "score": result.score, "gear": result.gear, "heat": cells, "seen": seen}
 
 
-def heat_of(classifier: Classifier, picture: Picture, label: str, cells: int = CELLS) -> np.ndarray:
+def heat_of(
+    classifier: Classifier, picture: Picture, label: str, cells: int = CELLS, as_region: bool = False
+) -> np.ndarray:
     def log_odds(seen: Picture) -> float:
-        top = (result := classifier(seen)).top
+        top = (result := _answer(classifier, seen, as_region)).top
         own = next((score for name, score in top if name == label), top[-1][1])  # at most, if it fell out
         rivals = [] if result.labels is not None else [score for name, score in top if name != label]
         others = max(1 - own, sum(rivals))
@@ -74,3 +88,15 @@ def painted(picture: Picture, heat: np.ndarray) -> Picture:
     heat = cv2.resize(heat.astype(np.float32), picture.shape[1::-1], interpolation=cv2.INTER_CUBIC).clip(0, 1)
     colours = cv2.applyColorMap((120 + 135 * heat).astype(np.uint8), cv2.COLORMAP_TURBO)
     return cv2.blendLinear(np.ascontiguousarray(picture), colours, 1 - 0.65 * heat, 0.65 * heat)
+
+
+def _answer(classifier: Classifier, picture: Picture, as_region: bool) -> Result:
+    return classifier.classify(picture, [ALL] if as_region else None)[0]
+
+
+def _darkened_around(seen: Box | None, picture: Picture) -> Picture:
+    if seen is None:
+        return picture
+    box, darkened = seen.in_pixels(picture.shape, picture.shape), picture // 4
+    cropped(darkened, box)[...] = cropped(picture, box)
+    return cv2.rectangle(darkened, tuple(map(int, box)), (255, 255, 255))

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterable, Sequence
 
 from ..bundle.manifest import Manifest
-from ..runtime.result import NONE, PRESENT_FROM, Result
+from ..runtime.result import NONE, PRESENT_FROM, Result, labels_of
 from .dataset import ClassNames
 
+FAULTY = "anomaly"  # another name for what a model of one class must flag
 JOINED_BY = re.compile(r"\s*[+;|,]\s*")
 
 
@@ -44,4 +45,6 @@ class LabelSets(ClassNames):
 
 
 def classes_of(manifest: Manifest) -> ClassNames:
+    if manifest.is_one_class:
+        return ClassNames(labels_of(manifest), [manifest.labels[0], FAULTY])
     return (LabelSets if manifest.multi_label else ClassNames)(manifest.labels, manifest.class_ids)

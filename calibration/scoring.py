@@ -69,6 +69,7 @@ def score_gears(
         pictures = images.pictures(f"Scoring {gear.name}")
         return answers_of(run_on(paths[gear.name], pictures, gear.size, framing, "probs"), multi_label)
 
+    gears = [replace(gear, images=len(images)) for gear in gears]
     if images.classes:
         truth = images.truth()
         return [

@@ -11,6 +11,7 @@ from .. import runtime
 from ..core.errors import GearshiftError
 from ..core.progress import log
 from ..runtime.options import RunOptions, with_parameters
+from ..runtime.result import UNKNOWN
 from ..runtime.service.running import opened
 from .flags import flags_of, split_flags
 from .options import Augment, Backend, Bundle, Cache, Json, Region, Root, Views, named_regions
@@ -115,8 +116,11 @@ def evaluate(
         print_evaluation(summary)
     if not summary["passed"]:
         first = summary["gears"][0]
+        flagged = (
+            f", and flags {first['recall'][UNKNOWN]:.1%} of the unknown" if UNKNOWN in first["recall"] else ""
+        )
         raise GearshiftError(
-            f"{first['name']} scores {first['accuracy']:.1%}, below --min-accuracy {min_accuracy:g}."
+            f"{first['name']} scores {first['accuracy']:.1%}{flagged}, below --min-accuracy {min_accuracy:g}."
         )
 
 
@@ -125,15 +129,21 @@ def explain(
     image: Annotated[Path, Argument(help="A photo, or the crop of a region.")],
     out: Annotated[Path, Option(help="The .png file to write.")],
     gear: Annotated[str | None, Option(help="Default: the best.")] = None,
+    as_region: Annotated[bool, Option("--as-region", help="Frame it as `run` frames a region.")] = False,
     backend: Backend = "auto",
     cache: Cache = None,
 ) -> None:
     """Draw a heat map of what the answer for an image rests on."""
     from ..calibration import explain
 
-    found = explain(bundle, image, out, gear=gear, backend=backend, cache=cache)
+    found = explain(bundle, image, out, gear=gear, as_region=as_region, backend=backend, cache=cache)
     print(f"{found['label']} {found['score']:.0%} on {found['gear']}")
     log.info("Wrote %s. The answer rests most on the red parts.", out)
+    if seen := found["seen"]:
+        message = (
+            "The model sees only the middle %.0f%% of the width and %.0f%% of the height. The rest is dark."
+        )
+        log.info(message, 100 * seen.width, 100 * seen.height)
 
 
 def doctor(

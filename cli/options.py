@@ -18,6 +18,9 @@ Root = Annotated[Path, Option(help=HELP["root"])]
 Region = Annotated[list[str] | None, Option(help="NAME=X,Y,W,H in pixels or fractions; repeatable.")]
 Views = Annotated[int | None, Option(help=HELP["views"])]
 Augment = Annotated[str | None, Option(help=HELP["augment"])]
+Replace = Annotated[
+    bool, Option("--replace", help="Even if --out is a bundle that was taught other classes.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 T = TypeVar("T")

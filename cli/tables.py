@@ -55,7 +55,9 @@ def print_gears(report: BundleReport) -> None:
             for gear in gears
         ),
     )
-    print("* no faster gear is as good" if timed else "* no smaller gear is as good; `build` measures times")
+    print("* no better gear is as fast" if timed else "* no better gear is as small; `build` measures times")
+    if images := gears[0]["images"]:
+        print(f"From {images:,} images. A gear outranks a larger one only where its lead is more than luck.")
     if figure == "agreement":
         print("Agreement is with the largest gear. For INT8 and FP16 it may leave out near ties.")
 

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from ..core.errors import needs_extra
 from ..core.progress import log
-from .options import HELP, Backend, Bundle, Cache, Json, Region, named_regions
+from .options import HELP, Backend, Bundle, Cache, Json, Region, Replace, named_regions
 from .stopping import as_service
 from .tables import print_lesson
 
@@ -54,6 +54,7 @@ def teach(
         float | None,
         Option(help="The share of known pictures called unknown. Default: 0.01; 0.05 for one class."),
     ] = None,
+    replace: Replace = False,
     as_json: Json = False,
     backend: Backend = "auto",
     cache: Cache = None,
@@ -61,7 +62,9 @@ def teach(
     """Give a bundle your own classes, in seconds and with no torch."""
     from ..teaching import teach
 
-    report = teach(bundle, examples, out, false_alarms=false_alarms, backend=backend, cache=cache)
+    report = teach(
+        bundle, examples, out, false_alarms=false_alarms, replace=replace, backend=backend, cache=cache
+    )
     if as_json:
         print(json.dumps(report, indent=2))
     else:

@@ -10,7 +10,7 @@ from ..bundle.manifest import UNTAUGHT
 from ..core.errors import GearshiftError
 from ..core.progress import log
 from ..runtime import inspect
-from .options import Bundle, numbers
+from .options import Bundle, Replace, numbers
 from .tables import print_fit, print_gears
 
 
@@ -49,6 +49,10 @@ def train(
     even_target: Annotated[
         bool, Option("--even-target", help="The target's classes are equally common.")
     ] = False,
+    fit: Annotated[
+        str | None, Option(help="squash (default) or pad see the whole picture, and crop its middle.")
+    ] = None,
+    flip: Annotated[bool, Option("--flip", help="Also learn from mirror images.")] = False,
 ) -> None:
     """Train a ladder of subnets with AnyDA. Repeat the command to resume it."""
     from ..training import train
@@ -70,6 +74,8 @@ def train(
         resolutions=numbers("--resolutions", resolutions, int),
         learning_rate=learning_rate,
         even_target=even_target,
+        fit=fit,
+        flip=flip,
     )
     log.info("Next: gearshift export %s --out BUNDLE --images DIR", shlex.quote(str(out)))
 
@@ -101,6 +107,7 @@ def export(
     multi_label: Annotated[
         bool | None, Option(help="Several labels can hold at once. Default: as the model says.")
     ] = None,
+    replace: Replace = False,
 ) -> None:
     """Turn a classifier into a bundle of gears."""
     from ..export import export
@@ -121,6 +128,7 @@ def export(
         output=output,
         fp16=fp16,
         multi_label=multi_label,
+        replace=replace,
     )
     print_gears(report := inspect(out))
     step = "collect %s SOURCE --out DIR" if UNTAUGHT in report["labels"] else "calibrate %s --images DIR"

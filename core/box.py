@@ -6,7 +6,10 @@ from typing import Any, NamedTuple
 
 
 class Box(NamedTuple):
-    """From the top left. Pixels or, where no number is above 1, fractions of the frame."""
+    """From the top left. Pixels or, where no number reaches 2, fractions of the frame.
+
+    Fractions may overhang the frame, as a detector's do, and no box of a single pixel is meant.
+    """
 
     x: float
     y: float
@@ -22,6 +25,10 @@ class Box(NamedTuple):
             return None
         return box if math.isfinite(sum(box)) and box.width > 0 and box.height > 0 else None
 
+    @property
+    def is_in_fractions(self) -> bool:
+        return max(map(abs, self)) < 2
+
     def lies_within(self, shape: tuple[int, ...]) -> bool:
         rows, columns = self._whole(shape)
         return self.x + self.width <= columns + 1e-9 and self.y + self.height <= rows + 1e-9
@@ -34,7 +41,7 @@ class Box(NamedTuple):
         return Box(left, top, right - left, bottom - top)
 
     def _whole(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        return (1, 1) if max(self) <= 1 else shape[:2]
+        return (1, 1) if self.is_in_fractions else shape[:2]
 
 
 def _span(start: float, length: float, whole: int, pixels: int) -> tuple[int, int]:

@@ -4,7 +4,6 @@ import filecmp
 import math
 import os
 import re
-import sys
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,10 +12,7 @@ from pathlib import Path
 import platformdirs
 
 from .errors import GearshiftError
-from .files import StrPath, write_atomically
-
-if sys.platform != "win32":  # where a file that is open cannot be deleted anyway
-    import fcntl
+from .files import StrPath, hold, is_held, write_atomically
 
 DEFAULT_MB = 4000
 COPIES = "copies"
@@ -71,9 +67,8 @@ class Cache:
         if (earlier := self._held.pop(name, None)) is not None:
             os.close(earlier)
         self._held[name] = descriptor
-        with suppress(OSError):  # a read-only cache, or a file system without locks
-            if sys.platform != "win32":
-                fcntl.flock(descriptor, fcntl.LOCK_SH)
+        hold(descriptor)
+        with suppress(OSError):  # a read-only cache
             os.utime(self.folder / name)
 
     def _evict(self) -> None:
@@ -87,15 +82,9 @@ class Cache:
             if excess <= 0:
                 return
             with suppress(OSError):
-                _delete_unless_held(path)
-                excess -= status.st_size
-
-
-def _delete_unless_held(path: Path) -> None:
-    if sys.platform != "win32":
-        with path.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    path.unlink()
+                if not is_held(path):
+                    path.unlink()
+                    excess -= status.st_size
 
 
 def _release(held: dict[str, int]) -> None:

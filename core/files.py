@@ -2,8 +2,13 @@
 
 import hashlib
 import os
+import sys
 import uuid
+from contextlib import suppress
 from pathlib import Path
+
+if sys.platform != "win32":  # where a file that is open cannot be deleted anyway
+    import fcntl
 
 StrPath = str | os.PathLike[str]
 
@@ -23,6 +28,33 @@ def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
     finally:
         if partial.exists():
             partial.unlink()
+
+
+def sync(path: Path) -> None:
+    """Put a file's contents, or a folder's names, on the disk."""
+    if sys.platform != "win32":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def hold(descriptor: int) -> None:
+    """Say that an open file is in use, until it is closed."""
+    if sys.platform != "win32":
+        with suppress(OSError):  # a file system without locks
+            fcntl.flock(descriptor, fcntl.LOCK_SH)
+
+
+def is_held(path: Path) -> bool:
+    if sys.platform != "win32":
+        with path.open("rb") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError as error:
+                return isinstance(error, BlockingIOError)
+    return False
 
 
 def file_sha256(path: Path) -> str:

@@ -1,11 +1,12 @@
 """CSV files as people and spreadsheets save them."""
 
 import csv
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 
 from .errors import GearshiftError
-from .text import read_text
+from .text import read_lines
 
 HEADER_WITHIN = 10  # lines; a title may stand above it
 
@@ -16,16 +17,16 @@ def read_table(
     path: Path, max_bytes: int, is_header: Callable[[list[str]], bool], wanted: str
 ) -> tuple[list[str], Rows]:
     """The header shows the delimiter. `wanted` describes it, for a file that has none."""
-    lines = read_text(path, max_bytes).splitlines()
-    for at, line in enumerate(lines[:HEADER_WITHIN], 1):
+    lines = read_lines(path, max_bytes)
+    for at, line in enumerate(islice(lines, HEADER_WITHIN), 1):
         for delimiter in ",;\t":
             for _, header in _cells(path, [line], delimiter):
                 if is_header(header):
-                    return header, _rows(path, _cells(path, lines[at:], delimiter), at, len(header))
+                    return header, _rows(path, _cells(path, lines, delimiter), at, len(header))
     raise GearshiftError(f"{path} needs {wanted}.")
 
 
-def _cells(path: Path, lines: list[str], delimiter: str) -> Rows:
+def _cells(path: Path, lines: Iterable[str], delimiter: str) -> Rows:
     rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     try:
         for row in rows:

@@ -2,21 +2,31 @@
 
 import re
 import unicodedata
+from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
 from .errors import GearshiftError
 
+NAME_BYTES = 255  # the most that file systems take
+WHOLE_LABEL = ".label"  # a file in a class's folder, where the label is too long for the folder's name
 UNSAFE_IN_PATHS = re.compile(r'[\x00-\x1f/\\:*?"<>|%]|^[.@ ]|[. ]$')
 
 
 def read_text(path: Path, max_bytes: int) -> str:
+    return "".join(read_lines(path, max_bytes))
+
+
+def read_lines(path: Path, max_bytes: int) -> Iterator[str]:
+    """With their endings, one at a time."""
     try:
-        with path.open("rb") as file:
-            data = file.read(max_bytes + 1)
-        if len(data) > max_bytes:
+        left = max_bytes if path.stat().st_size <= max_bytes else -1
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            while left >= 0 and (line := file.readline(left + 1)):  # a pipe's size shows only as it is read
+                left -= len(line)
+                yield line
+        if left < 0:
             raise GearshiftError(f"{path} is over {max_bytes >> 20} MB. Check that it is the right file.")
-        return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise GearshiftError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except OSError as error:
@@ -28,13 +38,22 @@ def printable(name: str) -> str:
     return name.encode(errors="replace").decode()
 
 
-def folder_name(label: str) -> str:
-    """The label itself, but for what a path cannot hold, which is percent-encoded."""
+def plain(name: str) -> str:
+    """Without what file systems and habits change: accents' encoding, case, and underscores for spaces."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().replace("_", " ").split())
+
+
+def folder_name(label: str, most_bytes: int = NAME_BYTES) -> str:
+    """The label itself, but for what a path cannot hold, which is percent-encoded or cut off."""
     escaped = UNSAFE_IN_PATHS.sub(lambda found: f"%{ord(found[0]):02X}", label)
-    return escaped.encode()[:200].decode(errors="ignore") or "%00"
+    return escaped.encode()[:most_bytes].decode(errors="ignore") or "%00"
 
 
-def label_of_folder(folder: str) -> str:
+def label_of_folder(folder: Path) -> str:
     """Undoes `folder_name`, and leaves a % that someone typed."""
-    folder = unicodedata.normalize("NFC", printable(folder))
-    return unquote(folder) if folder_name(unquote(folder)) == folder else folder
+    name = unicodedata.normalize("NFC", printable(folder.name))
+    if (folder / WHOLE_LABEL).is_file():
+        whole = read_text(folder / WHOLE_LABEL, 1 << 20)
+        if folder_name(whole) == name:  # unless the folder has been renamed since
+            return whole
+    return unquote(name) if folder_name(unquote(name)) == name else name

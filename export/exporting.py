@@ -1,7 +1,7 @@
 """`export`: a classifier becomes a bundle of FP32 gears, and their FP16 copies."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
@@ -31,7 +31,7 @@ from .models.trial import settled
 from .models.variant import Variant
 from .pooling import Classes, Pooling, pool, read_classes
 from .samples import gear_probes, sample_photos
-from .writer import BundleWriter, write_bundle
+from .writer import BundleWriter, check_nothing_taught_is_lost, write_bundle
 
 if TYPE_CHECKING:
     from torch import nn
@@ -59,6 +59,7 @@ def export(
     output: str | None = None,
     fp16: bool = True,
     multi_label: bool | None = None,
+    replace: bool = False,
 ) -> list[str]:
     """Write a bundle with one gear for each model, subnet and resolution, and return the gears' names.
 
@@ -69,12 +70,17 @@ def export(
     names the scores among a file's outputs.
     Unless `fp16` is false, each gear also gets a copy for GPUs, whose name ends in -fp16.
     `multi_label` says whether several labels can hold at once; by default the model does.
+    A taught bundle at `out` is kept, unless `replace` is true.
     """
+    if not replace:
+        check_nothing_taught_is_lost(out)
     with write_bundle(out) as writer:
         dataset = Dataset.scan(images) if images is not None else None
         entries = None if classes is None else read_classes(classes)
         variants = load_variants(model, resolutions, None if weights is None else Path(weights), output)
-        variants = [replace(each, card=preprocessed(each, mean, std, fit, crop, bgr)) for each in variants]
+        variants = [
+            dataclasses.replace(each, card=preprocessed(each, mean, std, fit, crop, bgr)) for each in variants
+        ]
         if {*variants[0].card.labels} == {UNTAUGHT} and (labels, images, classes) != (None, None, None):
             raise GearshiftError(
                 f"{variants[0].card.name} is a backbone without classes. Export it without --labels, "
@@ -87,13 +93,13 @@ def export(
         variants, card = _with_own_heads(variants, card, dataset)
         if any(each.card.framing != card.framing for each in variants):
             log.info("The models crop differently. All gears follow the first.")
-        pooling = None if entries is None else pool(entries, card.labels, card.class_ids)
+        pooling = None if entries is None else pool(entries, card.labels, card.class_ids, is_multi)
         names, class_ids = (pooling.labels, []) if pooling else (card.labels, card.class_ids)
         if dataset and not is_multi:
             dataset = dataset.labelled_if_possible(names, class_ids)
         given = given_by_flags(mean, std, fit, crop, bgr)
         is_foreign = variants[0].doubts is not None or (weights, labels) != (None, None)
-        variants, card, trouble = settled(variants, card, dataset if is_foreign else None, pooling, given)
+        variants, card = settled(variants, card, dataset if is_foreign else None, pooling, given)
 
         photos = sample_photos() + list(dataset.sample(PARITY_IMAGES).pictures() if dataset else ())
         traced = [
@@ -125,28 +131,26 @@ def export(
             trained_on=card.trained_on,
             multi_label=is_multi,
             even_views=True,
+            whole_regions=not variants[0].is_ours,  # ours see a region as they were trained to
         )
-    if trouble:  # last, where it is seen
-        log.warning("%s", trouble)
     return [gear.name for gear in gears]
 
 
 def _with_own_heads(
     variants: list[Variant], card: Card, images: Dataset | None
 ) -> tuple[list[Variant], Card]:
-    """A frozen backbone's gears that borrow a head get their own, where `images` show every class."""
+    """A frozen backbone's gears that lack a head get one from `images`, which must show every class."""
     if not (borrowing := [each for each in variants if each.refit]):
         return variants, card
     images = images and images.labelled_if_possible(card.labels, card.class_ids)
     if not images or len(set(images.classes.values())) < len(card.labels):
-        log.warning(
-            "The network has no head for %s pixels. Those gears borrow another size's, so they may be "
-            "sure and wrong. Give --images with a folder for each class, or train it again.",
-            ", ".join(size_name(each.size) for each in borrowing),
+        raise GearshiftError(
+            f"The network has no head for {', '.join(size_name(each.size) for each in borrowing)} pixels, "
+            "and another size's would be sure and wrong. Give --images with a folder for each class, or "
+            "train it again with those --resolutions."
         )
-        return variants, card
     refitted = [
-        replace(each.refit(each.card, images), prefix=each.prefix) if each.refit else each
+        dataclasses.replace(each.refit(each.card, images), prefix=each.prefix) if each.refit else each
         for each in variants
     ]
     return refitted, structs.replace(card, trained_on=card.trained_on + images.fingerprints())

@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 import onnx
 import onnx_ir as ir
+from google.protobuf.message import DecodeError
 
 from ..bundle.manifest import Form, Gear
 from ..bundle.reading import Bundle
@@ -43,8 +44,19 @@ def extract(
     out = Path(out or "")
     if out.suffix.lower() != ".onnx" or out.resolve().parent == opened.folder:
         raise GearshiftError(f"Cannot write {out}. Name a .onnx file outside the bundle.")
+    if out.exists() and not _is_extracted(out):
+        raise GearshiftError(f"{out} is not from `extract`, so it was left alone. Name another --out.")
     network = _network(opened, form, not opened.manifest.multi_label, opened.gear(gear or ""))
     write_atomically(out, network.SerializeToString(deterministic=True))
+
+
+def _is_extracted(path: Path) -> bool:
+    """Anything else may be the only copy of the model that the bundle was made from."""
+    try:
+        facts = onnx.load(path, "protobuf", load_external_data=False).metadata_props
+    except DecodeError:
+        return False
+    return not path.stat().st_size or {"labels", "framing"} <= {fact.key for fact in facts}
 
 
 def _suits(bundle: Bundle, gear: Gear, form: Form) -> bool:

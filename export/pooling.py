@@ -19,6 +19,7 @@ Classes = StrPath | Mapping[str, Iterable[str | int]]
 Entry = tuple[str, str, list[str]]  # where it was written, the class, its members
 
 REST = "*"
+OTHER, DROPPED = "other", "-"  # the class of what no line names; a class that is never the answer
 MAX_FILE_BYTES = 8 << 20
 EXAMPLE = "Write a line for each class, such as 'cat: tabby, n02123159, 283-285'."
 
@@ -54,7 +55,9 @@ def read_classes(classes: Classes) -> list[Entry]:
     return entries
 
 
-def pool(entries: Sequence[Entry], labels: Sequence[str], class_ids: Sequence[str]) -> Pooling:
+def pool(
+    entries: Sequence[Entry], labels: Sequence[str], class_ids: Sequence[str], multi_label: bool = False
+) -> Pooling:
     names, own, owners = ClassNames(labels, class_ids), {}, {}
     spellings: dict[str, str] = {}  # "Cat" and "cat" are one class
     rest = None
@@ -72,19 +75,17 @@ def pool(entries: Sequence[Entry], labels: Sequence[str], class_ids: Sequence[st
                         f"{where}: '{labels[index]}' is already in '{list(own)[owners[index]]}'. "
                         "Put it in one class only."
                     )
-    if len(own) < 2:
-        raise GearshiftError(f"--classes needs at least two classes. {EXAMPLE} 'other: *' takes the rest.")
     left_out = [index for index in range(len(labels)) if index not in owners]
+    if left_out and rest is None and not multi_label:  # or they would become the nearest class that is named
+        rest = own.setdefault(spellings.get(OTHER, OTHER), len(own))
+        log.info("The %d classes that no line names are '%s'.", len(left_out), list(own)[rest])
     if rest is not None:
         owners |= dict.fromkeys(left_out, rest)
-    elif left_out:
-        log.info(
-            "%d of the model's classes are left out, so every frame gets one of your %d. "
-            "To keep them, add 'other: *'.",
-            len(left_out),
-            len(own),
-        )
-    return Pooling(list(own), dict(sorted(owners.items())))
+    kept = [name for name in own if name != DROPPED]
+    if len(kept) < 2:
+        raise GearshiftError(f"--classes needs at least two classes. {EXAMPLE}")
+    places = {own[name]: at for at, name in enumerate(kept)}
+    return Pooling(kept, {index: places[owner] for index, owner in sorted(owners.items()) if owner in places})
 
 
 def _from_mapping(where: str, classes: Mapping[str, Iterable[str | int]]) -> Iterator[Entry]:

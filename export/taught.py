@@ -24,7 +24,8 @@ class Fitted(NamedTuple):
     temperature: float | None
     bank: Bank
     threshold: float
-    accuracy: float | None  # where it is sure enough to rank the gears by
+    accuracy: float | None
+    held_back: int  # the examples that show it
     centre: np.ndarray  # of the features
 
 
@@ -57,12 +58,13 @@ def write_taught(
         model=start.manifest.model,
         labels=labels,
         class_ids=[],
-        framing=start.manifest.framing,
+        framing=start.manifest.framing.uncropped(),
         gears=gears,
         graphs=graphs + add_methods(writer, len(labels), width) + tact,
         detector=Detector("knn", false_alarms),
         trained_on=trained_on,
         even_views=True,
+        taught=True,
     )
 
 
@@ -73,6 +75,7 @@ def _taught(gear: Gear, start: Bundle, fitted: Fitted) -> Gear:
         gear.precision,
         gear.macs,
         fitted.accuracy,
+        images=None if fitted.accuracy is None else fitted.held_back,
         detector=f"knn-{fitted.gear}",
         thresholds=dict.fromkeys(start.graph(gear.name).forms, fitted.threshold),
         head=f"head-{fitted.gear}",

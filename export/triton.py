@@ -13,6 +13,7 @@ import onnx
 from ..bundle.manifest import Form, Gear
 from ..bundle.reading import Bundle
 from ..core.errors import GearshiftError
+from ..core.files import write_atomically
 from ..runtime.chaining.engines import MOST_ROWS
 
 CONFIG, LABELS = "config.pbtxt", "labels.txt"
@@ -36,11 +37,10 @@ def write_repository(
     with tempfile.TemporaryDirectory(prefix=".", dir=out) as staging:
         for name, gear in models.items():
             (folder := Path(staging, name, "1")).mkdir(parents=True)
-            (folder / "model.onnx").write_bytes(
-                (model := network(gear)).SerializeToString(deterministic=True)
-            )
-            (folder.parent / LABELS).write_text(labels, "utf-8")
-            (folder.parent / CONFIG).write_text(_config(name, bundle, gear, form, model), "utf-8")
+            model = network(gear)
+            write_atomically(folder / "model.onnx", model.SerializeToString(deterministic=True))
+            write_atomically(folder.parent / LABELS, labels.encode())
+            write_atomically(folder.parent / CONFIG, _config(name, bundle, gear, form, model).encode())
         for name in models:
             _move(Path(staging, name), out / name)
 

@@ -1,13 +1,13 @@
 """The only writer of bundles.
 
 New files gather in a staging folder under names taken from their contents, so they never replace a file
-that the old manifest needs. They then move in, and the manifest is replaced last.
+that the old manifest needs. They then move in, and the manifest is replaced last, once they are on the disk.
 """
 
 import hashlib
 import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -28,9 +28,12 @@ from ..bundle.manifest import (
     Probe,
     used_files,
 )
+from ..bundle.reading import Bundle
+from ..bundle.use import files_in_use
 from ..calibration.scoring import session_of
 from ..core.errors import GearshiftError
-from ..core.files import StrPath, file_sha256, write_atomically
+from ..core.files import StrPath, file_sha256, sync, write_atomically
+from ..core.text import plain
 
 Tensors = Mapping[str, np.ndarray]
 
@@ -106,15 +109,20 @@ class BundleWriter:
         shutil.copyfile(file, staged)
 
     def commit(self, **fields: object) -> None:
-        """Make the bundle that these `Manifest` fields describe, and drop files that it no longer needs."""
+        """Make the bundle that these `Manifest` fields describe, and drop the files that nothing needs."""
         paths = {name: self.path(name) for name in used_files(fields["graphs"])}  # pyright: ignore
         files = {name: File(path.stat().st_size, file_sha256(path)) for name, path in paths.items()}
         manifest = Manifest(**fields | {"format": FORMAT, "files": files})  # pyright: ignore
         write_atomically(self._staging / MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
-        for name in (*files, MANIFEST):
-            self.path(name).replace(self._folder / name)
+        for name, path in paths.items():
+            sync(path)
+            path.replace(self._folder / name)
+        sync(self._folder)
+        needed = files.keys() | files_in_use(self._folder)
+        self.path(MANIFEST).replace(self._folder / MANIFEST)
+        sync(self._folder)
         for path in self._folder.iterdir():
-            if path.name not in files and _written_by_us(path):
+            if path.name not in needed and _written_by_us(path):
                 path.unlink()
 
     def _add_tensors(self, name: str, tensors: Tensors) -> str:
@@ -149,6 +157,19 @@ def write_bundle(out: StrPath) -> Iterator[BundleWriter]:
         if not existed:
             with suppress(OSError):  # it is empty only if nothing was committed
                 folder.rmdir()
+
+
+def check_nothing_taught_is_lost(out: StrPath, labels: Collection[str] = ()) -> None:
+    """A lesson with some of the same `labels` is the same model, taught again."""
+    try:
+        manifest = Bundle(out).manifest
+    except GearshiftError:
+        return
+    if manifest.taught and not {*map(plain, labels)} & {*map(plain, manifest.labels)}:
+        raise GearshiftError(
+            f"{out} was taught the classes {', '.join(manifest.labels[:5])}, so it was left alone. "
+            "Name another --out, or add --replace."
+        )
 
 
 class _AnyManifest(msgspec.Struct):

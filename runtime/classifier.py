@@ -23,7 +23,7 @@ from .gearbox import Load
 from .governing.budget import Budget
 from .model import Model
 from .options import ClassifierOptions, keywords, with_parameters
-from .result import Result
+from .result import Result, labels_of
 from .scheduler import Scheduler
 from .tracks import Tracks, box_crops
 
@@ -60,7 +60,7 @@ class Classifier:
 
     @property
     def labels(self) -> list[str]:
-        return list(self._model.bundle.manifest.labels)
+        return list(labels_of(self._model.bundle.manifest))
 
     @property
     def gear(self) -> str:

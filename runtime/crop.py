@@ -28,5 +28,10 @@ class Crop(NamedTuple):
     box: Box | None = None
     track: Hashable = None
 
+    @property
+    def is_region(self) -> bool:
+        """Or a box: someone chose its edges, and means all that lies within them."""
+        return any(each is not None for each in (self.region, self.box, self.track))
+
 
 Group = list[Crop]  # one crop, or those that waited for each other and that LAME may correct together

@@ -13,7 +13,7 @@ from ..core.files import StrPath
 from ..devices.backends import Backend, open_backend, runs_on
 from .chaining.adapters import adapter_of
 from .governing.latency import Latencies
-from .governing.selection import frontier, suitable_gears
+from .governing.selection import best_first, frontier, suitable_gears
 from .model import chain_for
 
 
@@ -26,8 +26,10 @@ class GearReport(TypedDict):
     macs: int
     accuracy: float | None
     agreement: float | None
+    images: int | None
     detector: str | None
     thresholds: dict[str, float]
+    region_thresholds: dict[str, float]
     head: str | None
     temperature: float | None
     tact: str
@@ -82,7 +84,7 @@ def inspect(bundle: StrPath, *, backend: str = "auto", cache: StrPath | None = N
             _describe(
                 gear, runs_on(opened, gear, device) if device else None, times.get(gear.name), gear in best
             )
-            for gear in sorted(gears, key=lambda gear: gear.rank, reverse=True)
+            for gear in _fp16_last(best_first(gears))
         ],
         "graphs": [
             {
@@ -93,6 +95,17 @@ def inspect(bundle: StrPath, *, backend: str = "auto", cache: StrPath | None = N
             for graph in manifest.graphs
         ],
     }
+
+
+def _fp16_last(gears: list[Gear]) -> list[Gear]:
+    """A copy is listed below its original, where the two rank together."""
+    places = {gear.name: at for at, gear in enumerate(gears)}
+
+    def place(gear: Gear) -> tuple[int, bool]:
+        original = places.get(f"{gear.stem}-fp32", 0) if gear.precision == "fp16" else 0
+        return max(places[gear.name], original), gear.precision == "fp16"
+
+    return sorted(gears, key=place)
 
 
 def _describe(gear: Gear, runs_here: bool | None, latency_ms: float | None, on_frontier: bool) -> GearReport:

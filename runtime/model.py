@@ -1,13 +1,15 @@
 """One bundle at work on this machine: its backend, its chain, and the ladder of gears that a budget needs."""
 
+import weakref
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
 from ..bundle.manifest import Gear
 from ..bundle.reading import Bundle
+from ..bundle.use import begin_use
 from ..core.cache import Cache
-from ..core.errors import EngineError, NotCached
+from ..core.errors import EngineError, GearshiftError, NotCached
 from ..core.progress import log
 from ..devices.backends import Backend, open_backend
 from .chaining.adapters import Adapter, Auto
@@ -59,6 +61,8 @@ class Model:
         self._timed: dict[str, Rung] = {}  # the ladder is chosen from these, for this many crops
         self._crops = 1
         self._building: BackgroundBuild | None = None
+        self._use = begin_use(bundle.folder)  # more of its files may be loaded at any time
+        weakref.finalize(self, self._use.close)
 
     def was_made_from(
         self, bundle: Bundle, adapter: Adapter, pinned: str | None, backend: str, cache: Cache
@@ -101,6 +105,7 @@ class Model:
             self._building.stop()
         self.chain.settle_on([])
         self.backend.close()
+        self._use.close()
         if self._building:
             self._building.join()
 
@@ -158,7 +163,8 @@ class Model:
             [self.bundle.gear(self._pinned)] if self._pinned else suitable_gears(self.bundle, self.backend)
         )
         if self._pinned and detector and not gears[0].detector:
-            log.warning(
-                "%s has no threshold, so it flags no unknown frames. Run fit-ood again.", self._pinned
+            raise GearshiftError(
+                f"{self._pinned} has no threshold, so it would flag no unknown frames. "
+                "Run calibrate or fit-ood again, or choose another gear."
             )
         return budget.within_macs(gears, self.adapter.passes, detector)

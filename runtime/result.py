@@ -4,11 +4,18 @@ from typing import Any
 
 import msgspec
 
+from ..bundle.manifest import Manifest
+
 UNKNOWN = "unknown"  # the label of an unknown frame's events and snapshots
 NONE = "none"  # where no label holds
 BACKGROUND = "background"  # the class that some models have for nothing in particular
 BEST = 5  # labels in `top`
 PRESENT_FROM = 0.5  # the score from which a multi-label model's label holds
+
+
+def labels_of(manifest: Manifest) -> list[str]:
+    """Those that a result can have, by index."""
+    return [*manifest.labels, UNKNOWN] if manifest.is_one_class else manifest.labels
 
 
 class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):

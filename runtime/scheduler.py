@@ -15,7 +15,7 @@ from .gearbox import Gearbox, Load, Models
 from .governing.budget import Budget
 from .governing.latency import Pause, taking_turns
 from .model import Model
-from .result import BEST, PRESENT_FROM, Result
+from .result import BEST, PRESENT_FROM, Result, labels_of
 
 LISTED_FROM = 0.05  # the score from which a multi-label model's label is in `top`
 
@@ -116,12 +116,12 @@ class Scheduler:
 
     def _queues(self, groups: Sequence[Group]) -> Iterator[tuple[str | None, Adapter, list[Crop]]]:
         """The crops that may share batches, in order."""
-        queues: dict[tuple[str | None, bool, int], list[Crop]] = {}
+        queues: dict[tuple[str | None, bool, int, bool], list[Crop]] = {}
         for at, group in enumerate(groups):
             still, apart = group[0].frame.still, at * self.adapter.joins_crops
             for crop in group:
-                queues.setdefault((crop.model, still, apart), []).append(crop)
-        for (model, still, _), crops in queues.items():
+                queues.setdefault((crop.model, still, apart, crop.is_region), []).append(crop)
+        for (model, still, *_), crops in queues.items():
             yield model, self.models[model].adapter.for_frames(still), crops
 
     def _run(self, name: str | None, adapter: Adapter, crops: list[Crop]) -> list[_Outcome]:
@@ -132,7 +132,8 @@ class Scheduler:
             end = start + (most := chain.capacity(gear))
             part = crops[start:end]
             states, times = [crop.state for crop in part], [crop.frame.scene_time for crop in part]
-            batch = chain.run(gear, adapter, pictures[start:end], states, times, pictures[end : end + most])
+            upcoming = pictures[end : end + most]
+            batch = chain.run(gear, adapter, pictures[start:end], states, times, upcoming, part[0].is_region)
             self.gearbox.observe(name, batch)
             latency_ms = round((batch.host_ms + batch.graphs_ms) / len(part), 3)
             outcomes += [_Outcome(answer, gear.name, latency_ms) for answer in batch.answers]
@@ -149,7 +150,7 @@ class Scheduler:
 
     def _result(self, crop: Crop, outcome: _Outcome, end: float, late: bool | None) -> Result:
         manifest, frame = self.models[crop.model].bundle.manifest, crop.frame
-        labels, (raw, (indices, scores), ood, ood_score) = manifest.labels, outcome.answer
+        labels, (raw, (indices, scores), ood, ood_score) = labels_of(manifest), outcome.answer
         top, present = (
             [(labels[int(index)], score) for index, score in zip(indices, scores, strict=True)],
             None,

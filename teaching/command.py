@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from msgspec.structs import replace
+from msgspec import structs
 
 from ..bundle.manifest import Gear
 from ..bundle.reading import Bundle
@@ -19,7 +19,7 @@ from ..core.files import StrPath
 from ..core.progress import track
 from ..devices.backends import Backend, open_backend, runs_on
 from ..export.taught import Fitted, keep_gears, write_taught
-from ..export.writer import write_bundle
+from ..export.writer import check_nothing_taught_is_lost, write_bundle
 from ..runtime.governing.selection import best_first
 from .examples import read_examples
 from .features import FeatureCache, built_engines, usual_gears
@@ -39,6 +39,7 @@ def teach(
     out: StrPath,
     *,
     false_alarms: float | None = None,
+    replace: bool = False,
     backend: str = "auto",
     cache: StrPath | None = None,
 ) -> Report:
@@ -46,8 +47,12 @@ def teach(
 
     It flags the share `false_alarms` of fresh known pictures as unknown: by default 0.01, or 0.05 where
     there is one class. Returns the accuracy on held-back examples, and those that look mislabelled.
+    A bundle at `out` that was taught none of these classes is kept, unless `replace` is true.
     """
     folder = Path(examples)
+    if not replace and folder.is_dir():
+        listed = Dataset.listed(folder, for_training=True, of_classes=True)
+        check_nothing_taught_is_lost(out, [*listed.class_names().values()])
     return give_lesson(Bundle(bundle), folder, Path(out), false_alarms, backend, Cache(cache)).report(folder)
 
 
@@ -99,7 +104,9 @@ def _readers(bundle: Bundle, device: Backend, cpu: Backend) -> list[tuple[Gear, 
 
     A GPU takes minutes to build an engine, so it reads with those that it has and the CPU does the rest.
     """
-    gears = best_first([replace(gear, accuracy=None, agreement=None) for gear in bundle.manifest.gears])
+    gears = best_first(
+        [structs.replace(gear, accuracy=None, agreement=None) for gear in bundle.manifest.gears]
+    )
     here = [gear for gear in gears if runs_on(bundle, gear, device)]
     built = [gear for gear in here if built_engines(bundle, gear, device)] or here[:1]
     stems = {gear.stem for gear in built}

@@ -12,12 +12,8 @@ from PIL import Image
 from ..calibration.dataset import Dataset
 from ..core.errors import GearshiftError
 from ..core.files import StrPath, file_sha256, write_atomically
-from ..core.progress import log
-from ..core.text import label_of_folder
 from ..devices.pixels import Picture, shrunk
 from ..devices.pixels.timestamps import time_taken
-from ..runtime.result import UNKNOWN
-from ..runtime.service.outputs.snapshots import is_snapshot
 from .looks import Look, look_of
 
 MOST_EXAMPLES = 50_000
@@ -53,14 +49,11 @@ def read_examples(folder: StrPath) -> list[Example]:
             f"{listed.root} has images outside class folders. Put each in a folder named after its label, "
             "even if there is only one."
         )
-    unknown = [path for path in listed.paths if listed.folder_of(path) == UNKNOWN]
-    if unknown and all(map(is_snapshot, unknown)):
-        log.info("Leaving out %s: its snapshots fitted no class.", listed.root / UNKNOWN)
-        listed = Dataset(listed.root, [path for path in listed.paths if listed.folder_of(path) != UNKNOWN])
-    examples = []
+    listed = listed.without_flagged_snapshots()
+    examples, labels = [], listed.class_names()
 
     def see(path: Path, picture: Picture) -> None:
-        label = label_of_folder(listed.folder_of(path))
+        label = labels[listed.folder_of(path)]
         examples.append(Example(path, label, file_sha256(path)[:16], time_taken(path), look_of(picture)))
 
     listed.readable(see)

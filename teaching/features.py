@@ -19,6 +19,7 @@ from ..devices.pixels import Picture, read_image, resize
 from ..runtime.chaining.adapters import Adapter
 from ..runtime.chaining.engines import Engines
 from ..runtime.chaining.programs import Programs
+from ..runtime.chaining.resizing import uncropped
 from ..runtime.governing.selection import best_first, built_gears, suitable_gears
 from .examples import Example
 
@@ -42,11 +43,17 @@ def built_engines(bundle: Bundle, gear: Gear, backend: Backend) -> Engines | Non
     return next((each for each in kinds if backend.is_compiled(digest, each.rows(gear))), None)
 
 
-def outputs_of(bundle: Bundle, gear: Gear, backend: Backend, pictures: Iterable[Picture]) -> Outputs:
+def outputs_of(
+    bundle: Bundle, gear: Gear, backend: Backend, pictures: Iterable[Picture], to_teach: bool = False
+) -> Outputs:
+    """The pictures are framed as the bundle frames regions or, `to_teach` from them, whole."""
     engines = built_engines(bundle, gear, backend) or Engines(bundle, backend, Adapter(), batched=True)
     engines.load([gear])
     programs, remaining, parts = Programs(engines, also=("features", "probs")), iter(pictures), []
-    looks = [(image.spec.shape[1:3], framing) for image, framing in programs.get(gear, 1, False).images]
+    images = programs.get(gear, 1, False).images
+    images = uncropped(images) if to_teach or bundle.manifest.whole_regions else images
+    looks = [(image.spec.shape[1:3], framing) for image, framing in images]
+    threshold = (gear.region_thresholds or gear.thresholds).get(backend.form) or 1
     # Resized one by one, so that a batch of large photos is never held whole.
     resized = ([resize(each, (size[0], size[1]), framing) for size, framing in looks] for each in remaining)
     while batch := list(islice(resized, engines.rows(gear))):
@@ -61,7 +68,7 @@ def outputs_of(bundle: Bundle, gear: Gear, backend: Backend, pictures: Iterable[
             if (buffer := buffers.get(name))
         }
         scores = found.get("ood_score", np.zeros(len(batch)))
-        parts.append((found["features"], found["probs"], scores / (gear.thresholds.get(backend.form) or 1)))
+        parts.append((found["features"], found["probs"], scores / threshold))
     columns = zip(*parts, strict=True) if parts else [[np.zeros(0)]] * 3
     return Outputs(*(np.nan_to_num(np.concatenate(column)) for column in columns))
 
@@ -80,12 +87,14 @@ class FeatureCache:
         examples: Sequence[Example],
         track: Callable[[list[Path]], Iterator[Path]],
     ) -> np.ndarray:
-        recipe = self._folder, backend.name, bundle.digest(gear.name, backend.form), bundle.manifest.framing
+        framing = bundle.manifest.framing.uncropped()
+        recipe = self._folder, backend.name, bundle.digest(gear.name, backend.form), framing
         name = f"{digest_of(*recipe)}.features"
         known = self._read(name)
         if new := {each.digest: each.path for each in examples if each.digest not in known}:
             pictures = map(read_image, track(list(new.values())))
-            known.update(zip(new, outputs_of(bundle, gear, backend, pictures).features, strict=True))
+            outputs = outputs_of(bundle, gear, backend, pictures, to_teach=True)
+            known.update(zip(new, outputs.features, strict=True))
         features = np.stack([known[each.digest] for each in examples])
         if new:
             np.savez(file := BytesIO(), digests=[each.digest for each in examples], features=features)

@@ -13,7 +13,6 @@ from .holding_back import Split
 
 PENALTY = 0.05  # on the squared weights, for features of unit length
 ABSENT = -30.0  # the logit of a class that has no example
-RANKS_FROM = 200  # held-back examples; with fewer, luck would pick the gear, so size does
 
 
 def fit_gear(gear: str, features: np.ndarray, split: Split, false_alarms: float) -> tuple[Fitted, np.ndarray]:
@@ -33,7 +32,8 @@ def fit_gear(gear: str, features: np.ndarray, split: Split, false_alarms: float)
         temperature,
         fill_bank(features),
         _threshold(strangeness, false_alarms),
-        estimate["accuracy"] if estimate["held_back"] >= RANKS_FROM else None,
+        estimate["accuracy"],
+        estimate["held_back"],
         features.mean(0),
     )
     return fitted, tempered(probs, temperature)

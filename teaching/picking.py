@@ -57,7 +57,7 @@ def pick(pool: Pool, bundle: Bundle, gear: Gear, backend: Backend, folder: Path,
         return []
     known = [] if is_taught else random.Random(0).sample(readable, min(len(readable), KNOWN))
     pictures = chain(_pictures(candidates), map(read_image, known))
-    outputs = outputs_of(bundle, gear, backend, pictures)
+    outputs = outputs_of(bundle, gear, backend, pictures, to_teach=not is_taught)
     reasons: dict[int, Reason] = (
         _hard_and_typical(outputs, len(sample), count)
         if is_taught
@@ -71,9 +71,10 @@ def _knows_the_classes(bundle: Bundle, folder: Path) -> bool:
     manifest = bundle.manifest
     names = ClassNames(manifest.labels, manifest.class_ids)
     classes = [path.name for path in class_folders(folder)] if folder.is_dir() else []
-    was_taught = any(gear.head for gear in manifest.gears)
     known = [bool(names.matching(name)) for name in classes]
-    return (any(known) or not classes) if was_taught else bool(manifest.trained_on and known and all(known))
+    return (
+        (any(known) or not classes) if manifest.taught else bool(manifest.trained_on and known and all(known))
+    )
 
 
 def _hard_and_typical(outputs: Outputs, sampled: int, count: int) -> dict[int, Reason]:

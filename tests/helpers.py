@@ -77,13 +77,14 @@ def edit_manifest(bundle, edit):
     (bundle / "manifest.json").write_text(json.dumps(manifest))
 
 
-def set_accuracies(bundle, **by_prefix):
+def set_accuracies(bundle, images=1000, **by_prefix):
     """Rank gears as a harder task would: the colours are so easy that every gear scores 100%."""
 
     def edit(manifest):
         for gear in manifest["gears"]:
             for figures in (gear, *gear["by_form"].values()):
                 figures["accuracy"] = by_prefix[gear["name"].split("-")[0]]
+            gear["images"] = images
 
     edit_manifest(bundle, edit)
 

@@ -1,8 +1,10 @@
 """Batches read from disk as they are needed. Each image's augmentation follows from its own seed."""
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,22 +13,29 @@ from torch import Tensor
 from torch.utils import data
 from torchvision import transforms
 
+from ..bundle.framing import Framing
 from ..calibration.card import Card
-from ..devices.pixels import read_image, resize
+from ..devices.pixels import Picture, read_image, resize
 
 MAX_WORKERS = 12
+WHOLE_SHARE = 0.5  # of the draws show the picture to its edges, where the gears will see it so
+
+
+class Augmentation(NamedTuple):
+    side: int
+    smallest_crop: float  # of an image's area
+    distorted_share: float
+    flip: bool
 
 
 class _Augmented(data.Dataset[np.ndarray]):
-    def __init__(
-        self, draws: Sequence[tuple[Path, int]], side: int, smallest_crop: float, distorted_share: float
-    ) -> None:
-        self.draws = draws
-        self.augment = transforms.Compose(
+    def __init__(self, draws: Sequence[tuple[Path, int]], framing: Framing, wanted: Augmentation) -> None:
+        self.draws, self.framing, self.side = draws, framing, wanted.side
+        self.crop = transforms.RandomResizedCrop(wanted.side, (wanted.smallest_crop, 1))
+        self.change = transforms.Compose(
             [
-                transforms.RandomResizedCrop(side, (smallest_crop, 1)),
-                transforms.RandomHorizontalFlip(),
-                transforms.RandomApply([transforms.RandAugment(2, 10)], distorted_share),
+                transforms.RandomHorizontalFlip(0.5 * wanted.flip),
+                transforms.RandomApply([transforms.RandAugment(2, 10)], wanted.distorted_share),
             ]
         )
 
@@ -37,7 +46,15 @@ class _Augmented(data.Dataset[np.ndarray]):
         path, seed = self.draws[index]
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            return np.asarray(self.augment(Image.fromarray(read_image(path)[..., ::-1])))[..., ::-1]
+            return np.asarray(self.change(self._framed(read_image(path))))[..., ::-1]
+
+    def _framed(self, picture: Picture) -> Image.Image:
+        if self.framing.fit == "crop":
+            return self.crop(Image.fromarray(picture[..., ::-1]))
+        is_whole = bool(torch.rand(()) < WHOLE_SHARE)
+        side = self.side if is_whole else round(self.side / math.sqrt(self.crop.scale[0]))
+        image = Image.fromarray(resize(picture, (side, side), self.framing)[..., ::-1])
+        return image if is_whole else self.crop(image)
 
 
 class _Deployed(data.Dataset[np.ndarray]):
@@ -58,14 +75,9 @@ class Batches:
         self._card, self._device = card, device
 
     def augmented(
-        self,
-        draws: Sequence[tuple[Path, int]],
-        side: int,
-        smallest_crop: float,
-        distorted_share: float,
-        batch: int,
+        self, draws: Sequence[tuple[Path, int]], wanted: Augmentation, batch: int
     ) -> Iterator[Tensor]:
-        return self._load(_Augmented(draws, side, smallest_crop, distorted_share), _chunks(len(draws), batch))
+        return self._load(_Augmented(draws, self._card.framing, wanted), _chunks(len(draws), batch))
 
     def deployed(self, paths: Sequence[Path], size: tuple[int, int], batch: int = 64) -> Iterator[Tensor]:
         """Resized as the runtime will resize them."""

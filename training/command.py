@@ -2,7 +2,6 @@
 
 import math
 import os
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,13 +12,13 @@ import torch
 from msgspec.structs import replace
 
 from ..bundle.framing import size_name
+from ..calibration.card import Card
 from ..calibration.dataset import Dataset, class_folders
 from ..core.errors import GearshiftError
 from ..core.files import StrPath, digest_of
 from ..core.progress import log
 from ..core.text import printable
 from ..runtime.chaining.adapters import adapter_of
-from ..runtime.result import UNKNOWN
 from . import sed
 from .anyda.checkpoint import Checkpoint
 from .anyda.elastic import Grid, check_elastic
@@ -33,6 +32,8 @@ from .head import fit_head
 from .net_file import Net, is_net, save_net
 from .pretrained import BACKBONE, load_pretrained, timm_name
 from .tact_adapt import TactAdapt
+
+WHOLE = "squash"  # the fit, unless another is asked for
 
 
 def train(
@@ -53,13 +54,16 @@ def train(
     resolutions: Sequence[int] | None = None,
     learning_rate: float | None = None,
     even_target: bool = False,
+    fit: str | None = None,
+    flip: bool = False,
 ) -> None:
     """Train a ladder of subnets on `images` (one folder a class), adapted to the unlabelled `target`.
 
     A frozen `teacher` gives the target its pseudo-labels: by default DINOv2, or "none".
     With `frozen`, fit only a head for each of `resolutions`; with `soup` too, the mean of SED's heads.
     With `tact`, such as "colour", fit those heads, then let the backbone learn TACT's answers on `target`.
-    An unfinished ladder resumes from its checkpoint beside `out`.
+    The network sees each picture whole, squashed, unless `fit` is "pad" or "crop". With `flip`, a ladder
+    also learns from mirror images. An unfinished ladder resumes from its checkpoint beside `out`.
     """
     out = Path(out)
     recipe = _recipe(preset, steps, learning_rate, widths=widths, depths=depths, resolutions=resolutions)
@@ -71,10 +75,14 @@ def train(
         )
     if soup and not frozen:
         raise GearshiftError("--soup averages heads on a frozen backbone. Add --frozen.")
-    if frozen and (steps or learning_rate or even_target or preset != "default"):
+    if frozen and (steps or learning_rate or even_target or flip or preset != "default"):
         log.warning(
-            "--frozen takes no steps, so --steps, --learning-rate, --preset and --even-target do nothing."
+            "--frozen takes no steps, so --steps, --learning-rate, --preset, --flip and --even-target "
+            "do nothing."
         )
+    Card("").with_fit(fit or WHOLE)  # a mistake is refused before the download
+    if preset == "paper":
+        fit, flip = fit or "crop", True
     if tact is not None:
         adapter_of("tact", augment=tact)
         if not target or widths or depths or teacher or preset != "default":
@@ -103,23 +111,26 @@ def train(
         module: Any = pretrained.module
         module.reset_classifier(0)
         log.info("Training on %s, from %d images of %d classes", cluster.device, len(source), len(labels))
-        checkpoint = (
-            _checkpoint(out, [source, unlabelled], recipe, backbone, seed, cluster.size)
-            if is_ladder
-            else None
-        )
+        checkpoint, saved, teacher = None, None, teacher and full_name(teacher)
+        if is_ladder:
+            checkpoint = _checkpoint(out, [source, unlabelled], recipe, backbone, seed, cluster.size)
+            found = checkpoint.load(taught_by=teacher, fit=fit, flip=flip) if cluster.rank == 0 else None
+            saved = cluster.from_first(found)
+        if saved:
+            fit, flip = saved["fit"], saved["flip"]
+        card = card.with_fit(fit or WHOLE)
+        card = card if fit == "crop" else replace(card, framing=card.framing.uncropped())
         if checkpoint:
-            network = Ladder(card, source, unlabelled, recipe, seed, cluster).train(
-                module, checkpoint, teacher and full_name(teacher)
-            )
+            ladder = Ladder(card, source, unlabelled, recipe, seed, cluster, flip)
+            network = ladder.train(module, checkpoint, saved, teacher)
         else:
-            batches, fit = Batches(card, cluster.device), sed.soup if soup else fit_head
+            batches, fitter = Batches(card, cluster.device), sed.soup if soup else fit_head
             sizes = sizes_for(module.to(cluster.device), card.size, resolutions and recipe.grid.resolutions)
             if tact and not takes_any_size(module):
                 log.info("A transformer learns at one size, so only %s is kept.", size_name(card.size))
                 sizes = [card.size]
             network = Frozen(
-                module, {size: fit_at(module, size, batches, source, len(labels), fit) for size in sizes}
+                module, {size: fit_at(module, size, batches, source, len(labels), fitter) for size in sizes}
             )
             if tact and unlabelled:
                 network = TactAdapt(network, card, tact, even_target, cluster).learn(
@@ -182,21 +193,17 @@ def _classes(images: Dataset) -> tuple[list[str], Dataset]:
         raise GearshiftError(
             f"The class '{empty[0]}' in {images.root} has no usable images. Fill it or remove it."
         )
-    if len(folders) < 2:
-        raise GearshiftError(
-            f"{images.root} has {'only one class' if folders else 'no class folders'}. "
-            "Training needs at least two classes, each in its own sub-folder."
-        )
     for folder in folders:
         if printable(folder) != folder:
             raise GearshiftError(
                 f"The class folder {folder!r} has a name that is not valid UTF-8. Rename it."
             )
-    if images.flagged_snapshots():
-        log.warning(
-            "%s holds snapshots of frames that fitted no class, and will be learnt as a class of its own. "
-            "Unless you mean that, sort them into the other folders or move it away.",
-            images.root / UNKNOWN,
+    images = images.without_flagged_snapshots()
+    names = images.class_names()
+    labels = list(dict.fromkeys(names[folder] for folder in folders if folder in names))
+    if len(labels) < 2:
+        raise GearshiftError(
+            f"{images.root} has {'only one class' if labels else 'no class folders'}. "
+            "Training needs at least two classes, each in its own sub-folder."
         )
-    labels = [unicodedata.normalize("NFC", folder) for folder in folders]
     return labels, images.labelled(labels)

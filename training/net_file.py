@@ -38,7 +38,6 @@ class Net:
     module: ElasticResNet | Frozen
     architecture: str
     card: Card
-    format: int = FORMAT
 
 
 def save_net(net: Net, path: Path) -> None:
@@ -87,7 +86,7 @@ def load_net(path: Path) -> Net:
             module = Frozen(backbone, dict(zip(sizes, heads, strict=True)))
     except (msgspec.DecodeError, KeyError, RuntimeError, ValueError) as error:
         raise GearshiftError(f"{path} is damaged: {first_line(error)}. Copy or train it again.") from error
-    return Net(module.eval(), header.architecture, header.card, header.format)
+    return Net(module.eval(), header.architecture, header.card)
 
 
 def _metadata(path: Path) -> str:

@@ -10,12 +10,11 @@ import timm
 import timm.data
 from torch import nn
 
-from ..bundle.framing import Fit, Framing, Interpolation
-from ..calibration.card import Card, mean_colour
+from ..bundle.framing import Framing, Interpolation
+from ..calibration.card import TIMM_FITS, Card, mean_colour
 from ..core.errors import GearshiftError, first_line
 
 BACKBONE = "timm:resnet18.a1_in1k"
-FITS: dict[str, Fit] = {"center": "crop", "squash": "squash", "border": "pad"}
 
 
 @dataclass(frozen=True)
@@ -23,6 +22,7 @@ class Pretrained:
     module: nn.Module
     card: Card
     multi_label: bool = False
+    is_card_sure: bool = True
 
 
 def timm_name(model: str, pretrained: bool = True) -> str:
@@ -65,7 +65,7 @@ def card_of(module: nn.Module, name: str) -> Card:
         config["interpolation"] if config["interpolation"] in get_args(Interpolation) else "bilinear"
     )
     framing = Framing(
-        FITS[config["crop_mode"]], config["crop_pct"], interpolation, mean_colour(config["mean"])
+        TIMM_FITS[config["crop_mode"]], config["crop_pct"], interpolation, mean_colour(config["mean"])
     )
     labels, class_ids = _timm_labels(module)
     # A transformer may have been made for another size than its published weights.

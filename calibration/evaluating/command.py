@@ -4,6 +4,7 @@ import importlib
 import os
 from collections.abc import Mapping
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from ...runtime.governing.selection import best_first, built_gears, shortlist, s
 from ...runtime.model import chain_for
 from ..dataset import Dataset, in_runs
 from ..label_sets import classes_of
-from .summary import Summary, summary_of
+from .summary import Summary, gated_share, summary_of
 from .trials import Camera, Photos
 
 
@@ -44,7 +45,8 @@ def evaluate(
     """Measure each gear, or only `gear`, on `images` (one folder a class), as `gearshift eval --json` prints.
 
     Gears come best ranked first. `passed` says whether the first, which runs when there is no budget,
-    reaches `min_accuracy`. `report` names an HTML page to write. With `run_length`, `adapters` compares
+    reaches `min_accuracy`; a model of one class must also flag that share of the unknown images.
+    `report` names an HTML page to write. With `run_length`, `adapters` compares
     the adapters on that gear, with so many images of a class in a row; `views` and `augment` set TACT's.
     With `ood`, a folder of unknown images, each gear's `ood` says how well they are flagged.
 
@@ -84,7 +86,10 @@ def evaluate(
         needs_labels = unknown is None or run_length or min_accuracy is not None
         classes = classes_of(manifest)
         match = dataset.matched_to if needs_labels else dataset.matched_if_possible
-        source = Photos(match(classes), unknown, classes)
+        if manifest.is_one_class and dataset.folders() == [""]:  # no other class could be meant
+            source = Photos(replace(dataset, classes={"": 0}), unknown, classes, True)
+        else:
+            source = Photos(match(classes), unknown, classes, manifest.is_one_class)
 
     running, trials = partial(Classifier, opened.folder, backend=device.name, cache=cache), []
     for each in best_first(gears):
@@ -95,7 +100,7 @@ def evaluate(
         "model": manifest.model,
         "backend": device.name,
         "images": best.raw.confusion.total() or len(best.latencies_ms),
-        "passed": (rows[0]["accuracy"] or 0) >= floor,
+        "passed": gated_share(rows[0], manifest.is_one_class) >= floor,
         "gears": rows,
     }
     if run_length and isinstance(source, Photos):

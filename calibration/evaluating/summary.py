@@ -5,6 +5,7 @@ from typing import TypedDict
 import numpy as np
 
 from ...bundle.manifest import Form
+from ...runtime.result import UNKNOWN
 from ..detection import auroc
 from .events import EventFigures
 from .tally import Figures
@@ -74,6 +75,12 @@ def summary_of(trial: Trial, form: Form) -> GearSummary:
             zip(("raw", "adapted"), np.mean(trial.after_changes, 0).tolist(), strict=True)
         )
     return row
+
+
+def gated_share(gear: GearSummary, is_one_class: bool) -> float:
+    """What --min-accuracy applies to. Among many good parts, accuracy alone would hide the misses."""
+    flagged = gear["recall"].get(UNKNOWN, 1) if is_one_class else 1
+    return min(gear["accuracy"] or 0, flagged)
 
 
 def _detection(trial: Trial, form: Form) -> Detection:

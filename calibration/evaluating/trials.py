@@ -10,6 +10,7 @@ from ...bundle.manifest import Gear, Manifest
 from ...core.errors import GearshiftError
 from ...core.files import StrPath
 from ...core.progress import log, track
+from ...core.text import printable
 from ...devices.pixels import cropped, read_image
 from ...devices.pixels.timestamps import time_taken
 from ...devices.sources import Frame, Source, find_streams
@@ -19,6 +20,7 @@ from ...runtime import Classifier
 from ...runtime.messages import CropResult
 from ...runtime.options import RunOptions
 from ...runtime.regions import regions_of
+from ...runtime.result import UNKNOWN
 from ...runtime.service.events import Rules
 from ..dataset import NO_LABEL, ClassNames, Dataset
 from ..label_sets import classes_of
@@ -49,6 +51,7 @@ class Photos:
     images: Dataset
     unknown: Dataset | None
     classes: ClassNames
+    is_one_class: bool
 
     @property
     def options(self) -> dict[str, object]:
@@ -63,9 +66,12 @@ class Photos:
             if truth != NO_LABEL:
                 trial.raw.add(truth, *self.classes.answer(result))
                 trial.raw.keep_if_worst(path.name, lambda path=path: read_image(path))
-        if self.unknown:
-            results = map(classifier, track(self.unknown.paths, f"Unknown images on {gear.name}"))
-            trial.unknown = [(result.ood_score, result.ood) for result in results]
+        for path in track(self.unknown.paths, f"Unknown images on {gear.name}") if self.unknown else ():
+            result = classifier(path)
+            trial.unknown.append((result.ood_score, result.ood))
+            if self.is_one_class:  # then a miss is a wrong answer
+                trial.raw.add(classifier.labels.index(UNKNOWN), *self.classes.answer(result))
+                trial.raw.keep_if_worst(path.name, lambda path=path: read_image(path))
         return trial
 
     def in_order(self, classifier: Classifier, adapt: str, order: list[int]) -> tuple[float, float]:
@@ -91,7 +97,6 @@ class Camera:
         self.options = {"adapt": "off" if manifest.multi_label else "stream", "regions": regions}
         self._view = View(regions_of(regions))
         self._classes = classes_of(manifest)
-        self._truth = Truth(Path(truth), list(self._view.regions), self._classes)
         self._rules = Rules.of(RunOptions().min_score, None, (), {None: manifest})
         [stream] = find_streams([Source(Path(source))])
         self._source, self._photos = Path(source), stream.origin if isinstance(stream.origin, list) else []
@@ -100,18 +105,19 @@ class Camera:
             self._photos.sort(key=lambda path: times[path] or 0)
         if len({path.name for path in self._photos}) < len(self._photos):
             raise GearshiftError(f"Some frames in {source} share a name, so {truth} cannot tell them apart.")
-        if self._photos and not any(map(self._truth.of, self._photos)):
-            raise self._no_match()
+        self._places = {printable(str(path)): at for at, path in enumerate(self._photos)}
+        self._truth = Truth(Path(truth), list(self._view.regions), self._classes, self._photos)
+        if self._photos:
+            self._truth.check_against(range(len(self._photos)), self._source)
 
     def run(self, classifier: Classifier, gear: Gear) -> Trial:
         classes = self._classes
         raw, adapted, events = Tally(classes), Tally(classes), EventTally(self._rules)
         trial = Trial(gear, raw, adapted=adapted, events=events)
+        numbers = []
         for frame in self._frames(f"Evaluating {gear.name}"):
-            shape, truths = (
-                frame.picture.shape,
-                self._truth.of(Path(frame.source) if frame.still else frame.number),
-            )
+            shape, truths = frame.picture.shape, self._truth.of(self._places.get(frame.source, frame.number))
+            numbers.append(frame.number)
             boxes = self._view.boxes(frame.source, shape, shape)
             for result in classifier.classify(frame.picture, camera="eval", time=frame.scene_time):
                 truth, picture = (
@@ -130,8 +136,10 @@ class Camera:
                     raw.keep_if_worst(
                         f"{name} {result.region or ''}".strip(), lambda picture=picture: picture
                     )
+        if not self._photos:
+            self._truth.check_against(range(numbers[0], numbers[-1] + 1), self._source)
         if not raw.confusion:
-            raise self._no_match()
+            raise self._truth.no_match(self._source)
         return trial
 
     def _frames(self, task: str) -> Iterator[Frame]:
@@ -140,9 +148,3 @@ class Camera:
             return read_video(self._source, str(self._source))
         photos, full_size = track(self._photos, task), bool(self._view.regions)
         return read_stills(photos, lambda error: log.warning("%s Skipped.", error), full_size)
-
-    def _no_match(self) -> GearshiftError:
-        return GearshiftError(
-            f"{self._truth.path} labels no frame of {self._source}. Its column `frame` holds a photo's "
-            "file name, or a video's frame number from 0."
-        )

@@ -6,7 +6,7 @@ with needs_extra("cpu"):
     from .augmenting import add_views
     from .cropping import Motion, cropped, turned
     from .images import Picture, as_jpeg, as_picture, decoded, find_images, is_blank, read_image, shrunk
-    from .resize import resize, resize_into
+    from .resize import resize, resize_into, seen_part
     from .tampering import ViewChange, ViewWatch
 
 __all__ = [
@@ -24,6 +24,7 @@ __all__ = [
     "read_image",
     "resize",
     "resize_into",
+    "seen_part",
     "shrunk",
     "turned",
 ]

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from ...bundle.framing import Framing, Size
+from ...core.box import Box
 from .images import Picture
 
 Edges = tuple[float, float, float, float]  # left, top, right, bottom, in source pixels
@@ -34,6 +35,13 @@ def resize_into(target: memoryview, pictures: Sequence[Picture], size: Size, fra
     """Fill the first rows of a batch."""
     for row, picture in zip(np.frombuffer(target, np.uint8).reshape(-1, *size, 3), pictures, strict=False):
         row[...] = resize(picture, size, framing)
+
+
+def seen_part(source: Size, size: Size, framing: Framing) -> Box | None:
+    """What `resize` keeps of a picture, in fractions of it. None where that is all."""
+    left, top, right, bottom = np.array(_layout(source, size, framing).box) / (source[::-1] * 2)
+    part = Box(*np.round([left, top, right - left, bottom - top], 4).tolist())
+    return part if min(part.width, part.height) < 1 else None
 
 
 class _Layout(NamedTuple):

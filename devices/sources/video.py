@@ -20,6 +20,7 @@ from .nal import FrameNumbers, Units
 
 with needs_extra("cpu"):
     import av
+    from av.container import InputContainer
     from av.video.frame import PictureType
     from av.video.reformatter import VideoReformatter
 
@@ -107,8 +108,8 @@ class VideoDecoder:
             return [None]
         ready = []
         for frame in frames:
-            if frame.is_corrupt and frame.opaque:
-                frame.opaque.mark_damaged()
+            if frame.is_corrupt:
+                self._place_of_frame(frame).mark_damaged()
             self._held.append(frame)
             if frame.pict_type != PictureType.B:  # a B frame is built on the one that is shown after it
                 ready += self._release()
@@ -116,7 +117,11 @@ class VideoDecoder:
 
     def _release(self) -> list[av.VideoFrame | None]:
         held, self._held = self._held, []
-        return [None if frame.opaque and frame.opaque.is_damaged() else frame for frame in held]
+        return [None if self._place_of_frame(frame).is_damaged() else frame for frame in held]
+
+    def _place_of_frame(self, frame: av.VideoFrame) -> _Place:
+        """Not every decoder hands on what came with the packet."""
+        return frame.opaque if isinstance(frame.opaque, _Place) else self._recent[-1]
 
 
 class VideoFile:
@@ -159,7 +164,7 @@ class VideoFile:
         self._container.close()
 
 
-def video_stream(container: "av.container.InputContainer") -> av.VideoStream | None:
+def video_stream(container: InputContainer) -> av.VideoStream | None:
     """The first that FFmpeg has a decoder for."""
     return next((stream for stream in container.streams.video if stream.codec_context), None)
 

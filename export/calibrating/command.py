@@ -14,7 +14,6 @@ from ...calibration.gate import Gate
 from ...calibration.recall import recall_of
 from ...core.errors import GearshiftError
 from ...core.files import StrPath
-from ...core.progress import log
 from ..methods import add_top, stage_tact
 from ..writer import BundleWriter, write_bundle
 from .drafts import Drafter, stage
@@ -32,8 +31,9 @@ def calibrate(
 ) -> list[str]:
     """Add a copy of each FP32 gear that keeps its answers, and return the new gears' names.
 
-    `precision` is int8, fp16 or both; earlier copies in these precisions are replaced. A copy may lose
-    `max_drop` points. Labelled `images` also set each gear's temperature. With `recall`, such as
+    `precision` is int8, fp16 or both; earlier copies in these precisions are replaced, unless they were
+    taught. A copy may lose `max_drop` points.
+    Labelled `images` also set each gear's temperature. With `recall`, such as
     `{"defect": 0.99}`, that share of the class is found; the bundle keeps this until `recall` is "off".
     """
     precisions = _precisions(precision)
@@ -50,7 +50,7 @@ def calibrate(
         for _, family in groupby(drafter.originals, lambda gear: opened.form(gear.name, "cpu").weights):
             drafts = [draft for original in family for draft in drafter.drafts(original)]
             gears += [draft.gear for draft in drafts]
-            graphs += stage(writer, drafts, manifest.framing)
+            graphs += stage(writer, drafts, opened)
         gears.sort(key=lambda gear: ("fp32", *PRECISIONS).index(gear.precision))
         gears, tact = _with_tact(writer, opened, gears)
         replaced = {"top", *(name for gear in manifest.gears for name in (gear.name, gear.head, gear.tact))}
@@ -59,12 +59,7 @@ def calibrate(
         writer.commit(
             **asdict(manifest) | {"gears": gears, "graphs": [*graphs, top, *tact], "recall": wanted}
         )
-    added = [gear for gear in gears if gear.precision in precisions]
-    if manifest.detector and not all(gear.detector for gear in added):
-        log.warning(
-            "The new gears have no thresholds for unknown frames, so `run` skips them. Run fit-ood again."
-        )
-    return [gear.name for gear in added]
+    return [gear.name for gear in gears if gear.precision in precisions]
 
 
 def _precisions(asked: str | Sequence[str]) -> list[Precision]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+import msgspec
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -14,18 +15,18 @@ from ...bundle.framing import Framing
 from ...bundle.manifest import Form, Gear, Graph, Precision
 from ...bundle.reading import Bundle
 from ...calibration.checks import Checks
+from ...calibration.detection import carried_threshold
 from ...calibration.fp16 import halve
 from ...calibration.gate import Gate
 from ...calibration.int8.choosing import quantise
-from ...calibration.scoring import answers_of, outputs_of, run_on, session_of, share
+from ...calibration.scoring import answers_of, run_on, session_of, share
 from ...calibration.temperature import tempered
 from ...core.errors import first_line
 from ...core.progress import log
 from ..graphs.builder import finish
 from ..graphs.head import with_head
 from ..graphs.temperature import set_temperature
-from ..samples import gear_probes
-from ..writer import BundleWriter
+from ..writer import BundleWriter, Tensors
 
 FORMS: tuple[Form, ...] = ("cpu", "gpu")
 
@@ -39,6 +40,8 @@ class Draft:
     weights: str | None = None  # the file that an existing graph reads
     is_new: bool = False
     probs: dict[Form, np.ndarray] = field(default_factory=dict)  # without a temperature
+    region_probs: dict[Form, np.ndarray] = field(default_factory=dict)  # where those differ, and matter
+    strangeness: dict[Form, np.ndarray] = field(default_factory=dict)  # by a detector that reads features
 
     def served_by(self, form: Form) -> tuple[Form, ...]:
         return (form,) if self.gear.precision == "int8" else FORMS
@@ -56,16 +59,24 @@ class Drafter:
 
     def drafts(self, original: Gear) -> list[Draft]:
         """The gear itself, the copies that it keeps, and the new copies that pass the gate."""
+        manifest = self._bundle.manifest
+        family = [gear for gear in manifest.gears if gear.stem == original.stem]
+        # A copy that was taught has a head and a detector for its own features, which a new one would lack.
+        taught = [gear for gear in family if manifest.taught and gear.detector]
         kept = [
-            self._opened(gear)
-            for gear in self._bundle.manifest.gears
-            if gear.stem == original.stem and gear.precision not in self._precisions
+            self._opened(gear) for gear in family if gear in taught or gear.precision not in self._precisions
         ]
         first = next(draft for draft in kept if draft.gear.name == original.name)
-        drafts = [*kept, *self._copies(first)]
+        lacking: list[Precision] = [
+            each for each in self._precisions if each not in {gear.precision for gear in taught}
+        ]
+        drafts = [*kept, *self._copies(first, lacking)]
         self._measure(drafts)
-        for draft in kept:
-            self._rank(draft)
+        for draft in drafts:
+            if draft.is_new:
+                self._inherit_thresholds(draft, first)
+            else:
+                self._rank(draft)
         drafts = [draft for draft in drafts if not draft.is_new or self._passes(draft, first)]
         for draft in drafts:
             self._fit_scores(draft)
@@ -74,7 +85,10 @@ class Drafter:
     def _for_ranking(self) -> np.ndarray | None:
         """The labels or else the largest gear's answers, unless the bundle has as good a ranking already."""
         checks, first = self._checks, self.originals[0]
-        if first.accuracy is not None or (checks.truth is None and first.agreement is not None):
+        is_ranked = first.accuracy is not None or (checks.truth is None and first.agreement is not None)
+        is_as_telling = checks.are_fresh and (checks.truth is not None or first.accuracy is None)
+        has_more = first.images is not None and checks.in_gate.sum() > first.images
+        if self._bundle.manifest.is_one_class or (is_ranked and not (is_as_telling and has_more)):
             return None
         if checks.truth is not None:
             return checks.truth
@@ -104,9 +118,9 @@ class Drafter:
         load_external_data_for_model(whole, str(self._bundle.folder))
         return whole
 
-    def _copies(self, original: Draft) -> Iterator[Draft]:
+    def _copies(self, original: Draft, precisions: Sequence[Precision]) -> Iterator[Draft]:
         gear = original.gear
-        for precision in self._precisions:
+        for precision in precisions:
             whole, name = self._whole(original.models["cpu"]), f"{gear.stem}-{precision}"
             if precision == "int8":
                 resized = self._checks.for_ranges.resized(
@@ -129,13 +143,49 @@ class Drafter:
                         raise
                     message = "Left out %s. Is the model quantised already? %s"
                     log.warning(message, draft.describe(form), first_line(error))
-        gear = drafts[0].gear
-        resized = self._checks.images.resized(gear.size, self._framing, f"Checking {gear.stem}")
-        outputs = outputs_of(
-            [session for *_, session in sessions], (picture for picture, _ in resized), "probs"
-        )
-        for (draft, form, _), probs in zip(sessions, outputs, strict=True):
+        manifest, gear = self._bundle.manifest, drafts[0].gear
+
+        def outputs(framing: Framing) -> Iterator[tuple[Draft, Form, list[np.ndarray]]]:
+            resized = self._checks.images.resized(gear.size, framing, f"Checking {gear.stem}")
+            rows = [
+                [session.run(["probs", "features"], {"image": picture[None]}) for *_, session in sessions]
+                for picture, _ in resized
+            ]
+            for (draft, form, _), own in zip(sessions, zip(*rows, strict=True), strict=True):
+                yield draft, form, [np.concatenate(each) for each in zip(*own, strict=True)]
+
+        for draft, form, (probs, features) in outputs(manifest.framing):
             draft.probs[form] = probs
+            if draft.gear.detector and not (manifest.detector and manifest.detector.size):
+                detector = session_of(self._bundle.graph_file(draft.gear.detector, "cpu").path)
+                draft.strangeness[form] = np.asarray(detector.run(None, {"features": features})[0])
+        if self._checks.recall and manifest.region_framing != manifest.framing:
+            for draft, form, (probs, _) in outputs(manifest.region_framing):
+                draft.region_probs[form] = probs
+
+    def _inherit_thresholds(self, copy: Draft, original: Draft) -> None:
+        """The original's detector reads the copy's features too, but scores them a little otherwise."""
+
+        def carried(thresholds: dict[Form, float]) -> dict[Form, float]:
+            found = {}
+            for form in copy.probs if thresholds else ():
+                threshold = thresholds["cpu"]
+                if copy.strangeness:
+                    threshold = carried_threshold(
+                        threshold, original.strangeness["cpu"], copy.strangeness[form]
+                    )
+                found |= dict.fromkeys(copy.served_by(form), threshold)
+            return found
+
+        own, of_regions = carried(original.gear.thresholds), carried(original.gear.region_thresholds)
+        copy.gear = replace(copy.gear, thresholds=own, region_thresholds=of_regions)
+
+    def _verdicts(self, draft: Draft, form: Form) -> np.ndarray:
+        """Probabilities to judge a copy by. A model of one class has only its flag to get wrong."""
+        if not (self._bundle.manifest.is_one_class and draft.strangeness):
+            return draft.probs[form][self._checks.in_gate]
+        is_flagged = draft.strangeness[form][self._checks.in_gate] > draft.gear.thresholds[form]
+        return np.eye(2)[is_flagged.astype(int)]
 
     def _rank(self, draft: Draft) -> None:
         if self._right_answers is None:
@@ -149,28 +199,30 @@ class Drafter:
             by_form |= {
                 each: replace(by_form[each], **figures) for each in draft.served_by(form) if each in by_form
             }
-            draft.gear = replace(draft.gear, by_form=by_form, **figures)
+            draft.gear = replace(draft.gear, by_form=by_form, images=len(self._right_answers), **figures)
 
     def _passes(self, copy: Draft, original: Draft) -> bool:
         """Whether any form does. The others are dropped."""
-        gate, by_form = self._checks.in_gate, {}
-        before = original.probs["cpu"][gate]
-        for form, probs in list(copy.probs.items()):
-            what = copy.describe(form)
-            if figures := self._gate.figures(what, original.gear, before, probs[gate], self._checks.truth):
+        by_form, before = {}, self._verdicts(original, "cpu")
+        for form in list(copy.probs):
+            what, after = copy.describe(form), self._verdicts(copy, form)
+            if figures := self._gate.figures(what, original.gear, before, after, self._checks.truth):
                 by_form |= dict.fromkeys(copy.served_by(form), figures)
             else:
                 del copy.probs[form]
         copy.models = {form: copy.models[form] for form in copy.probs}
         if not by_form:
             return False
-        detector = self._bundle.manifest.detector
-        keeps_detector = bool(detector and detector.size)  # such a one ignores the gear's features
+        own, of_regions = (
+            {form: each[form] for form in by_form if each}
+            for each in (copy.gear.thresholds, copy.gear.region_thresholds)
+        )
         copy.gear = replace(
             copy.gear,
+            images=original.gear.images,
             by_form=by_form,
-            detector=original.gear.detector if keeps_detector else None,
-            thresholds={form: original.gear.thresholds[form] for form in by_form if keeps_detector},
+            thresholds=own,
+            region_thresholds=of_regions,
         ).on(min(by_form))
         return True
 
@@ -179,15 +231,18 @@ class Drafter:
         for form, probs in draft.probs.items():
             temperatures[form] = self._checks.temperature(probs, draft.gear.temperature)
             set_temperature(draft.models[form], temperatures[form])
-            found = self._checks.threshold(draft.describe(form), tempered(probs, temperatures[form]))
+            framed = [each[form] for each in (draft.probs, draft.region_probs) if each]
+            found = self._checks.threshold(
+                draft.describe(form), [tempered(each, temperatures[form]) for each in framed]
+            )
             thresholds |= {} if found is None else dict.fromkeys(draft.served_by(form), found)
         draft.gear = replace(
             draft.gear, temperature=temperatures[min(temperatures)], recall_thresholds=thresholds
         )
-        draft.probs = {}
+        draft.probs, draft.region_probs = {}, {}
 
 
-def stage(writer: BundleWriter, drafts: list[Draft], framing: Framing) -> list[Graph]:
+def stage(writer: BundleWriter, drafts: list[Draft], bundle: Bundle) -> list[Graph]:
     """`drafts` come from originals that share their weights, and so their new FP16 copies do."""
     halves = [draft for draft in drafts if draft.is_new and draft.gear.precision == "fp16"]
     name = (drafts[0].weights or "").partition("-fp32")[0]
@@ -198,8 +253,15 @@ def stage(writer: BundleWriter, drafts: list[Draft], framing: Framing) -> list[G
     for draft in drafts:
         gear, forms = draft.gear, {}
         for form, model in draft.models.items():
-            probes = gear_probes(gear.size, framing)
+            probes = _probes_of(bundle, gear)
             entry = writer.add_graph(gear.name, model, probes, gear.precision, draft.weights, form)
             forms |= dict.fromkeys(draft.served_by(form), entry)
         graphs.append(Graph(gear.name, "gear", forms))
     return graphs
+
+
+def _probes_of(bundle: Bundle, gear: Gear) -> list[Tensors]:
+    """The pictures that its original is checked with."""
+    files = (bundle.path(probe.inputs) for probe in bundle.form(f"{gear.stem}-fp32", "cpu").probes)
+    images = (msgspec.msgpack.decode(file.read_bytes())["image"] for file in files)
+    return [{"image": np.frombuffer(raw, np.uint8).reshape(-1, *gear.size, 3)} for raw in images]

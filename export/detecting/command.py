@@ -1,6 +1,5 @@
 """`fit-ood`: add a detector of unknown frames to a bundle, with a threshold for each gear."""
 
-from dataclasses import replace
 from typing import Any
 
 from msgspec.structs import asdict
@@ -11,7 +10,6 @@ from ...calibration.detection import STAND_INS, check_false_alarms, fewest_for_t
 from ...core.errors import GearshiftError, needs_extra
 from ...core.files import StrPath
 from ...core.progress import log
-from ...runtime.result import UNKNOWN
 from ..writer import write_bundle
 
 METHODS = ("auto", "pds", "birdm", "knn")
@@ -48,7 +46,9 @@ def fit_ood(
     with write_bundle(bundle) as writer:
         opened = Bundle(bundle)
         opened.verify()
-        known, held = _split(_without_unknowns(Dataset.scan(images)).sample(MOST_IMAGES), false_alarms)
+        known, held = _split(
+            Dataset.scan(images).without_flagged_snapshots().sample(MOST_IMAGES), false_alarms
+        )
         examples = None if ood is None else Dataset.scan(ood).sample(MOST_EXAMPLES)
         fit = Fit(writer, opened, known, held, examples, false_alarms)
         if method == "birdm":
@@ -66,14 +66,6 @@ def fit_ood(
         "held_back": len(held),
         "thresholds": {gear.name: gear.thresholds for gear in gears},
     }
-
-
-def _without_unknowns(images: Dataset) -> Dataset:
-    """A folder of snapshots holds the frames that were flagged, which must not become known."""
-    if not (flagged := images.flagged_snapshots()):
-        return images
-    log.info("Leaving out the snapshots in %s.", images.root / UNKNOWN)
-    return replace(images, paths=[path for path in images.paths if path not in flagged])
 
 
 def _split(images: Dataset, false_alarms: float) -> tuple[Dataset, Dataset]:

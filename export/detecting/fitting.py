@@ -1,14 +1,17 @@
 """Fitting each kind of detector to a bundle's gears, and staging its graphs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
+import onnx
 from msgspec.structs import replace
 
+from ...bundle.framing import Framing
 from ...bundle.manifest import Detector, Form, Gear, Graph, GraphForm
 from ...bundle.reading import Bundle
 from ...calibration.dataset import Dataset
@@ -17,6 +20,7 @@ from ...calibration.scoring import run_on
 from ...calibration.spoiling import spoilt
 from ...core.errors import GearshiftError
 from ...devices.pixels import Picture
+from ...runtime.governing.selection import best_first
 from ...training.birdm.fitting import fit_birdm
 from ...training.pretrained import BACKBONE
 from ..graphs.detectors import image_detector
@@ -44,21 +48,22 @@ class Fit:
 
     def on_features(self, method: str) -> Detector:
         """Settings are chosen on the best FP32 gear. Its INT8 and FP16 copies share each detector."""
-        labelled = len(self.known.folders()) > 1 and "" not in self.known.folders()
+        names = self.known.class_names()
+        labelled = len({*names.values()}) > 1 and "" not in names
         if method == "pds" and not labelled:
             raise GearshiftError(
                 f"pds needs labels: two or more class folders in {self.known.root}, and no image outside "
                 "them. Sort the images, or use --method knn."
             )
         candidates = candidates_for(method, labelled)
-        gears = sorted(self.bundle.manifest.gears, key=lambda gear: gear.rank, reverse=True)
+        gears = best_first(self.bundle.manifest.gears)
         for at, original in enumerate(gear for gear in gears if gear.precision == "fp32"):
             copies = self.known.sample(SPOILT_COPIES * any(each.learns_spoilt for each in candidates))
             paths = self.known.paths + copies.paths
             pictures = chain(self.known.pictures(f"Features of {original.name}"), spoilt(copies.pictures()))
             known = Features(
                 self._features(original, "cpu", pictures),
-                np.array([self.known.folder_of(path) if labelled else "" for path in paths]),
+                np.array([names[self.known.folder_of(path)] if labelled else "" for path in paths]),
                 np.arange(len(paths)) >= len(self.known),
             )
             if not at:
@@ -69,22 +74,21 @@ class Fit:
                 name, self.writer.add_graph(name, model, [{"features": probes[:1]}, {"features": probes[1:]}])
             )
             for gear in (gear for gear in gears if gear.stem == original.stem):
-                forms = self.bundle.graph(gear.name).forms
-                by_file = {}
-                for form, entry in forms.items():
-                    if entry.file not in by_file:
-                        held = self._features(gear, form, self.held.pictures(f"Threshold of {gear.name}"))
-                        by_file[entry.file] = threshold(scores_of(model, held)[0], self.false_alarms)
-                thresholds = {form: by_file[entry.file] for form, entry in forms.items()}
-                self.gears[gear.name] = replace(gear, detector=name, thresholds=thresholds)
+                own, of_regions = self._for_pictures_and_regions(
+                    self.bundle.manifest.framing, partial(self._thresholds, gear, model)
+                )
+                self.gears[gear.name] = replace(
+                    gear, detector=name, thresholds=own, region_thresholds=of_regions
+                )
         return Detector(candidates[0].method, self.false_alarms)
 
     def birdm(self, backbone: str | None, auxiliary: Dataset | None) -> Detector:
         """It reads the frame itself, so one graph and one threshold serve every gear."""
         backbone = backbone or BACKBONE
         known, other_known = hold_back(self.known, 8)
+        sees_all = self.bundle.manifest.framing == self.bundle.manifest.framing.uncropped()
         scorer, card, measured = fit_birdm(
-            backbone, known, other_known, self._unknown(other_known), auxiliary
+            backbone, known, other_known, self._unknown(other_known), auxiliary, uncropped=sees_all
         )
         self.comparison.append({"method": "birdm", "settings": backbone, "auroc": measured, "chosen": True})
         traced = trace_module(scorer, card.size)
@@ -94,14 +98,35 @@ class Fit:
         probes = [{"detector_image": probe["image"]} for probe in gear_probes(card.size, card.framing)]
         weights = self.writer.add_weights("birdm", [model])
         self._add("birdm", entry := self.writer.add_graph("birdm", model, probes, weights=weights))
-        pictures = self.held.pictures("Threshold of birdm")
-        scores = run_on(self.writer.path(entry.file), pictures, card.size, card.framing, "ood_score")
+
+        def thresholds(framing: Framing) -> dict[Form, float]:
+            pictures = self.held.pictures("Threshold of birdm")
+            scores = run_on(self.writer.path(entry.file), pictures, card.size, framing, "ood_score")
+            return dict.fromkeys(get_args(Form), threshold(scores, self.false_alarms))
+
+        both = self._for_pictures_and_regions(card.framing, thresholds)
         for gear in self.bundle.manifest.gears:
-            thresholds = dict.fromkeys(
-                self.bundle.graph(gear.name).forms, threshold(scores, self.false_alarms)
+            forms = self.bundle.graph(gear.name).forms
+            own, of_regions = ({form: each[form] for form in forms if each} for each in both)
+            self.gears[gear.name] = replace(
+                gear, detector="birdm", thresholds=own, region_thresholds=of_regions
             )
-            self.gears[gear.name] = replace(gear, detector="birdm", thresholds=thresholds)
         return Detector("birdm", self.false_alarms, card.size, card.framing, macs)
+
+    def _for_pictures_and_regions(
+        self, framing: Framing, thresholds: Callable[[Framing], dict[Form, float]]
+    ) -> tuple[dict[Form, float], dict[Form, float]]:
+        """The images may be either. Regions need thresholds of their own where they are framed otherwise."""
+        differs = self.bundle.manifest.whole_regions and framing != framing.uncropped()
+        return thresholds(framing), thresholds(framing.uncropped()) if differs else {}
+
+    def _thresholds(self, gear: Gear, detector: onnx.ModelProto, framing: Framing) -> dict[Form, float]:
+        forms, by_file = self.bundle.graph(gear.name).forms, {}
+        for form, entry in forms.items():
+            if entry.file not in by_file:
+                held = self._features(gear, form, self.held.pictures(f"Threshold of {gear.name}"), framing)
+                by_file[entry.file] = threshold(scores_of(detector, held)[0], self.false_alarms)
+        return {form: by_file[entry.file] for form, entry in forms.items()}
 
     def _choose(
         self, candidates: list[Candidate], gear: Gear, known: Features, paths: list[Path]
@@ -126,9 +151,11 @@ class Fit:
     def _unknown(self, known: Dataset) -> Iterator[Picture]:
         return self.examples.pictures("Reading unknowns") if self.examples else stand_ins(known)
 
-    def _features(self, gear: Gear, form: Form, pictures: Iterable[Picture]) -> np.ndarray:
+    def _features(
+        self, gear: Gear, form: Form, pictures: Iterable[Picture], framing: Framing | None = None
+    ) -> np.ndarray:
         graph = self.bundle.graph_file(gear.name, form).path
-        return run_on(graph, pictures, gear.size, self.bundle.manifest.framing, "features", form)
+        return run_on(graph, pictures, gear.size, framing or self.bundle.manifest.framing, "features", form)
 
     def _add(self, name: str, entry: GraphForm) -> None:
         self.graphs.append(Graph.in_one_form(name, "detector", entry))

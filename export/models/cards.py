@@ -1,23 +1,24 @@
 """The user's word on a model's preprocessing and labels, over the model's own."""
 
-from collections.abc import Collection, Sequence
-from typing import Any, get_args
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
-from ...bundle.framing import Fit, Framing
 from ...bundle.manifest import MAX_CLASSES
-from ...calibration.card import Card, Channels, mean_colour
+from ...calibration.card import Card, Channels
 from ...core.errors import GearshiftError
 from ...core.progress import log
 from ..labels import Labels, read_labels
-from .conventions import RANGES
+from .conventions import COMMON
 from .variant import Doubt, Variant
 
 
 def preprocessed(variant: Variant, mean: Any, std: Any, fit: Any, crop: float | None, bgr: bool) -> Card:
     card = replace(variant.card, bgr=bgr or variant.card.bgr)
+    if "range" in (variant.doubts or ()) and (mean is None) != (std is None):
+        raise GearshiftError(f"{card.name} does not say how it wants its pixels. Give both --mean and --std.")
     if mean is not None:
         card = replace(card, mean=_channels("mean", mean))
     if std is not None:
@@ -26,11 +27,8 @@ def preprocessed(variant: Variant, mean: Any, std: Any, fit: Any, crop: float | 
             raise GearshiftError(f"--std must be above zero, not {std}.")
     if variant.grey and (bgr or len({*card.mean}) + len({*card.std}) > 2):
         raise GearshiftError(f"{card.name} takes grey images. Give one --mean, one --std and no --bgr.")
-    if fit is not None and fit != card.framing.fit:
-        if fit not in get_args(Fit):
-            raise GearshiftError(f"There is no fit '{fit}'. Choose {', '.join(get_args(Fit))}.")
-        # Whoever asks for squash or pad wants the whole frame, so nothing is cropped.
-        card = replace(card, framing=Framing(fit, 1.0, card.framing.interpolation, mean_colour(card.mean)))
+    if fit is not None:
+        card = card.with_fit(fit)
     if crop is not None:
         if not 0.1 <= crop <= 1:
             raise GearshiftError(f"--crop is a share from 0.1 to 1, such as 0.875, not {crop:g}.")
@@ -52,18 +50,11 @@ def as_flags(card: Card) -> str:
     return f"{_range_flags(card)} {framing}{' --bgr' * card.bgr}"
 
 
-def report_pixels(card: Card, doubts: Collection[Doubt]) -> None:
-    if "range" not in doubts:
-        guess = "; the framing is a guess" * ("framing" in doubts)
-        return log.info("Pixels: %s%s", as_flags(card), guess)
-    likely = (_range_flags(each) for each in (usual.on(card) for usual in RANGES[:-1]) if each != card)
-    log.warning(
-        "%s does not say how its images were prepared, so this is a guess: %s. A wrong one gives wrong "
-        "answers and no error. Also common: %s; and --bgr. With --images DIR, one folder a class, each is "
-        "tried; `eval` checks the bundle.",
-        card.name,
-        as_flags(card),
-        "; ".join(likely),
+def unknown_pixels(card: Card, cause: str) -> GearshiftError:
+    usual = "; ".join(f"{_range_flags(each.on(card))} for {name}" for name, each in COMMON.items())
+    return GearshiftError(
+        f"It is not known how {card.name} wants its pixels, and a wrong guess gives wrong answers. {cause} "
+        f"Or give --mean and --std as in its training: {usual}. Add --bgr if it takes blue first."
     )
 
 

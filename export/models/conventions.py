@@ -35,6 +35,7 @@ IMAGENET = Range(Card("").mean, Card("").std)
 BYTES = Range((0, 0, 0), (1 / 255, 1 / 255, 1 / 255))
 CAFFE = Range((0.485, 0.458, 0.408), BYTES.std)
 RANGES = (UNIT, SIGNED, IMAGENET, BYTES, CAFFE)
+COMMON = {"0 to 1": UNIT, "-1 to 1": SIGNED, "ImageNet's": IMAGENET, "0 to 255": BYTES}
 FRAMINGS = (Framing("crop", 1), Framing("crop", 0.875), Framing("squash", 1))
 
 NOMINAL_RANGES = {"nominalrange_0_255": BYTES, "normalized_1_1": SIGNED}  # ONNX's own metadata
@@ -50,6 +51,8 @@ class Clues(NamedTuple):
     labels: list[str]
     stated: Range | None = None
     quantised: tuple[float, float] | None = None  # the lowest and highest values that its input can hold
+    beside: Card | None = None  # from the files that lie beside it
+    multi_label: bool = False
 
 
 def read_card(
@@ -85,6 +88,12 @@ def read_card(
             }
     if image.type.tensor_type.elem_type == onnx.TensorProto.UINT8 or _scales_its_own_pixels(proto.graph):
         return BYTES.on(card), {"order", "framing"}
+    if beside := clues.beside:
+        is_grey = channels == 1
+        mean, std = ((values[0],) * 3 if is_grey else values for values in (beside.mean, beside.std))
+        return replace(
+            card, framing=beside.framing, mean=mean, std=std, bgr=beside.bgr and not is_grey
+        ), set()
     if is_teachable:
         return SIGNED.on(card), set()
     if proto.producer_name == "pytorch" and channels == 3 and not card.labels:

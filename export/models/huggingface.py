@@ -5,11 +5,10 @@ from pathlib import Path
 import timm.data
 from msgspec.structs import replace
 
-from ...bundle.framing import Framing
 from ...bundle.manifest import UNTAUGHT
 from ...training.huggingface import Logits, load_with_processor
 from ...training.pretrained import Pretrained, card_of
-from .processors import card_from, check_pixels
+from .processors import card_from, is_understood
 
 
 def from_huggingface(source: str) -> Pretrained:
@@ -17,13 +16,14 @@ def from_huggingface(source: str) -> Pretrained:
     model, processor = load_with_processor(source)
     multi_label = model.config.problem_type == "multi_label_classification"
     if hasattr(model, "timm_model"):
-        check_pixels(card := card_of(model.timm_model, name), processor)
-        return Pretrained(model.timm_model, card, multi_label)
+        card = card_of(model.timm_model, name)
+        return Pretrained(model.timm_model, card, multi_label, is_understood(card, processor))
     labels = [model.config.id2label.get(index, str(index)) for index in range(model.config.num_labels)]
     is_imagenet = len(labels) == 1000 and labels[0].startswith("tench")
     class_ids = timm.data.ImageNetInfo().label_names() if is_imagenet else []
     card = replace(card_from(processor, name), labels=labels, class_ids=class_ids)
-    check_pixels(card, processor)
+    is_known = is_understood(card, processor)
     if UNTAUGHT in labels:  # no head expects a crop, and whoever draws a region means all of it
-        card = replace(card, framing=Framing("squash", 1, card.framing.interpolation))
-    return Pretrained(Logits(model).eval(), card, multi_label)
+        card = replace(card, framing=card.framing.uncropped())
+        is_known = True
+    return Pretrained(Logits(model).eval(), card, multi_label, is_known)

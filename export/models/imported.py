@@ -44,7 +44,7 @@ class Imported:
         self, sizes: list[Size] | None, output: str | None, own: OwnRuntime | None = None
     ) -> list[Variant]:
         """A graph that was converted is checked against its `own` runtime."""
-        failures, trained = [], trained_size(self._proto)
+        failures, trained = [], trained_size(self._proto) or (self._clues.beside and self._clues.beside.size)
         for feeding in possible_feedings(self._name, self._session):
             height, width = (
                 side or usual for side, usual in zip(feeding.size, trained or (224, 224), strict=True)
@@ -110,7 +110,7 @@ class Imported:
             graph,
             grey=feeding.channels == 1,
             doubts=frozenset(doubts),
-            multi_label=outputs[name].size > 1 and ends_in(output, "Sigmoid"),
+            multi_label=outputs[name].size > 1 and (self._clues.multi_label or ends_in(output, "Sigmoid")),
         )
 
     def _outputs_at(self, feeding: Feeding, card: Card, size: Size) -> dict[str, np.ndarray]:

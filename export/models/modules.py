@@ -31,6 +31,8 @@ def module_variants(model: object, sizes: list[Size] | None, weights: Path | Non
         mean, std = ((sum(values) / len(values),) * 3 for values in (card.mean, card.std))
         module, card = _FromRgb(module).eval(), structs.replace(card, mean=mean, std=std)
     doubts = frozenset[Doubt](["range"]) if grey else None
+    if not loaded.is_card_sure:
+        doubts = frozenset[Doubt](["range", "framing"])
     variants = at_sizes(partial(variant_of, module, card), sizes, card.size)
     return [replace(each, grey=grey, doubts=doubts, multi_label=loaded.multi_label) for each in variants]
 

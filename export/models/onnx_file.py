@@ -6,8 +6,8 @@ import onnx
 
 from ...bundle.framing import Size
 from ...core.errors import GearshiftError, first_line
-from .conventions import Clues
 from .imported import Imported
+from .sidecars import clues_beside
 from .variant import Variant
 
 MAX_BYTES = 2 << 30  # what ONNX can hold in one piece
@@ -18,7 +18,8 @@ def onnx_variants(path: Path, sizes: list[Size] | None, output: str | None) -> l
     try:
         proto = _load(path)
         labels = _unwrap_scores(proto.graph)
-        model = Imported(path.name, proto, Clues(labels), keep_bytes=True)
+        clues = clues_beside(path)
+        model = Imported(path.name, proto, clues._replace(labels=labels or clues.labels), keep_bytes=True)
     except GearshiftError:
         raise
     except Exception as error:  # protobuf's, ONNX's and ONNX Runtime's errors share no base class

@@ -6,13 +6,12 @@ import numpy as np
 from msgspec.structs import replace
 from PIL import Image
 
-from ...bundle.framing import Framing, Interpolation
+from ...bundle.framing import Framing
 from ...calibration.card import Card
-from ...core.progress import log
 from ...devices.pixels import Picture, resize
 from ..samples import sample_photos
+from .sidecars import FILTERS
 
-FILTERS: dict[int, Interpolation] = {0: "nearest", 1: "lanczos", 3: "bicubic"}  # by Pillow's numbers
 MOST_SCALED = 1.5  # beside the size that is kept
 LEVELS_APART = 5  # on average, between our pixels and the processor's; a crop half a pixel off gives 3
 
@@ -42,16 +41,10 @@ def card_from(processor: Any, name: str) -> Card:
     )
 
 
-def check_pixels(card: Card, processor: Any) -> None:
+def is_understood(card: Card, processor: Any) -> bool:
+    """Whether `card` gives the processor's pixels for photos that it was not made from."""
     photos = [photo for each in sample_photos()[1:] for photo in (each, each.transpose(1, 0, 2).copy())]
-    apart = max(_apart(card, photo, _prepared(processor, photo)) for photo in photos)
-    if not apart <= LEVELS_APART:
-        log.warning(
-            "%s prepares photos in a way that was not fully understood: ours differ by %.0f levels of 255. "
-            "Check the bundle with `eval`; --fit, --crop, --mean and --std can mend it.",
-            type(processor).__name__,
-            apart,
-        )
+    return all(_apart(card, photo, _prepared(processor, photo)) <= LEVELS_APART for photo in photos)
 
 
 def _prepared(processor: Any, picture: Picture) -> np.ndarray:

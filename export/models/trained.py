@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -18,7 +17,7 @@ from ...training.batches import Batches
 from ...training.frozen import Frozen, SizedHead, fit_at
 from ...training.net_file import load_net
 from .torch_variant import variant_of
-from .variant import Variant, at_sizes
+from .variant import Variant
 
 
 def trained_variants(path: Path, sizes: list[Size] | None) -> list[Variant]:
@@ -26,9 +25,7 @@ def trained_variants(path: Path, sizes: list[Size] | None) -> list[Variant]:
     card = msgspec.structs.replace(net.card, name=f"{path.name} ({net.card.name})")
     if isinstance(net.module, ElasticResNet):
         return _subnets(net.module, card, sizes)
-    if not sizes and net.format > 1:
-        sizes = list(net.module.heads)
-    return at_sizes(partial(_under_nearest_head, net.module, card), sizes, card.size)
+    return [_under_nearest_head(net.module, card, size) for size in sizes or net.module.heads]
 
 
 def _under_nearest_head(frozen: Frozen, card: Card, size: Size) -> Variant:

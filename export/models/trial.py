@@ -11,16 +11,18 @@ from scipy.optimize import linear_sum_assignment
 
 from ...calibration.card import Card
 from ...calibration.dataset import Dataset
+from ...core.errors import GearshiftError
 from ...core.progress import log, track
 from ...devices.pixels import resize, shrunk
 from ..pooling import Pooling
-from .cards import as_flags, report_pixels
+from .cards import as_flags, unknown_pixels
 from .conventions import FRAMINGS, RANGES
 from .variant import DOUBTS, Doubt, Variant
 
 IMAGES = 200
 MISREAD_BELOW = 0.5  # then even what the file says is tried
 LEVEL = 0.02  # merits this close are a tie, which the commoner convention takes
+HARMLESS = 0.05  # the share of right answers that the images may leave in doubt
 LABELS_SHOWN = 40
 
 
@@ -33,19 +35,23 @@ class Outcome(NamedTuple):
 
 def settled(
     variants: list[Variant], card: Card, images: Dataset | None, pooling: Pooling | None, given: set[Doubt]
-) -> tuple[list[Variant], Card, str | None]:
-    """With the first model's pixels as `images` show them to be, and what seems wrong with the labels."""
-    first, trouble = variants[0], None
+) -> tuple[list[Variant], Card]:
+    """With the first model's pixels as `images` show them to be. Pixels are never guessed."""
+    first = variants[0]
     doubts = set[Doubt](first.doubts or ()) - given
-    if images and images.classes:
+    if images and len({*images.classes.values()}) > 1:
         trial = _Trial(dataclasses.replace(first, card=card), images, pooling)
-        doubts, card, trouble = trial.settle(given), trial.best.card, trial.label_trouble(card.labels)
+        card = trial.settle(doubts, given)
         variants = [
             dataclasses.replace(each, card=card) if each.card == first.card else each for each in variants
         ]
+    elif "range" in doubts:
+        raise unknown_pixels(
+            card, "Give --images DIR, with a folder for each of its labels, to have it found out."
+        )
     if first.doubts is not None:
-        report_pixels(card, doubts)
-    return variants, card, trouble
+        log.info("Pixels: %s", as_flags(card))
+    return variants, card
 
 
 class _Trial:
@@ -55,38 +61,56 @@ class _Trial:
         self._pictures = [shrunk(picture, 4 * max(variant.size)) for picture in images.pictures()]
         self.best = self._run(variant.card)
 
-    def settle(self, given: set[Doubt]) -> set[Doubt]:
-        """Try the usual conventions for what is in doubt and not `given`. Returns what stays in doubt."""
+    def settle(self, guessed: set[Doubt], given: set[Doubt]) -> Card:
+        """Try the usual conventions for what is `guessed` or, if most answers are wrong, is not `given`."""
         first = self.best
-        guessed = set[Doubt](self._variant.doubts or ()) - given
         doubts = set[Doubt](DOUBTS) - given if first.right.mean() < MISREAD_BELOW else guessed
-        others = [
-            self._run(card) for card in track(self._colourings(first.card, doubts), "Trying conventions")
-        ]
-        self._choose(others)
+        outcomes = self._try_colourings(doubts)
         if "framing" in doubts:
             card = self.best.card
             self._choose(
                 [self._run(replace(card, framing=each)) for each in FRAMINGS if each != card.framing]
             )
+            if self.best.card.framing != card.framing:
+                outcomes = self._try_colourings(doubts)
+        self._check_labels(first.card.labels)
+        if "range" in guessed:
+            self._prove(outcomes)
         if self.best is not first:
-            log.warning(
+            log.info(
                 "%s works best with %s, so that is used: %.0f%% of %d images are right, against %.0f%%.",
                 *(first.card.name, as_flags(self.best.card), 100 * self.best.right.mean()),
                 *(len(self._truth), 100 * first.right.mean()),
             )
-            return set()
-        rivals = (
-            each for each in others if (each.card.mean, each.card.std) != (first.card.mean, first.card.std)
-        )
-        is_proved = all(_clearly_better(first.right, each.right) for each in rivals)
-        return guessed.difference(["range"]) if is_proved else guessed
+        return self.best.card
 
-    def label_trouble(self, labels: list[str]) -> str | None:
+    def _try_colourings(self, doubts: set[Doubt]) -> list[Outcome]:
+        cards = track(self._colourings(self.best.card, doubts), "Trying conventions")
+        outcomes = [self.best, *map(self._run, cards)]
+        self._choose(outcomes)
+        return outcomes
+
+    def _prove(self, outcomes: list[Outcome]) -> None:
+        """With no guess to fall back on, the best must work, and no other range may be much better."""
+        most = max(each.merit for each in outcomes)
+        if self.best.merit < most - LEVEL:
+            self.best = next(each for each in outcomes if each.merit >= most - LEVEL)
+        best, count = self.best, len(self._truth)
+        chance = np.bincount(self._truth).max() / count
+        if best.right.mean() < chance + 2 * math.sqrt(chance * (1 - chance) / count):
+            cause = f"At best {best.right.sum()} of the {count} images are right, which may be chance."
+            raise unknown_pixels(best.card, f"{cause} Check the labels, or give more --images.")
+        for rival in outcomes:
+            has_other_range = (rival.card.mean, rival.card.std) != (best.card.mean, best.card.std)
+            if has_other_range and _most_that_leads(rival.right, best.right) > HARMLESS * count:
+                cause = f"{count} images cannot tell {as_flags(best.card)} from {as_flags(rival.card)}."
+                raise unknown_pixels(best.card, f"{cause} Give more --images.")
+
+    def _check_labels(self, labels: list[str]) -> None:
         order = self._best_order(self.best)
         right = order[self.best.answers] == self._truth
         if self._pooling or not _clearly_better(right, self.best.right):
-            return None
+            return
         shift = order[0] if order[0] == 1 else order[0] - len(order)
         if len(order) > LABELS_SHOWN and (order == np.roll(np.arange(len(order)), -shift)).all():
             fits = f"each label stood one line {'earlier' if shift > 0 else 'later'}"
@@ -96,9 +120,9 @@ class _Trial:
             fits = ", ".join(moved[:5]) + ", and so on" * (len(moved) > 5)
         else:
             fits = "the order were: " + ", ".join(labels[at] for at in order)
-        return (
+        raise GearshiftError(
             f"The labels seem out of order. {self.best.right.mean():.0%} of {len(right)} images are right, "
-            f"and {right.mean():.0%} would be if {fits}. Mend --labels, and export again."
+            f"and {right.mean():.0%} would be if {fits}. Mend --labels, or the folders' names."
         )
 
     def _colourings(self, card: Card, doubts: set[Doubt]) -> list[Card]:
@@ -163,3 +187,9 @@ def _clearly_better(right: np.ndarray, other: np.ndarray) -> bool:
     """A sign test on the images where the two differ, at about two standard deviations."""
     wins, losses = int((right & ~other).sum()), int((other & ~right).sum())
     return wins - losses >= max(2 * math.sqrt(wins + losses), 1)
+
+
+def _most_that_leads(right: np.ndarray, other: np.ndarray) -> float:
+    """The images by which it may really be ahead, by the same test."""
+    wins, losses = int((right & ~other).sum()), int((other & ~right).sum())
+    return wins - losses + 2 * math.sqrt(wins + losses)

@@ -10,9 +10,9 @@ from ...bundle.manifest import ELAPSED, Gear
 from ...devices.backends import Buffer
 from .adapters import Adapter
 from .engines import Engines
-from .operating import Ranking, decided
+from .operating import Ranking, decided, flagged
 from .programs import Programs
-from .resizing import Resizer
+from .resizing import Resizer, uncropped
 from .state import StatePool
 
 if TYPE_CHECKING:
@@ -75,6 +75,7 @@ class Chain:
         states: Sequence[Hashable],
         times: Sequence[float] = (),
         upcoming: "Sequence[Picture]" = (),
+        are_regions: bool = False,
     ) -> Batch:
         """`states` says whose each picture is; None is nobody's. Without pictures, the last run again.
 
@@ -85,9 +86,12 @@ class Chain:
         start, count, form = time.monotonic(), len(states), self.engines.backend.form
         times = times or [0] * count
         program, images, buffers = self._programs.get(gear, self.padded(gear, count), bool(adapter.graph))
+        manifest, thresholds = self.engines.bundle.manifest, gear.thresholds
+        if are_regions and manifest.whole_regions:
+            images, thresholds = uncropped(images), gear.region_thresholds or thresholds
         self._resizer.fill(images, pictures)
         if pictures:
-            adapter.add_rows(images[0][0].host, gear.size, self.engines.bundle.manifest)
+            adapter.add_rows(images[0][0].host, gear.size, manifest)
         # A blank crop shows nothing, so it neither borrows an answer nor enters the state.
         blank = {at for at, picture in enumerate(pictures) if adapter.has_state and is_blank(picture)}
 
@@ -102,7 +106,7 @@ class Chain:
             self._resizer.begin(images, upcoming)
         program()
         scores = _floats(buffers["ood_score"], count) if gear.detector else [None] * count
-        threshold, answers, kept = gear.thresholds.get(form, 0), [], list(states)
+        threshold, answers, kept = thresholds.get(form, 0), [], list(states)
         for at, ((raw, adapted), score) in enumerate(
             zip(_floats(buffers["top"], count), scores, strict=True)
         ):
@@ -111,6 +115,8 @@ class Chain:
                 adapted, kept[at] = raw, None  # nor may an unknown thing borrow confidence
             if form in gear.recall_thresholds:
                 raw, adapted = decided(raw, adapted, gear.recall_thresholds[form])
+            if unknown and manifest.is_one_class:
+                raw = adapted = flagged(score or 0, threshold)
             answers.append(Answer(raw, adapted, unknown, score))
         if adapter.has_state:
             self.states.write(kept, times, gear.name, buffers)

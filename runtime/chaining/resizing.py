@@ -39,6 +39,10 @@ class Resizer:
         self._ahead = _Ahead(images, pictures, self._helper.submit(_resized, images, pictures, spares))
 
 
+def uncropped(images: Images) -> Images:
+    return [(image, framing.uncropped()) for image, framing in images]
+
+
 def _resized(images: Images, pictures: "Sequence[Picture]", targets: list[memoryview]) -> list[memoryview]:
     from ...devices.pixels import resize_into
 

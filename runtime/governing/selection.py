@@ -1,5 +1,6 @@
 """Which of a bundle's gears are worth having on this machine."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
@@ -11,7 +12,8 @@ from ...core.files import digest_of
 from ...devices.backends import Backend, runs_on
 
 GPU_GEARS = 6  # each takes minutes to build on a board, and holds its own weights in memory
-ROUNDING = 0.011  # one image in a hundred, which an FP16 gear may lose and still rank with its original
+CLEAR = 2  # standard errors by which a gear must lead a larger one
+UNSTATED_IMAGES = 200  # behind a figure in format 1 or 2, which did not count them
 
 Trial = Callable[[Gear], float | None]  # a gear's milliseconds, or None if it cannot run here
 
@@ -68,35 +70,41 @@ def shortlist(gears: Sequence[Gear], backend: Backend, trial: Trial, most: int |
 
 
 def best_first(gears: Sequence[Gear]) -> list[Gear]:
-    """Among equals, FP16 comes first: only GPUs take it, and they are built for it."""
-    ranks = _ranks(gears)
-    return sorted(gears, key=lambda gear: (ranks[gear.name], gear.precision == "fp16"), reverse=True)
+    """Each in turn is the largest that no remaining gear is clearly better than.
+
+    At one size, FP16 comes first: only GPUs take it, and they are built for it. INT8 comes last.
+    """
+    left = sorted(gears, key=lambda gear: (-gear.macs, ("fp16", "fp32", "int8").index(gear.precision)))
+    ranked = []
+    while left:
+        ranked.append(next(gear for gear in left if not any(_is_clearly_better(each, gear) for each in left)))
+        left.remove(ranked[-1])
+    return ranked
 
 
 def frontier(gears: Sequence[Gear], cost: Mapping[str, float]) -> list[Gear]:
-    """The gears that no cheaper gear matches, cheapest first."""
-    ranks = _ranks(gears)
-
-    def is_better(gear: Gear, cheaper: Gear) -> bool:
-        """Where nothing was measured, or the images were too easy to tell gears apart, the larger is."""
-        own, other = ranks[gear.name], ranks[cheaper.name]
-        measured = gear.accuracy is not None or gear.agreement is not None
-        return own[0] > other[0] if measured and other[0] < 1 else own > other
-
+    """The gears that outrank every cheaper one, cheapest first."""
     kept: list[Gear] = []
-    for gear in sorted(best_first(gears), key=lambda gear: cost[gear.name]):
-        if not kept or is_better(gear, kept[-1]):
+    for gear in best_first(gears):
+        if not kept or cost[gear.name] < cost[kept[-1].name]:
             kept.append(gear)
-    return kept
+    return kept[::-1]
 
 
-def _ranks(gears: Sequence[Gear]) -> dict[str, tuple[float, int, bool]]:
-    ranks = {gear.name: gear.rank for gear in gears}
-    for gear in gears:
-        original = ranks.get(f"{gear.stem}-fp32")
-        if gear.precision == "fp16" and original and 0 <= original[0] - gear.rank[0] <= ROUNDING:
-            ranks[gear.name] = original
-    return ranks
+def _is_clearly_better(gear: Gear, other: Gear) -> bool:
+    """By more than the luck of which images were tried (Agresti and Caffo's interval)."""
+    own, theirs = _estimate(gear), _estimate(other)
+    return bool(own and theirs and own[0] - theirs[0] > CLEAR * math.sqrt(own[1] + theirs[1]))
+
+
+def _estimate(gear: Gear) -> tuple[float, float] | None:
+    """Its share of right answers, and the variance of that."""
+    measured = gear.agreement if gear.accuracy is None else gear.accuracy
+    if measured is None:
+        return None
+    images = gear.images or UNSTATED_IMAGES
+    share = (measured * images + 1) / (images + 2)
+    return share, share * (1 - share) / (images + 2)
 
 
 def _records(bundle: Bundle, backend: Backend) -> list[str]:

@@ -162,7 +162,11 @@ class Api:
     def _put_region(self, given: Region) -> None:
         box = given.box and Box.of(given.box)
         if given.box and not (
-            box and min(box) >= 0 and min(box[2:]) >= LEAST_SIDE and box.lies_within((1, 1))
+            box
+            and min(box) >= 0
+            and min(box[2:]) >= LEAST_SIDE
+            and box.is_in_fractions
+            and box.lies_within((1, 1))
         ):
             raise GearshiftError("A box is X, Y, W and H as fractions, inside the picture.")
         name = given.name if given.name == given.was else checked_name(given.name)

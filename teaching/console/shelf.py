@@ -34,7 +34,7 @@ class Shelf:
         folders = [self.folder / UNLABELLED, *(class_folders(self.folder) if self.folder.is_dir() else ())]
         return [
             {
-                "label": None if folder.name == UNLABELLED else label_of_folder(folder.name),
+                "label": None if folder.name == UNLABELLED else label_of_folder(folder),
                 "files": [printable(f"{folder.name}/{name}") for name in reversed(_images_in(folder))],
             }
             for folder in folders
@@ -97,7 +97,7 @@ class Shelf:
         if not isinstance(label, str):
             return self.folder / (UNLABELLED if label is None else DISCARDED)
         existing = class_folders(self.folder) if self.folder.is_dir() else ()
-        if folder := next((each for each in existing if label_of_folder(each.name) == label), None):
+        if folder := next((each for each in existing if label_of_folder(each) == label), None):
             return folder
         name = folder_name(checked_name(label))
         if name in (UNLABELLED, UNKNOWN) or is_hidden(name):

@@ -1,6 +1,7 @@
 """`eval --truth`: a camera's frames in time order."""
 
 import json
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from gearshift.calibration import evaluate
 from gearshift.runtime import GearshiftError
 
 JUST_RED, JUST_GREEN = ["red"] * 5 + ["green"] * 4, ["red"] * 4 + ["green"] * 5
+FIRST = "9 at 2024-01-31_12_00_00"
 REGIONS = {"left": (0, 0, 80, 60), "right": (80, 0, 80, 60)}
 # What each region shows, and what the truth calls it.
 LEFT = [("red", "red")] * 2 + [("red", "blue")] + [("blue", "blue")] * 3
@@ -61,7 +63,8 @@ def test_a_videos_frames_go_by_number_and_are_adapted(bundle, tmp_path):
     [
         ("frame,top\na,red", "needs the header frame,left,right"),
         ("frame,left\na,pink", "line 2: 'pink' is no class"),
-        ("frame,left\na,red\na,red", "line 3: each line needs a frame of its own"),
+        (f"frame,left\n{FIRST}.png,red\n{FIRST},red", "each line needs a frame of its own"),
+        (f"frame,left\n{FIRST},red\ntypo.png,red", r"1 lines .* match no frame .*line 3 has 'typo.png'"),
         ("frame,left,left\na,red,red", "two columns named 'left'"),
         ("frame,left\na,red", "labels no frame"),
     ],
@@ -70,3 +73,28 @@ def test_a_bad_truth_file_is_one_message(bundle, site, text, message):
     (site / "truth.csv").write_text(text)
     with pytest.raises(GearshiftError, match=message):
         evaluate(bundle, site / "frames", truth=site / "truth.csv", regions=REGIONS)
+
+
+@pytest.mark.parametrize("source", ["a.avi", "frames"])
+def test_frame_numbers_match_with_or_without_their_zeros(bundle, tmp_path, source):
+    write_video(tmp_path / "a.avi", [picture("red")] * 4)
+    for number in range(4):
+        write_image(tmp_path / f"frames/{number:02}.png", picture("red"))
+    (truth := tmp_path / "truth.csv").write_text("frame,label\n0,red\n1.0,red\n002,blue\n003,blue\n")
+    summary = evaluate(bundle, tmp_path / source, truth=truth, gear="r16-fp32")
+    assert (summary["images"], summary["gears"][0]["accuracy"]) == (4, 0.5)
+    truth.write_text("frame,label\n1,red\n2,red\n3,red\n4,red\n")  # counted from 1
+    with pytest.raises(GearshiftError, match="match no frame"):
+        evaluate(bundle, tmp_path / source, truth=truth, gear="r16-fp32")
+
+
+def test_a_long_truth_file_takes_little_more_memory_than_its_size(bundle, tmp_path):
+    video, truth = write_video(tmp_path / "a.avi", [picture("red")] * 2), tmp_path / "truth.csv"
+    peaks = []
+    for rows in (2, 2, 50_000):
+        truth.write_text("frame,label\n" + "".join(f"{frame},red\n" for frame in range(rows)))
+        tracemalloc.start()
+        evaluate(bundle, video, truth=truth, gear="r16-fp32")
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] - peaks[1] < 3 * truth.stat().st_size

@@ -1,4 +1,8 @@
+import json
+import os
 import shutil
+import sys
+from pathlib import Path
 
 import onnx
 import pytest
@@ -7,7 +11,7 @@ from helpers import LABELS, colour_network, contents, picture, write_image
 from onnx import numpy_helper
 from torch import nn
 
-from gearshift.export import calibrate, export
+from gearshift.export import calibrate, export, extract
 from gearshift.runtime import Classifier, GearshiftError, inspect
 
 
@@ -102,3 +106,43 @@ def test_the_fast_stem_changes_no_answer(
         graphs.append({path.name for path in tmp_path.glob("b/*int8*.onnx")})
         monkeypatch.setattr("gearshift.calibration.int8.choosing.with_fast_stem", lambda model: model)
     assert answers[0] == answers[1] and (graphs[0] != graphs[1]) == rewritten
+
+
+def test_the_larger_set_of_images_ranks_the_gears(photos, known_photos, tmp_path):
+    export(colour_network(), out := tmp_path / "b", labels=LABELS, resolutions=[16], images=photos)
+    assert gears(out)["r16-fp32"]["images"] == 36
+    for images in (known_photos, photos):
+        calibrate(out, images)
+        assert gears(out)["r16-fp32"]["images"] == gears(out)["r16-int8"]["images"] == 135
+
+
+def test_every_file_is_on_the_disk_before_the_manifest_names_it(own_bundle, photos, monkeypatch):
+    synced, fsync, replace = set(), os.fsync, Path.replace
+
+    def check_then_replace(path, target):
+        if target == own_bundle / "manifest.json":
+            names = json.loads(path.read_text())["files"]
+            assert {(own_bundle / name).stat().st_ino for name in (*names, ".")} <= synced
+            synced.add("checked")
+        return replace(path, target)
+
+    monkeypatch.setattr(
+        os, "fsync", lambda descriptor: (synced.add(os.fstat(descriptor).st_ino), fsync(descriptor))
+    )
+    monkeypatch.setattr(Path, "replace", check_then_replace)
+    calibrate(own_bundle, photos, precision="fp16")
+    assert "checked" in synced
+
+
+def test_it_needs_nothing_that_only_the_export_extra_brings(cli, own_bundle, photos, monkeypatch):
+    monkeypatch.setitem(sys.modules, "skimage.data", None)
+    assert cli("calibrate", own_bundle, "--images", photos).code == 0
+
+
+def test_extract_does_not_write_over_another_model(bundle, tmp_path):
+    for _ in range(2):
+        extract(bundle, out := tmp_path / "model.onnx", gear="r16-fp32")
+    (model := onnx.load(out)).ClearField("metadata_props")
+    onnx.save(model, out)
+    with pytest.raises(GearshiftError, match="left alone"):
+        extract(bundle, out, gear="r16-fp32")

@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import cv2
 import numpy as np
 import pytest
 from helpers import LABELS, contents, edit_manifest, picture, strange, write_image, write_photos
@@ -134,17 +135,36 @@ def test_auto_tries_a_lens_check_that_every_gear_can_run(own_bundle, known_photo
         )
 
 
-def test_a_gear_with_no_threshold_is_not_chosen(guarded, photos, tmp_path, caplog):
-    calibrate(copy := shutil.copytree(guarded, tmp_path / "copy"), photos)
-    assert "Run fit-ood again" in caplog.text
-    edit_manifest(
-        copy, lambda m: [gear.update(accuracy=0.9 if "int8" in gear["name"] else 0.5) for gear in m["gears"]]
-    )
+def test_gears_that_calibrate_adds_later_flag_unknown_frames_too(bundle, known_photos, photos, tmp_path):
+    fit_ood(copy := shutil.copytree(bundle, tmp_path / "copy"), known_photos, method="knn", false_alarms=0.1)
+    assert "r16-int8" in calibrate(copy, photos)
+    with Classifier(copy, gear="r16-int8") as classifier:
+        false_alarms = np.mean([classifier(picture(LABELS[seed % 3], seed)).ood for seed in range(500, 800)])
+        assert 0.02 < false_alarms < 0.2 and classifier(strange()).ood
+
+
+def test_regions_that_are_framed_otherwise_than_pictures_keep_the_false_alarms(bundle, tmp_path):
+    def bordered(seed):
+        return cv2.copyMakeBorder(picture("red", seed, (60, 60)), 0, 0, 60, 60, cv2.BORDER_CONSTANT)
+
+    for seed in range(100):
+        write_image(tmp_path / "bays" / f"{seed}.png", bordered(seed))
+    fit_ood(copy := shutil.copytree(bundle, tmp_path / "copy"), tmp_path / "bays", method="knn")
+    with Classifier(copy, regions={"bay": (0, 0, 1, 1)}, gear="r16-fp32") as classifier:
+        assert np.mean([classifier(bordered(seed)).ood for seed in range(100, 200)]) < 0.2
+
+
+def test_a_stored_gear_with_no_threshold_never_runs(guarded, photos, tmp_path):
+    def as_format_2_left_it(manifest):
+        for gear in manifest["gears"]:
+            is_int8 = gear["precision"] == "int8"
+            gear |= {"accuracy": 0.9 if is_int8 else 0.5, "by_form": {}, "images": None}
+            gear |= {"detector": None, "thresholds": {}} if is_int8 else {}
+
+    edit_manifest(copy := shutil.copytree(guarded, tmp_path / "copy"), as_format_2_left_it)
     assert Classifier(copy).gear == "r256-fp32"
-    assert (
-        Classifier(copy, gear="r16-int8")(strange()).ood is None
-        and "r16-int8 has no threshold" in caplog.text
-    )
+    with pytest.raises(GearshiftError, match="r16-int8 has no threshold"):
+        Classifier(copy, gear="r16-int8")
     with pytest.raises(GearshiftError, match="r16-int8 has no detector"):
         evaluate(copy, photos, gear="r16-int8", ood=photos)
 

@@ -72,7 +72,7 @@ def test_fp16_gives_way_only_where_it_is_really_worse(calibrated, tmp_path, gpu,
 
     def edit(manifest):
         for each in manifest["gears"]:
-            each |= {"accuracy": accuracies.get(each["name"], 0.5), "by_form": {}}
+            each |= {"accuracy": accuracies.get(each["name"], 0.5), "by_form": {}, "images": 2000}
 
     edit_manifest(bundle, edit)
     with Classifier(bundle, adapt="off") as classifier:

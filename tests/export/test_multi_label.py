@@ -17,6 +17,7 @@ from gearshift.export.models.loading import load_variants
 from gearshift.runtime import Classifier, GearshiftError, inspect
 
 LIGHTS = ["red", "green", "blue"]
+UNIT = {"mean": 0, "std": 1, "fp16": False}
 WEIGHTS = 10 * np.eye(3, dtype=np.float32), np.float32([-4, -5, -6])
 
 
@@ -64,10 +65,10 @@ def test_an_adapter_that_is_off_costs_no_macs(lamps):
 def test_a_model_says_it_by_itself_and_the_flag_overrules(tmp_path):
     model = write_model(tmp_path / "m.onnx", weights=WEIGHTS, last="scores = Sigmoid(logits)")
     for multi_label, labels in ((None, ["0", "1"]), (False, None)):
-        export(model, tmp_path / "b", multi_label=multi_label, fp16=False)
+        export(model, tmp_path / "b", multi_label=multi_label, **UNIT)
         assert Classifier(tmp_path / "b")(lit("red", "green")).labels == labels
     with pytest.raises(GearshiftError, match="ends in a softmax"):
-        export(write_model(model, last="scores = Softmax(logits)"), tmp_path / "b", multi_label=True)
+        export(write_model(model, last="scores = Softmax(logits)"), tmp_path / "b", multi_label=True, **UNIT)
 
     config = transformers.ResNetConfig(
         hidden_sizes=[8], depths=[1], problem_type="multi_label_classification"
@@ -79,9 +80,9 @@ def test_a_model_says_it_by_itself_and_the_flag_overrules(tmp_path):
 
 def test_more_labels_than_top_usually_lists_and_pooled_ones(tmp_path):
     model = write_model(tmp_path / "m.onnx", weights=tuple(np.tile(each, 4) for each in WEIGHTS))
-    export(model, tmp_path / "b", multi_label=True, fp16=False)
+    export(model, tmp_path / "b", multi_label=True, **UNIT)
     assert len(Classifier(tmp_path / "b")(lit("red", "green")).labels) == 8
-    export(model, tmp_path / "b", multi_label=True, classes={"warm": [0, 3], "cold": [1, 2]}, fp16=False)
+    export(model, tmp_path / "b", multi_label=True, classes={"warm": [0, 3], "cold": [1, 2]}, **UNIT)
     result = Classifier(tmp_path / "b")(lit("red", "blue"))
     assert result.labels == ["warm", "cold"] and result.score < 1
 

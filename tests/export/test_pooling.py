@@ -9,7 +9,7 @@ from gearshift.export.pooling import pool, read_classes
 from gearshift.runtime import Classifier, GearshiftError
 
 MODEL = ["tabby", "tiger cat", "crane", "crane", "béret", "pug"], [f"n{index}" for index in range(6)]
-CLEAN = {"cat": [0, 1], "other things": [4, 5]}
+CLEAN = {"cat": [0, 1], "other things": [4, 5], "other": [2, 3]}
 
 
 def pooled(tmp_path, content, name="classes.txt"):
@@ -36,15 +36,14 @@ def test_probabilities_are_summed_in_the_graph(bundle, photos, tmp_path):
         assert Classifier(out, gear="r16-int8", adapt=adapt)(picture("green")).label == "cool"
 
 
-def test_classes_left_out_are_announced_and_the_rest_share_their_probability(bundle, tmp_path, caplog):
-    caplog.set_level("INFO", "gearshift")
-    export(
-        colour_network(), tmp_path / "b", labels=LABELS, resolutions=[16], classes={"r": [0], "g": "green"}
-    )
+def test_what_no_class_names_is_other_unless_it_is_dropped_by_name(bundle, tmp_path):
+    classes = {"r": [0], "g": "green"}
+    export(colour_network(), tmp_path / "b", labels=LABELS, resolutions=[16], classes=classes)
+    assert Classifier(tmp_path / "b")(picture("blue")).label == "other"
+    export(colour_network(), tmp_path / "b", labels=LABELS, resolutions=[16], classes=classes | {"-": "*"})
     own = dict(Classifier(bundle, gear="r16-fp32")(picture("blue")).top)
     share = own["red"] / (own["red"] + own["green"])
     assert dict(Classifier(tmp_path / "b")(picture("blue")).top)["r"] == pytest.approx(share, abs=1e-4)
-    assert "1 of the model's classes are left out" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -72,7 +71,7 @@ def test_json(tmp_path):
         ("cat: 0-5\ndog: pug", "line 2: 'pug' is already in 'cat'"),
         ("cat: 0\ndog: 5-6", "no class '5-6'"),
         ("cat\ndog", "line 1: 'cat' is not a class with members"),
-        ("cat: 0", "at least two"),
+        ("cat: 0\n-: *", "at least two"),
         ("cat: 0\ndog: 5".encode("utf-16"), "not UTF-8"),
     ],
 )

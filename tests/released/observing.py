@@ -199,7 +199,9 @@ def service(folder, scratch):
         "pages": {path: _fields(json.loads(pages[path][1])) for path in ("latest", "health")},
         "metrics": metrics,
         "topics": {
-            topic: _payloads(topic, heard.on(topic)) for topic, _ in heard.messages if "/image/" not in topic
+            re.sub("/services/[^/]+", "/services/ID", topic): _payloads(topic, heard.on(topic))
+            for topic, _ in heard.messages
+            if "/image/" not in topic
         },
     }
 

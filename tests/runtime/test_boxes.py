@@ -79,7 +79,7 @@ def test_a_batch_in_any_order_answers_as_single_calls_do(bundle, guarded, gpu, b
             for at, result in zip(
                 order, batched.classify(frame, slots(order), camera="a", tracks=order), strict=True
             ):
-                assert_same(result, single(frame[:, 32 * at :][:, :32], camera=str(at)))
+                assert_same(result, *single.classify(frame, slots([at]), camera=str(at)))
 
 
 def last_label(classifier, colours, **options):

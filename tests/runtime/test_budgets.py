@@ -22,6 +22,14 @@ def test_without_a_budget_the_best_gear_runs(own_bundle):
     assert Classifier(own_bundle).gear == "r64-fp32"
 
 
+def test_a_gear_outranks_a_larger_one_only_on_evidence(own_bundle, cache):
+    built_as(own_bundle, cache, r256=400, r64=200, r16=100)
+    for images, best in ((20, "r256-fp32"), (2000, "r16-fp32")):
+        set_accuracies(own_bundle, images, r256=0.8, r64=0.85, r16=0.95)
+        assert Classifier(own_bundle).gear == Classifier(own_bundle, deadline_ms=900).gear == best
+        assert inspect(own_bundle)["gears"][0]["name"] == best
+
+
 def test_a_mac_limit(bundle):
     macs = {gear["name"]: gear["macs"] for gear in inspect(bundle)["gears"]}
     assert Classifier(bundle, macs=macs["r64-fp32"]).gear == "r64-fp32"
@@ -41,11 +49,11 @@ def test_a_deadline_takes_the_best_gear_that_fits(bundle, cache):
 
 
 def test_a_dominated_gear_is_never_chosen(own_bundle, cache):
-    set_accuracies(own_bundle, r256=0.9, r64=0.7, r16=0.7)
+    set_accuracies(own_bundle, r256=0.9, r64=0.7, r16=0.8)
     built_as(own_bundle, cache, r256=400, r64=200, r16=100)
     assert Classifier(own_bundle, deadline_ms=300).gear == "r16-fp32"
     rows = [(gear["latency_ms"], gear["frontier"]) for gear in inspect(own_bundle)["gears"]]
-    assert rows == [(400, True), (200, False), (100, True)]
+    assert rows == [(400, True), (100, True), (200, False)]
 
 
 def test_an_impossible_deadline_runs_the_fastest_gear_and_says_so_once(bundle, cache, caplog):

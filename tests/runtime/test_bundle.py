@@ -34,8 +34,8 @@ def test_a_damaged_file_is_named(own_bundle, pattern, damage, message):
 
 
 def test_a_newer_format_is_refused_whatever_it_holds(own_bundle):
-    (own_bundle / "manifest.json").write_text('{"format": 3, "gears": {}}')
-    with pytest.raises(GearshiftError, match=r"format 3.*Upgrade"):
+    (own_bundle / "manifest.json").write_text('{"format": 4, "gears": {}}')
+    with pytest.raises(GearshiftError, match=r"format 4.*Upgrade"):
         Classifier(own_bundle)
 
 

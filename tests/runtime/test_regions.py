@@ -10,6 +10,7 @@ from helpers import picture, write_image, write_video
 from servers import GEARSHIFT
 
 from gearshift.runtime import Classifier, GearshiftError
+from gearshift.runtime.regions import regions_of
 
 HALVES = np.hstack([picture("red"), picture("blue")])  # 160 x 60
 
@@ -131,3 +132,41 @@ def test_names_stay_utf8_whatever_the_terminal(bundle, tmp_path):
     plain = os.environ | {"PYTHONIOENCODING": "ascii", "PYTHONUNBUFFERED": "1"}
     command = [GEARSHIFT, "run", bundle, image, "--region", "Zoë=0,0,9,9", "--jsonl", "-"]
     assert json.loads(subprocess.run(command, env=plain, capture_output=True).stdout)["region"] == "Zoë"
+
+
+def test_a_region_or_a_box_is_seen_whole_though_the_model_crops_a_whole_picture(bundle):
+    edges = picture("red", size=(40, 80))
+    frame = np.hstack([edges, picture("blue", size=(40, 40)), edges])
+    with Classifier(bundle) as whole, Classifier(bundle, regions={"all": (0, 0, 1, 1)}) as in_regions:
+        assert whole(frame).label == "blue"
+        assert in_regions(frame).label == whole.classify(frame, [(0, 0, 200, 40)])[0].label == "red"
+
+
+@pytest.mark.parametrize(
+    ("rows", "read"),
+    [
+        ("a,0,0,40,60\nb,40,0,40,60\nTotal,40,0,80,120", {"a": (0, 0, 40, 60), "b": (40, 0, 40, 60)}),
+        ("a,0,0,40,60\nb,40,0,40,60\nSumme,40,0,80,120", {"a": (0, 0, 40, 60), "b": (40, 0, 40, 60)}),
+        ("a,0,0,40,60\nTOTAL,,,40,60", {"a": (0, 0, 40, 60)}),
+        ("a,-0.005,0.2,1.01,0.5", {"a": (0, 0.2, 1, 0.5)}),
+        ("a,0.000,0.000,1.000,1.000", {"a": (0, 0, 1, 1)}),
+        ("a,1.200,20.500,300.000,40.000", {"a": (1.2, 20.5, 300, 40)}),
+        ("a,1.200,20,300,40", "could be 1200 or 1.2"),
+        ("a,0,0,1.200,1.000", "could be 1200|reaches outside"),
+        ("a,0.1,0.2,300,0.5", "mixes pixels and fractions"),
+        ("a,0.5,0,0.8,1", "reaches outside"),
+        ("a,0,0,40,60\nTotal,0,0,80,60", "may be a sum"),
+    ],
+)
+def test_a_spreadsheets_numbers_are_read_as_meant_or_refused(tmp_path, rows, read):
+    (file := tmp_path / "regions.csv").write_text(f"name,x,y,w,h\n{rows}")
+    if isinstance(read, str):
+        with pytest.raises(GearshiftError, match=read):
+            regions_of(file)
+    else:
+        assert {name: region.box for name, region in regions_of(file).items()} == read
+
+
+def test_a_detectors_fractions_may_overhang_the_frame(bundle):
+    [result] = Classifier(bundle).classify(picture("red", size=(100, 200)), [(-0.005, 0.2, 1.01, 0.5)])
+    assert result.box == (0, 20, 200, 50)

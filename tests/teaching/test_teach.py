@@ -4,12 +4,12 @@ import shutil
 import numpy as np
 import onnxruntime
 import pytest
-from helpers import contents, picture, strange, write_image
+from helpers import LABELS, colour_network, contents, picture, strange, write_image
 from tensorrt_rules import suits_tensorrt
 
 from gearshift.calibration import evaluate, explain
 from gearshift.devices.backends import ort
-from gearshift.export import calibrate, extract, fit_ood
+from gearshift.export import calibrate, export, extract, fit_ood
 from gearshift.runtime import Classifier, GearshiftError, build, inspect
 from gearshift.teaching import features, teach
 
@@ -122,8 +122,94 @@ def test_one_class_flags_whatever_differs(bundle, tmp_path):
     with Classifier(out) as classifier:
         good = [classifier(picture("green", seed), camera="line") for seed in range(100, 300)]
         assert all(classifier(picture(["green", "green", "red"], seed)).ood for seed in range(10))
-    assert {each.label for each in good} == {"valid"} and 0.02 < np.mean([each.ood for each in good]) < 0.2
-    assert evaluate(out, root, gear="r16-fp32")["gears"][0]["accuracy"] == 1
+    assert 0.02 < np.mean([each.ood for each in good]) < 0.2
+    assert {(each.ood, each.label, each.index) for each in good} == {
+        (False, "valid", 0),
+        (True, "unknown", 1),
+    }
+    assert all(0.5 <= each.score < 1 and each.top[0][0] == "unknown" for each in good if each.ood)
+    assert classifier.labels == ["valid", "unknown"]
+
+
+def test_eval_counts_the_faulty_parts_that_a_model_of_one_class_passes(cli, bundle, tmp_path):
+    teach(bundle, root := write_examples(tmp_path / "e", 60, {"good": "green"}), out := tmp_path / "b")
+    write_image(tmp_path / "faulty/plain.png", picture("red"))
+    write_image(tmp_path / "faulty/subtle.png", picture("green"))
+    command = (
+        "eval",
+        out,
+        root,
+        "--ood",
+        tmp_path / "faulty",
+        "--gear=r16-fp32",
+        "--min-accuracy=0.9",
+        "--json",
+    )
+    [gear] = json.loads((done := cli(*command)).out)["gears"]
+    assert gear["recall"]["unknown"] == 0.5 and 0.9 < gear["accuracy"] <= 61 / 62
+    assert done.code == 1 and "flags 50.0% of the unknown" in done.err
+    (tmp_path / "faulty").rename(root / "anomaly")
+    assert evaluate(out, root, gear="r16-fp32")["gears"][0]["accuracy"] == gear["accuracy"]
+
+
+def test_what_is_taught_sees_the_edges_of_a_wide_picture(bundle, tmp_path):
+    def yard(gate, seed):
+        return np.hstack([picture(gate, seed, (60, 20)), picture("blue", seed, (60, 140))])
+
+    for label, colour in CLASSES.items():
+        for seed in range(12):
+            write_image(tmp_path / "e" / label / f"{seed}.png", yard(colour, seed))
+    teach(bundle, tmp_path / "e", tmp_path / "b")
+    with Classifier(tmp_path / "b") as classifier:
+        for label, colour in CLASSES.items():
+            assert {classifier(yard(colour, seed)).label for seed in range(50, 60)} == {label}
+
+
+def test_folders_that_differ_only_in_case_are_one_class(bundle, tmp_path):
+    write_examples(tmp_path / "e", 6, {"open": "green", "shut": "red"})
+    write_image(tmp_path / "e/Open/late.png", picture("green", 99))
+    assert teach(bundle, tmp_path / "e", tmp_path / "b")["examples"] == {"open": 7, "shut": 6}
+
+
+def test_a_taught_bundle_is_replaced_only_when_asked_or_by_its_own_classes(cli, bundle, tmp_path):
+    door = write_examples(tmp_path / "door", 6, {"open": "green", "shut": "red"})
+    bins = write_examples(tmp_path / "bins", 6, {"in": "green", "out": "red"})
+    teach(bundle, door, out := tmp_path / "b")
+    before = contents(out)
+    with pytest.raises(GearshiftError, match="was taught the classes open, shut"):
+        export(colour_network(), out, resolutions=[16])
+    assert "--replace" in cli("teach", bundle, bins, "--out", out).err and contents(out) == before
+    assert cli("teach", bundle, door, "--out", out).code == 0
+    assert cli("teach", bundle, bins, "--out", out, "--replace").code == 0
+    export(colour_network(), out, resolutions=[16], labels=LABELS, replace=True)
+    assert inspect(out)["labels"] == LABELS
+
+
+def test_teaching_in_place_leaves_the_files_that_a_running_model_may_load(bundle, tmp_path):
+    teach(bundle, root := write_examples(tmp_path / "e", 6), out := tmp_path / "b")
+    first = contents(out).keys()
+    with Classifier(out) as running:
+        for seed in (98, 99):
+            write_image(next(root.iterdir()) / f"{seed}.png", strange(seed))
+            teach(out, root, out)
+        running.set_budget(macs=4e5)
+        assert running(picture("red")).gear == "r16-fp32"
+    teach(out, root, out)
+    teach(bundle, root, tmp_path / "fresh")
+    assert contents(out).keys() == contents(tmp_path / "fresh").keys() != first
+
+
+def test_calibrating_a_taught_bundle_keeps_int8_gears_in_use(bundle, calibrated, tmp_path):
+    root = write_examples(tmp_path / "e")
+    for start in (bundle, calibrated):
+        teach(start, root, out := tmp_path / start.name)
+        calibrate(out, root)
+        with Classifier(out, gear="r16-int8") as classifier:
+            assert classifier(strange()).ood and not classifier(picture("red")).ood
+        assert (
+            sum(gear["detector"] is not None for gear in inspect(out)["gears"] if gear["precision"] == "int8")
+            == 3
+        )
 
 
 def test_one_example_of_each_class_is_enough_to_start(bundle, tmp_path):

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import write_image
+from helpers import picture, write_image
 from released import backbone
 from tiny import BACKBONE
 from torch import nn
 
 from gearshift.calibration import evaluate
 from gearshift.export import calibrate, export, fit_ood
-from gearshift.runtime import Classifier, inspect
+from gearshift.runtime import Classifier, GearshiftError, inspect
 from gearshift.training import train
 from gearshift.training.frozen import sizes_for
 from gearshift.training.net_file import load_net
@@ -46,16 +46,30 @@ def headed(stripes, tmp_path_factory):
     return folder / "bundle"
 
 
-def test_an_unknown_folder_is_a_class_and_gets_a_warning_only_if_snapshots_wrote_it(
-    stripes, tmp_path, caplog
-):
+def test_an_unknown_folder_is_a_class_unless_snapshots_wrote_it(stripes, tmp_path, caplog):
     folder = shutil.copytree(stripes[0], tmp_path / "shots")
-    own = (folder / "blue").rename(folder / "unknown") / "0.png"
+    own = (folder / "blue").rename(folder / "unknown")
     train(folder, tmp_path / "net", frozen=True, backbone=BACKBONE, resolutions=[32])
-    assert "unknown" in load_net(tmp_path / "net").card.labels and "snapshots" not in caplog.text
-    own.rename(own.with_name("20260102T030405.678Z_gate_0123abcd.jpg"))
+    assert "unknown" in load_net(tmp_path / "net").card.labels
+    for path in list(own.iterdir()):
+        path.rename(own / f"20260102T030405.678Z_{path.stem}_0123abcd.jpg")
+    shutil.copytree(folder / "red", folder / "Red")
     train(folder, tmp_path / "net", frozen=True, backbone=BACKBONE, resolutions=[32])
-    assert "holds snapshots" in caplog.text
+    assert sorted(map(str.lower, load_net(tmp_path / "net").card.labels)) == ["green", "red"]
+
+
+def test_a_network_sees_the_edges_of_a_wide_picture_unless_it_is_asked_to_crop(tmp_path):
+    def yard(gate, seed):
+        return np.hstack([picture(gate, seed, (32, 16)), picture("blue", seed, (32, 64))])
+
+    for gate in ("red", "green"):
+        for seed in range(10):
+            write_image(tmp_path / "yards" / gate / f"{seed}.png", yard(gate, seed))
+    for fit, different_answers in ((None, 2), ("crop", 1)):
+        train(tmp_path / "yards", tmp_path / "net", frozen=True, backbone=BACKBONE, resolutions=[32], fit=fit)
+        export(tmp_path / "net", tmp_path / "b", fp16=False)
+        with Classifier(tmp_path / "b") as classifier:
+            assert len({classifier(yard(gate, 50)).label for gate in ("red", "green")}) == different_answers
 
 
 def accuracy(bundle, images, gear):
@@ -112,7 +126,9 @@ def test_training_images_do_not_set_the_temperature(headed, stripes, tmp_path, c
         }
 
     calibrate(bundle := shutil.copytree(headed, tmp_path / "b"), stripes[0], precision="fp16")
-    assert "was trained on images in" in caplog.text and temperatures(bundle) == temperatures(headed)
+    assert temperatures(bundle) == temperatures(headed)
+    with pytest.raises(GearshiftError, match="would find less than --recall asks"):
+        calibrate(bundle, stripes[0], precision="fp16", recall={"red": 0.6})
     calibrate(bundle, stripes[1], precision="fp16")
     assert temperatures(bundle) != temperatures(headed)
 

@@ -11,7 +11,10 @@ from ...core.errors import GearshiftError, check_format
 from ...core.files import write_atomically
 from .outside_teacher import NONE
 
-FORMAT = 2
+FORMAT = 3
+UNSTATED = {"taught_by": NONE, "fit": "crop", "flip": True}  # how runs in earlier formats were made
+
+State = dict[str, Any]
 
 
 class Checkpoint:
@@ -19,12 +22,12 @@ class Checkpoint:
         """`run` identifies the images and settings, so that no other run resumes from this one."""
         self.path, self._run = net.with_name(f"{net.name}.checkpoint"), run
 
-    def save(self, state: dict[str, Any]) -> None:
-        torch.save({"format": FORMAT, "run": self._run, **state}, data := io.BytesIO())
+    def save(self, state: State) -> None:
+        torch.save(state | {"format": FORMAT, "run": self._run}, data := io.BytesIO())
         write_atomically(self.path, data.getvalue())
 
-    def load(self, teacher: str | None) -> dict[str, Any] | None:
-        """Unless a `teacher` is named, the run goes on with the one that it had, or with none."""
+    def load(self, **asked: object) -> State | None:
+        """Of `taught_by`, `fit` and `flip`, one that is not asked for stays as the run had it."""
         if not self.path.exists():
             return None
         try:
@@ -33,7 +36,8 @@ class Checkpoint:
         except (RuntimeError, OSError, EOFError, pickle.UnpicklingError, LookupError, TypeError) as error:
             raise GearshiftError(f"{self.path} is damaged. Delete it to train from the start.") from error
         check_format(self.path, "checkpoint", version, FORMAT)
-        if run != self._run or teacher not in (None, state.get("taught_by", NONE)):
+        state = UNSTATED | state
+        if run != self._run or any(value and value != state[key] for key, value in asked.items()):
             raise GearshiftError(
                 f"{self.path} is from a run with other images or settings, or another number of processes. "
                 "Repeat that command to resume it, or delete the file to start anew."

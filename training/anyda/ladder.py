@@ -23,12 +23,12 @@ from ...calibration.dataset import NO_LABEL, Dataset
 from ...calibration.temperature import fit_temperature
 from ...core.errors import GearshiftError
 from ...core.progress import log, track
-from ..batches import Batches
+from ..batches import Augmentation, Batches
 from ..cluster import Cluster
 from ..head import cache_features, fit_head
 from ..pretrained import Pretrained
 from .channel_order import sort_channels
-from .checkpoint import Checkpoint
+from .checkpoint import Checkpoint, State
 from .elastic import ElasticResNet, Subnet
 from .outside_teacher import NONE, load_teacher
 from .pseudo_labels import Opinion, PseudoLabels, propagate
@@ -46,7 +46,14 @@ SURE_ENOUGH = 0.5  # of the teacher's margin on the source
 
 class Ladder:
     def __init__(
-        self, card: Card, source: Dataset, target: Dataset | None, recipe: Recipe, seed: int, cluster: Cluster
+        self,
+        card: Card,
+        source: Dataset,
+        target: Dataset | None,
+        recipe: Recipe,
+        seed: int,
+        cluster: Cluster,
+        flip: bool,
     ) -> None:
         self.card, self.source, self.recipe, self.seed, self.cluster = card, source, recipe, seed, cluster
         # Features are cached for each target image, so keep no more than the run can draw.
@@ -55,18 +62,20 @@ class Ladder:
         )
         self.batches = Batches(card, cluster.device)
         self.adapt_from = int(recipe.steps * recipe.source_share) if target else recipe.steps
-        self.side = recipe.train_side(max(recipe.grid.resolutions))
+        side = recipe.train_side(max(recipe.grid.resolutions))
+        self.augmentation = Augmentation(side, recipe.smallest_crop, recipe.distorted_share, flip)
         self._said_lopsided = False
 
-    def train(self, backbone: Any, checkpoint: Checkpoint, teacher: str | None) -> ElasticResNet:
+    def train(
+        self, backbone: Any, checkpoint: Checkpoint, saved: State | None, teacher: str | None
+    ) -> ElasticResNet:
         """`backbone` is a pretrained ResNet without its classifier. `teacher` is None for the default."""
-        saved = self.cluster.from_first(checkpoint.load(teacher) if self.cluster.rank == 0 else None)
         holds_back = not saved or saved.get("holds_back", False)  # a run in format 1 learnt from every image
         held = self._hold_back() if holds_back else []
         state = saved or self.cluster.from_first(
             self._start(backbone, teacher) if self.cluster.rank == 0 else {}
         )
-        self.frozen_opinion, self.taught = state["frozen_opinion"], state.get("taught_by", NONE) != NONE
+        self.frozen_opinion, self.taught = state["frozen_opinion"], state["taught_by"] != NONE
         backbone.cpu().fc = nn.Linear(backbone.num_features, len(self.card.labels))
         backbone.fc.load_state_dict(state["head"])
         sort_channels(backbone)
@@ -159,6 +168,7 @@ class Ladder:
         own = Pretrained(backbone, structs.replace(self.card, size=(side, side)))
         head = fit_head(self._features(own, paths), labels, classes)
         state = {"step": 0, "head": head.state_dict(), "frozen_opinion": None, "taught_by": NONE}
+        state |= {"fit": self.card.framing.fit, "flip": self.augmentation.flip}
         if teacher:
             log.info("The teacher %s labels the target", teacher.card.name)
             state["taught_by"] = teacher.card.name
@@ -181,9 +191,7 @@ class Ladder:
 
         def batches(paths: list[Path], labels: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
             draws = [(path, draw.getrandbits(63)) for path in paths]
-            images = self.batches.augmented(
-                draws, self.side, recipe.smallest_crop, recipe.distorted_share, len(paths) // steps
-            )
+            images = self.batches.augmented(draws, self.augmentation, len(paths) // steps)
             return zip(images, labels.to(device).chunk(steps), strict=True)
 
         def sources(batch: int) -> Iterator[tuple[Tensor, Tensor]]:
@@ -235,7 +243,7 @@ class Ladder:
         """With batch norm using these images' own statistics."""
         teacher: Any = copy.deepcopy(self.anyda.teacher.shells[0]).train()
         with self.cluster.fast_math():
-            images = self.batches.deployed(paths, (self.side, self.side))
+            images = self.batches.deployed(paths, (self.augmentation.side, self.augmentation.side))
             features = torch.cat([teacher.global_pool(teacher.forward_features(batch)) for batch in images])
         return Opinion(teacher.fc(features.float()).softmax(1).cpu(), features.float().cpu())
 

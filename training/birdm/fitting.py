@@ -46,9 +46,11 @@ def fit_birdm(
     unknown: Iterable[Picture],
     auxiliary: Dataset | None,
     modulation: bool = True,
+    uncropped: bool = False,
 ) -> tuple[Scorer, Card, float]:
     """The scorer, how to feed it, and its AUROC on `other_known` and `unknown`, which weigh its terms."""
     encoder, card = load_encoder(backbone)
+    card = replace(card, framing=card.framing.uncropped()) if uncropped else card
     maps = encode(encoder, card, known.pictures("Encoding known images"))
     others = encode(encoder, card, auxiliary.pictures("Encoding auxiliary images")) if auxiliary else None
     network = fit_network(maps, others, modulation)

@@ -12,7 +12,7 @@ from ....bundle.manifest import MANIFEST
 from ....core.errors import GearshiftError
 from ....core.files import StrPath
 from ....core.progress import log
-from ...result import NONE, Result
+from ...result import NONE, UNKNOWN, Result
 from ..events import Event
 from .contract import Output, Reopen
 
@@ -104,7 +104,7 @@ def _readable(message: Result | Event) -> str:
         answer = (
             ", ".join(f"{label} {score:.0%}" for label, score in message.top[: len(message.labels)]) or NONE
         )
-    if message.ood:
+    if message.ood and message.label != UNKNOWN:
         answer = f"unknown (nearest: {answer})"
     if message.view_change:
         answer += f"  (camera {message.view_change})"

@@ -16,7 +16,7 @@ export function editor(name, onRemove) {
   function regions() {
     const [across, down] = live?.full_size ?? [];
     const found = new Map(camera.regions.map(({ name, model, box }) => {
-      const inPixels = Math.max(...box) > 1;
+      const inPixels = Math.max(...box) >= 2;
       return [name, { model, box: inPixels ? box.map((each, at) => each / (at % 2 ? down : across)) : box }];
     }));
     for (const [name, box] of unsaved) found.set(name, { model: camera.model, ...found.get(name), box });

@@ -219,11 +219,11 @@ def test_hugging_face_models_that_are_no_classifiers(tmp_path):
             export(f"hf:{tmp_path / name}", tmp_path / "b")
 
 
-def test_a_processor_that_is_not_understood_is_named(tmp_path, caplog):
+def test_a_processor_that_is_not_understood_is_not_guessed_at(tmp_path):
     transformers.AutoModelForImageClassification.from_config(RESNET).save_pretrained(tmp_path)
     transformers.MobileViTImageProcessor(size={"shortest_edge": 64}, crop_size=32).save_pretrained(tmp_path)
-    load_variants(tmp_path, [32], None, None)
-    assert "MobileViTImageProcessor prepares photos in a way that was not fully understood" in caplog.text
+    with pytest.raises(GearshiftError, match="not known how hf:"):
+        export(tmp_path, tmp_path / "b", resolutions=[32])
 
 
 @pytest.mark.parametrize(

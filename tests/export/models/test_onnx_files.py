@@ -18,6 +18,7 @@ from gearshift.runtime import Classifier, GearshiftError, inspect
 POOLED = "c = Conv(planes, kernel) r = Relu(c) pooled = GlobalAveragePool(r)"
 PLAIN = f"planes = Identity(image) {POOLED} features = Flatten(pooled)"
 UNSQUEEZED = PLAIN.replace("Identity(image", "Unsqueeze(image, axes")
+UNIT = {"mean": 0, "std": 1}
 HEAD = "Gemm(features, weight, bias)"
 FRAME = picture("red", size=(16, 24))
 RGB = (FRAME[None, ..., ::-1] / 255).astype(np.float32)
@@ -171,7 +172,7 @@ CASES = {
 def test_scores_are_the_files_own_alone_and_in_batches(photos, tmp_path, case):
     options, feed, to_scores = CASES[case]
     model, bundle = write(tmp_path, **options), tmp_path / "b"
-    assert export(model, bundle) == ["r16x24-fp32"]
+    assert export(model, bundle, **({} if "byte" in case else UNIT)) == ["r16x24-fp32"]
     own = ort.InferenceSession(model).run(["probs"], {"image": feed})[0][0].astype(float)
     scores = dict(Classifier(bundle)(FRAME).top)
     assert [scores[key] for key in sorted(scores)] == pytest.approx((to_scores or np.asarray)(own), abs=2e-3)
@@ -187,7 +188,7 @@ def test_scores_are_the_files_own_alone_and_in_batches(photos, tmp_path, case):
 
 @pytest.mark.parametrize("case", ["channels last", "mixes a batch"])
 def test_every_later_step_works_on_an_imported_model(known_photos, tmp_path, gpu, case):
-    export(write(tmp_path, **CASES[case][0]), bundle := tmp_path / "b")
+    export(write(tmp_path, **CASES[case][0]), bundle := tmp_path / "b", **UNIT)
     assert len(calibrate(bundle, known_photos, precision="int8,fp16", max_drop=100)) == 2
     fit_ood(bundle, known_photos, method="knn")
     extract(bundle, tmp_path / "one.onnx", gear="r16x24-int8")
@@ -203,11 +204,10 @@ def test_every_later_step_works_on_an_imported_model(known_photos, tmp_path, gpu
 def test_weights_in_a_side_file_and_a_free_size(cli, tmp_path):
     model = write(tmp_path, "float[N, 3, H, W]", f"{PLAIN} probs = {HEAD}")
     onnx.save(onnx.load(model), model, save_as_external_data=True, location="side.data", size_threshold=0)
-    done = cli("export", model, "--out", tmp_path / "b", "--resolutions", "128x416,32", "--mean", 0.5)
-    assert (
-        "--mean 0.5 --std 1 --fit crop --crop 1; the framing is a guess" in done.err
-        and "numbered" in done.err
+    done = cli(
+        "export", model, "--out", tmp_path / "b", "--resolutions", "128x416,32", "--mean=0.5", "--std=1"
     )
+    assert "--mean 0.5 --std 1 --fit crop --crop 1" in done.err and "numbered" in done.err
     assert [gear["name"] for gear in inspect(tmp_path / "b")["gears"]][::2] == ["r128x416-fp32", "r32-fp32"]
     (tmp_path / "side.data").unlink()
     assert "side.data, which is missing" in cli("export", model, "--out", tmp_path / "b").err
@@ -242,7 +242,7 @@ def test_pytorchs_files_get_imagenets_crop_unless_told(tmp_path):
     model.producer_name = "pytorch"
     onnx.save(model, path)
     for crop, expected in ((None, 0.875), (1, 1)):
-        export(path, tmp_path / "b", crop=crop)
+        export(path, tmp_path / "b", crop=crop, **UNIT)
         assert json.loads((tmp_path / "b/manifest.json").read_text())["framing"]["crop"] == expected
 
 
@@ -250,7 +250,7 @@ def test_labels_in_the_metadata(tmp_path):
     model = onnx.load(path := write(tmp_path, **CASES["grey"][0]))
     onnx.helper.set_model_props(model, {"names": "{0: 'a', 1: 'b', 2: 'c'}"})
     onnx.save(model, path)
-    export(path, tmp_path / "b")
+    export(path, tmp_path / "b", **UNIT)
     assert inspect(tmp_path / "b")["labels"] == ["a", "b", "c"]
 
 

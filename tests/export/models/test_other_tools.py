@@ -10,12 +10,15 @@ import onnx
 import onnxruntime as ort
 import pillow_heif
 import pytest
+import transformers
 from nearest_colour import BYTES, IMAGENET, NAMES, SIGNED, UNIT, layer, write_colours, write_model
 from onnxruntime import quantization
 from PIL import Image
 from tensorrt_rules import suits_tensorrt
 
 from gearshift.export import calibrate, export, extract
+from gearshift.export.models.processors import is_understood
+from gearshift.export.models.sidecars import clues_beside
 from gearshift.runtime import Classifier, GearshiftError, inspect
 
 SOFTMAX = "scores = Softmax(logits)"
@@ -112,19 +115,69 @@ def test_a_file_that_tells_its_pixels_needs_no_flags(colours, tmp_path, caplog, 
     ("pixels", "bgr", "flags"),
     [(SIGNED, False, "--mean 0.5 --std 0.5 "), (BYTES, True, "--std 0.00392157 --fit crop --crop 1 --bgr")],
 )
-def test_labelled_images_settle_a_guess(cli, colours, tmp_path, pixels, bgr, flags):
+def test_pixels_that_a_file_leaves_unsaid_are_settled_by_images_or_refused(
+    cli, colours, tmp_path, pixels, bgr, flags
+):
     model = write_model(tmp_path / "m.onnx", weights=layer(pixels, bgr))
     (labels := tmp_path / "labels.txt").write_text("\n".join(NAMES))
     command = "export", model, "--labels", labels, "--out", tmp_path / "b", "--no-fp16"
-    guessed = cli(*command).err
-    assert "this is a guess: --mean 0 --std 1 " in guessed and "--mean 0.5 --std 0.5" in guessed
+    for given, remedy in (((), "--images DIR"), (("--images", colours / "red"), "--mean 0.5 --std 0.5")):
+        refused = cli(*command, *given)
+        assert refused.code == 1 and remedy in refused.err and not (tmp_path / "b").exists()
+    assert "both --mean and --std" in cli(*command, "--mean", 0.5).err
     told = cli(*command, "--images", colours).err
-    assert "works best with" in told and flags in told and "this is a guess" not in told
-    assert answers(tmp_path / "b", colours) == NAMES and "out of order" not in told
-    assert "works best" not in cli(*command, "--images", colours, "--mean", 0.9, "--bgr", "--fit", "crop").err
+    assert "works best with" in told and flags in told and "warning" not in told
+    assert answers(tmp_path / "b", colours) == NAMES
+    own = "--mean", 0.9, "--std", 1, "--bgr", "--fit", "crop"
+    assert "works best" not in cli(*command, "--images", colours, *own).err
+
+
+def test_images_that_no_convention_gets_right_settle_nothing(colours, tmp_path):
+    weight, bias = layer()
+    model = write_model(tmp_path / "m.onnx", weights=(0 * weight, bias))
+    with pytest.raises(GearshiftError, match="4 of the 20 images are right, which may be chance"):
+        export(model, tmp_path / "b", labels=NAMES, images=colours)
+
+
+@pytest.mark.parametrize("folder", [".", "onnx"])
+def test_the_files_beside_a_model_give_its_labels_and_pixels(colours, tmp_path, folder):
+    (tmp_path / "m" / folder).mkdir(parents=True)
+    model = write_model(tmp_path / "m" / folder / "model.onnx", weights=layer(SIGNED))
+    (tmp_path / "m/config.json").write_text(json.dumps({"id2label": dict(enumerate(NAMES))}), "utf-8-sig")
+    transformers.ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(tmp_path / "m")
+    export(model, tmp_path / "b", fp16=False)
+    assert answers(tmp_path / "b", colours) == NAMES
+    (tmp_path / "m/preprocessor_config.json").write_text("{")
+    with pytest.raises(GearshiftError, match=r"preprocessor_config\.json cannot be read"):
+        export(model, tmp_path / "b", fp16=False)
+    timm_config = {"pretrained_cfg": {"input_size": [3, 32, 32], "mean": [0.5] * 3, "std": [0.5] * 3}}
+    (tmp_path / "m/config.json").write_text(json.dumps(timm_config | {"label_names": NAMES}))
+    export(model, tmp_path / "timm", fp16=False)
+    assert answers(tmp_path / "timm", colours) == NAMES
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("ViT", {"do_normalize": False}),
+        ("ConvNext", {"size": {"shortest_edge": 224}}),
+        ("ConvNext", {}),
+        ("DeiT", {}),
+        ("Bit", {}),
+        ("Levit", {}),
+        ("MobileNetV2", {}),
+        ("MobileViT", {"size": {"shortest_edge": 288}}),
+        ("EfficientNet", {"rescale_offset": True, "rescale_factor": 1 / 127.5, "resample": 2}),
+    ],
+    ids=str,
+)
+def test_a_processors_file_is_read_as_the_processor_works(tmp_path, kind, options):
+    (processor := getattr(transformers, f"{kind}ImageProcessor")(**options)).save_pretrained(tmp_path)
+    assert is_understood(clues_beside(tmp_path / "model.onnx").beside, processor)
 
 
 def test_the_trial_finds_a_model_that_wants_the_whole_picture(colours, tmp_path, caplog):
+    caplog.set_level("INFO", "gearshift")
     for path in shutil.copytree(colours, wide := tmp_path / "wide").rglob("*.png"):
         picture = np.array(Image.open(path).resize((300, 20)))
         picture[:, 138:162] = 20
@@ -133,11 +186,12 @@ def test_the_trial_finds_a_model_that_wants_the_whole_picture(colours, tmp_path,
     assert "--fit squash" in caplog.text and answers(tmp_path / "b", wide) == NAMES
 
 
-def test_labels_out_of_order_are_pointed_out_and_not_mistaken_for_pixels(colours, tmp_path, caplog):
+def test_labels_out_of_order_are_refused_and_not_mistaken_for_pixels(colours, tmp_path):
     labels = ["red", "green", "blue", "black", "grey"]
-    export(write_model(tmp_path / "m.onnx"), tmp_path / "b", labels=labels, images=colours, fp16=False)
-    assert "100% would be if the order were: black, blue, green, grey, red" in caplog.messages[-1]
-    assert "works best" not in caplog.text
+    with pytest.raises(
+        GearshiftError, match="100% would be if the order were: black, blue, green, grey, red"
+    ):
+        export(write_model(tmp_path / "m.onnx"), tmp_path / "b", labels=labels, images=colours, fp16=False)
 
 
 def test_imagenet_after_a_background_class(colours, tmp_path, caplog):
@@ -149,10 +203,10 @@ def test_imagenet_after_a_background_class(colours, tmp_path, caplog):
         [f"class {n}" for n in range(1000)],
     )
     labels[99:104] = NAMES
-    export(model, tmp_path / "b", labels=labels, fp16=False)
+    export(model, tmp_path / "b", labels=labels, mean=0, std=1, fp16=False)
     assert "output 0 is taken as 'background'" in caplog.text and answers(tmp_path / "b", colours) == NAMES
-    export(model, tmp_path / "b", labels=[*labels, "background"], images=colours, fp16=False)
-    assert "100% would be if each label stood one line later" in caplog.messages[-1]
+    with pytest.raises(GearshiftError, match="100% would be if each label stood one line later"):
+        export(model, tmp_path / "b", labels=[*labels, "background"], images=colours, fp16=False)
 
 
 @pytest.mark.parametrize("packed", [True, False], ids=["zip", "folder"])
