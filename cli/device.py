@@ -61,6 +61,18 @@ def run(
         service.serve()
 
 
+def accept_view(
+    camera: Annotated[
+        str | None, Argument(help="Its name. Default: every camera that has lost its view.")
+    ] = None,
+    as_json: Json = False,
+    cache: Cache = None,
+) -> None:
+    """Take what a moved, covered or blurred camera shows now for its usual view."""
+    names = runtime.accept_view(camera, cache=cache)
+    print(json.dumps(names) if as_json else f"Accepted the view of {', '.join(names)}.")
+
+
 def inspect(bundle: Bundle, as_json: Json = False, backend: Backend = "auto", cache: Cache = None) -> None:
     """Verify a bundle and list its gears."""
     report = runtime.inspect(bundle, backend=backend, cache=cache)
@@ -167,6 +179,7 @@ def doctor(
 COMMANDS = {
     "build": build,
     "run": run,
+    "accept-view": accept_view,
     "eval": evaluate,
     "explain": explain,
     "inspect": inspect,

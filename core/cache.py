@@ -39,6 +39,11 @@ class Cache:
         except OSError:
             return None
 
+    def writable_folder(self) -> Path:
+        """For what must be kept though a fleet's cache is read-only: this folder, or else the user's own."""
+        is_read_only = self.folder.exists() and not os.access(self.folder, os.W_OK)
+        return Path(platformdirs.user_cache_dir("gearshift")) if is_read_only else self.folder
+
     def holds(self, name: str) -> bool:
         return os.access(self.folder / name, os.F_OK)
 

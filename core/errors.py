@@ -9,6 +9,7 @@ SECRETS = {
     r"\b([a-zA-Z]{3,9}:/+)[^\s/:]*:.*@": r"\1***@",
     r"(?<![\w.-])[\w.-]+:(?!/+\*)\S{1,200}@": "***@",  # with its scheme forgotten or mistyped
     r"\?\w+=\S+": "?***",
+    r"(?i)\b((?:rtsps?|https?):?/{1,2}(?:\*\*\*@)?[\w.:-]+)/\S+": r"\1/***",  # a path may hold a password too
 }
 JETSON_RELEASE = Path("/etc/nv_tegra_release")
 FROM_JETPACK = "Run sudo apt install nvidia-jetpack, and make the environment with --system-site-packages."

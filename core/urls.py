@@ -8,6 +8,12 @@ from .errors import GearshiftError
 
 HOST = r"(?P<host>[\w.-]+|\[[\da-fA-F:.]+\])(?::(?P<port>\d{1,5}))?"
 
+PLAIN_WORD = re.compile(
+    r"\d{1,3}|(?:av|axis|bin|cam|camera|capture|cgi|ch|channel|current|ext|feed|h|hevc|high|image|img|isapi"
+    r"|jpe?g|live|low|m?jpe?g|main|media|amp|mp|mpeg|onvif|picture|preview|profile|realmonitor|rtsp|sdp|shot"
+    r"|smp|snap|still|stream|streaming|sub|track|ts|video|view|webcam){1,3}s?"
+)
+
 
 @dataclass(frozen=True)
 class Url:
@@ -44,9 +50,13 @@ class Url:
         )
 
     def __str__(self) -> str:
-        """Safe to show: no login, no query, and no path that could hold either or a token."""
+        """Safe to show: no login, no query, and of the path only what cameras commonly have in theirs.
+
+        Any other word might be a password.
+        """
         path = self.path.partition("?")[0]
-        is_plain = re.fullmatch(r"[\w/.-]*", path) and not re.search(r"[^\W_]{16}", path)
+        words = re.findall(r"[^\W\d_]+|\d+", path.lower())
+        is_plain = re.fullmatch(r"[\w/.-]*", path) and all(map(PLAIN_WORD.fullmatch, words))
         return self.origin + path * bool(is_plain)
 
     @property

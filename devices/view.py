@@ -27,6 +27,7 @@ class View:
     capture_size: str | None = None
     motion: bool = False
     model: str | None = None
+    moving: bool = False  # so it has no usual view to lose
 
     def __post_init__(self) -> None:
         if self.rotate not in (0, 90, 180, 270):

@@ -7,5 +7,6 @@ from .diagnosis import doctor
 from .inspection import inspect
 from .result import Result
 from .service.running import run
+from .views import accept_view
 
-__all__ = ["Classifier", "GearshiftError", "Result", "build", "doctor", "inspect", "run"]
+__all__ = ["Classifier", "GearshiftError", "Result", "accept_view", "build", "doctor", "inspect", "run"]

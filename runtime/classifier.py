@@ -6,7 +6,6 @@ import time as clock
 from collections import Counter
 from collections.abc import Generator, Hashable, Iterable, Sequence
 from contextlib import closing
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -28,7 +27,7 @@ from .scheduler import Scheduler
 from .tracks import Tracks, box_crops
 
 if TYPE_CHECKING:
-    from ..devices.pixels import ViewWatch
+    from ..devices.pixels import TamperDetector
     from ..devices.sources import Frame
 
 WATCHED_CAMERAS = 256  # for a changed view
@@ -48,7 +47,7 @@ class Classifier:
             )
         self._calls: Counter[str | None] = Counter()
         self._tracks, self._process = Tracks(), os.getpid()
-        self._watches: dict[object, ViewWatch] = {}  # by camera, the longest unseen first
+        self._watches: dict[object, TamperDetector] = {}  # by camera, the longest unseen first
         self._boxes: tuple[tuple[int, ...], dict[str, Box]] = (), {}  # of the regions, in the last frame
         self._model = Model(Bundle(bundle), adapter, given.gear, given.backend, Cache(given.cache))
         try:
@@ -110,8 +109,9 @@ class Classifier:
         with self._scheduler.lock:
             picture = turned(picture, self._view.rotate)
             frame = Frame(picture, source, self._calls[camera], seconds, steady, camera is None, taken=taken)
-            if camera is not None and (change := self._watch_of(camera).see(picture, frame.scene_time)):
-                frame = replace(frame, view_change=change)
+            if camera is not None and not self._view.moving:
+                regions = self._region_boxes(frame).values() if boxes is None else ()
+                frame = frame.checked_by(self._watch_of(camera), regions)
             crops = (
                 self._region_crops(frame, camera)
                 if boxes is None
@@ -183,20 +183,24 @@ class Classifier:
                 "Make one in each process, or start processes with multiprocessing's 'spawn'."
             )
 
-    def _watch_of(self, camera: str) -> "ViewWatch":
-        from ..devices.pixels import ViewWatch
+    def _watch_of(self, camera: str) -> "TamperDetector":
+        from ..devices.pixels import TamperDetector
 
-        self._watches[camera] = self._watches.pop(camera, None) or ViewWatch()
+        self._watches[camera] = self._watches.pop(camera, None) or TamperDetector()
         if len(self._watches) > WATCHED_CAMERAS:
             del self._watches[next(iter(self._watches))]
         return self._watches[camera]
 
+    def _region_boxes(self, frame: "Frame") -> dict[str, Box]:
+        if (shape := frame.picture.shape) != self._boxes[0]:
+            self._boxes = shape, self._view.boxes(frame.source, shape, shape)
+        return self._boxes[1]
+
     def _region_crops(self, frame: "Frame", camera: str | None) -> list[Crop]:
         from ..devices.pixels import cropped
 
-        if (shape := frame.picture.shape) != self._boxes[0]:
-            self._boxes = shape, self._view.boxes(frame.source, shape, shape)
-        pictures = {part: cropped(frame.picture, self._boxes[1].get(part or "")) for part in self._view.parts}
+        boxes = self._region_boxes(frame)
+        pictures = {part: cropped(frame.picture, boxes.get(part or "")) for part in self._view.parts}
         return [
             Crop(camera, frame, picture, StateKey(None, camera, part), region=part)
             for part, picture in pictures.items()

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 
 from ..core.box import Box
-from ..devices.pixels import Motion, ViewWatch, cropped, turned
+from ..devices.pixels import Motion, TamperDetector, cropped, turned
 from ..devices.sources import Frame, Stream
 from .chaining.adapters import Adapter
 from .crop import Crop, Group, StateKey
@@ -16,7 +16,9 @@ Shape = tuple[int, ...]
 
 
 class Cropper:
-    def __init__(self, stream: Stream, adapter: Adapter, watcher: object) -> None:
+    def __init__(
+        self, stream: Stream, adapter: Adapter, watcher: object, tampering: TamperDetector | None
+    ) -> None:
         self.stream, self.adapter = stream, adapter
         view = stream.view
         self._parts = [
@@ -24,7 +26,7 @@ class Cropper:
         ]
         self._waiting = defaultdict[str | None, Group](list)
         self._motion = defaultdict[str | None, Motion](Motion)
-        self.view_watch = ViewWatch()
+        self._tampering = tampering
         self._drawn_on: Shape | None = None
         self._boxes: tuple[Shape, dict[str, Box]] = (), {}
         self.awake = view.crops_by_model()  # in its last frame
@@ -35,9 +37,9 @@ class Cropper:
         view = self.stream.view
         if view.rotate:
             frame = replace(frame, picture=turned(frame.picture, view.rotate))
-        if change := self.view_watch.see(frame.picture, frame.scene_time):
-            frame = replace(frame, view_change=change)
         boxes, ready, skipped = self._boxes_in(frame), [], []
+        if self._tampering:
+            frame = frame.checked_by(self._tampering, boxes.values())
         self.frames = self.adapter.for_frames(frame.still).frames
         for part, state, model in self._parts:
             picture, group = cropped(frame.picture, boxes[part] if part else None), self._waiting[part]

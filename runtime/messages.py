@@ -31,6 +31,17 @@ class CameraStatus(NamedTuple):
     def connecting(cls, camera: str) -> "CameraStatus":
         return cls(camera, "offline", "It is still connecting.")
 
+    @classmethod
+    def of_view(cls, camera: str, change: ViewChange | None, is_live: bool) -> "CameraStatus":
+        """Of a camera that gives frames."""
+        if not change:
+            return cls(camera, "online")
+        accept = (
+            "If this view is right, accept it in the live view, or run `gearshift accept-view`. " * is_live
+        )
+        reason = f"It looks {change}, so it makes no events. {accept}For a camera that moves, set --moving."
+        return cls(camera, "offline", reason, change)
+
     def fields(self) -> dict[str, str | None]:
         return {"status": self.status, "reason": self.reason, "view_change": self.view_change}
 

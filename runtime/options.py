@@ -38,6 +38,7 @@ class ClassifierOptions(Struct, kw_only=True, forbid_unknown_fields=True):
     rotate: Annotated[int, _help("90, 180 or 270 degrees clockwise.")] = 0
     capture_size: Annotated[str | None, _help("WIDTHxHEIGHT to ask a USB or CSI camera for.")] = None
     motion: Annotated[bool, _help("Skip regions in which nothing moved.")] = False
+    moving: Annotated[bool, _help("The camera is meant to move, so a changed view is no fault.")] = False
     cache: Annotated[str | None, _help("For engines and timings. Default: $GEARSHIFT_CACHE.", path=True)] = (
         None
     )
@@ -50,7 +51,7 @@ class ClassifierOptions(Struct, kw_only=True, forbid_unknown_fields=True):
         return adapter_of(self.adapt, self.batch, self.views, self.augment)
 
     def view(self) -> View:
-        return View(regions_of(self.regions), self.rotate, self.capture_size, self.motion)
+        return View(regions_of(self.regions), self.rotate, self.capture_size, self.motion, moving=self.moving)
 
 
 class RunOptions(ClassifierOptions, kw_only=True, forbid_unknown_fields=True):
@@ -67,6 +68,7 @@ class RunOptions(ClassifierOptions, kw_only=True, forbid_unknown_fields=True):
     mqtt: Annotated[str | None, _help("Publish events to mqtt://HOST/TOPIC or mqtts://.")] = None
     mqtt_ca: Annotated[str | None, _help("The certificate authority of an mqtts broker.", path=True)] = None
     http: Annotated[int | str | None, _help("Serve the live view and requests on PORT or HOST:PORT.")] = None
+    anonymous: Annotated[bool, _help("Let anyone who can reach --http use it, with no login.")] = False
     webhook: Annotated[str | None, _help("Post each event, as JSON, to this address.")] = None
     frigate: Annotated[
         str | None, _help("Give sub labels to the objects of the Frigate at this address.")

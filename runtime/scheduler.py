@@ -17,6 +17,7 @@ from .governing.latency import Pause, taking_turns
 from .model import Model
 from .result import BEST, PRESENT_FROM, Result, labels_of
 
+INTERLUDE_AFTER_S = 0.25
 LISTED_FROM = 0.05  # the score from which a multi-label model's label is in `top`
 
 
@@ -45,17 +46,28 @@ class Scheduler:
         return max(model.chain.capacity(self.gearbox.gear(name)) for name, model in self.models.items())
 
     def answer(
-        self, groups: Sequence[Group], load: Load, started: float, watcher: object = None
+        self,
+        groups: Sequence[Group],
+        load: Load,
+        started: float,
+        watcher: object = None,
+        interlude: Callable[[], None] | None = None,
     ) -> list[Result]:
         """A result for each crop, in order. A `watcher`'s load counts until it leaves; a call's only now.
 
-        A frame that is not live counts its time from `started`.
+        A frame that is not live counts its time from `started`. Other work gets its turn in the `interlude`.
         """
         with self.lock:
             self._plan(load, watcher)
-            outcomes: dict[int, _Outcome] = {}
+            outcomes: dict[int, _Outcome] = {}  # by the crop's id
+            total = sum(map(len, groups))
+            resumed = time.monotonic()
             for model, adapter, crops in self._queues(groups):
-                outcomes.update(zip(map(id, crops), self._run(model, adapter, crops), strict=True))
+                for batch in self._batches(model, adapter, crops):
+                    outcomes.update(batch)
+                    if interlude and time.monotonic() - resumed > INTERLUDE_AFTER_S and len(outcomes) < total:
+                        interlude()
+                        resumed = time.monotonic()
             end, results, lates = time.monotonic(), [], {}
             for group in groups:
                 for crop in group:
@@ -124,20 +136,22 @@ class Scheduler:
         for (model, still, *_), crops in queues.items():
             yield model, self.models[model].adapter.for_frames(still), crops
 
-    def _run(self, name: str | None, adapter: Adapter, crops: list[Crop]) -> list[_Outcome]:
+    def _batches(
+        self, name: str | None, adapter: Adapter, crops: list[Crop]
+    ) -> Iterator[dict[int, _Outcome]]:
         """The gear is chosen anew for each batch, so that a slow spell need not cost a long frame."""
-        chain, outcomes, pictures = self.models[name].chain, [], [crop.picture for crop in crops]
-        while (start := len(outcomes)) < len(crops):
-            gear = self.gearbox.gear(name)
+        start, pictures = 0, [crop.picture for crop in crops]
+        while start < len(crops):
+            chain, gear = self.models[name].chain, self.gearbox.gear(name)
             end = start + (most := chain.capacity(gear))
-            part = crops[start:end]
+            part, upcoming = crops[start:end], pictures[end : end + most]
             states, times = [crop.state for crop in part], [crop.frame.scene_time for crop in part]
-            upcoming = pictures[end : end + most]
             batch = chain.run(gear, adapter, pictures[start:end], states, times, upcoming, part[0].is_region)
             self.gearbox.observe(name, batch)
             latency_ms = round((batch.host_ms + batch.graphs_ms) / len(part), 3)
-            outcomes += [_Outcome(answer, gear.name, latency_ms) for answer in batch.answers]
-        return outcomes
+            outcomes = (_Outcome(answer, gear.name, latency_ms) for answer in batch.answers)
+            yield dict(zip(map(id, part), outcomes, strict=True))
+            start = end
 
     def _is_late(self, crop: Crop, together: int, started: float, end: float) -> bool | None:
         budget, frame = self.gearbox.budget, crop.frame

@@ -4,7 +4,7 @@ import math
 import statistics
 import time
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..core.errors import GearshiftError
@@ -19,6 +19,7 @@ from .gearbox import Load
 from .governing.overload import Pace
 from .messages import CameraStatus, CropResult, Message
 from .scheduler import Scheduler
+from .views import Views
 
 UPKEEP_STEPS = 9  # that the time around the answers is judged from
 
@@ -28,6 +29,7 @@ class Gap(NamedTuple):
 
     ms: float  # that it may take without costing a camera a frame
     is_free: bool  # no live frame is waiting
+    since: float  # when the cameras' step began
 
 
 def greatest_load(streams: Sequence[Stream], adapter: Adapter) -> Load:
@@ -44,23 +46,34 @@ def greatest_load(streams: Sequence[Stream], adapter: Adapter) -> Load:
 
 
 class Watcher:
-    def __init__(self, scheduler: Scheduler, streams: Sequence[Stream], patient: bool = False) -> None:
-        """Unless it is `patient`, a misplaced region of its only camera is an error."""
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        streams: Sequence[Stream],
+        patient: bool = False,
+        views: Views | None = None,
+        interlude: Callable[[], None] | None = None,
+    ) -> None:
+        """Unless it is `patient`, a misplaced region of its only camera is an error.
+
+        `interlude` is called now and then during a long step, between its batches.
+        """
         greatest_load(streams, scheduler.adapter)
-        self._scheduler = scheduler
+        self._scheduler, self._views, self._interlude = scheduler, views or Views(), interlude
         self._reader = Reader(streams, lambda fps: self._scheduler.gearbox.interval_s(fps), self._demand)
-        self._croppers = {stream.name: Cropper(stream, scheduler.adapter, self) for stream in streams}
+        self._croppers = {stream.name: self._cropper(stream) for stream in streams}
         self._statuses: dict[str, CameraStatus] = {}
         self._online: dict[str, float] = {}  # with the milliseconds between each one's frames, if it is live
         self._shapes: dict[str, Shape] = {}  # of each live camera's last frame
         self._alone = len(streams) == 1 and not patient
         self._upkeep_ms: deque[float] = deque([0], UPKEEP_STEPS)  # for each crop
-        self._pace = Pace()
+        self._pace, self._stepped = Pace(), 0.0
 
     def steps(self) -> Iterator[list[Message]]:
         """The messages of each step, which takes frames that are due until they fill a batch."""
         for arrivals in self._reader.rounds():
             started, groups, after, crops = time.monotonic(), [], [], 0
+            self._stepped = started
             for name, item in arrivals:
                 ready, messages = self._see(name, item) if isinstance(item, Frame) else self._hear(name, item)
                 groups, after, crops = groups + ready, after + messages, crops + sum(map(len, ready))
@@ -105,7 +118,8 @@ class Watcher:
         messages = self._answer(waiting, time.monotonic())
         self._scheduler.forget(lambda key: (key.camera, key.part) in outdated)
         self._scheduler, self._alone = scheduler, False
-        self._croppers = {s.name: kept.get(s.name) or Cropper(s, scheduler.adapter, self) for s in streams}
+        self._croppers = {s.name: kept.get(s.name) or self._cropper(s) for s in streams}
+        self._views.keep_only(streams)
         self._reader.change(streams)
         return messages, outdated
 
@@ -120,7 +134,7 @@ class Watcher:
             interval_ms = max(interval_ms, 1000 / budget.fps)
         elif budget.deadline_ms and interval_ms < math.inf:
             interval_ms = min(interval_ms, budget.deadline_ms)
-        return Gap(interval_ms / 2, not self._reader.has_frames_waiting())
+        return Gap(interval_ms / 2, not self._reader.has_frames_waiting(), self._stepped)
 
     def statuses(self) -> list[CameraStatus]:
         return [self._statuses.get(name) or CameraStatus.connecting(name) for name in self._croppers]
@@ -132,6 +146,9 @@ class Watcher:
     def close(self) -> None:
         self._reader.close()
         self._scheduler.leave(self)
+
+    def _cropper(self, stream: Stream) -> Cropper:
+        return Cropper(stream, self._scheduler.adapter, self, self._views.detector(stream))
 
     def _demand(self, name: str) -> Demand:
         scheduler, cropper = self._scheduler, self._croppers.get(name)
@@ -150,7 +167,8 @@ class Watcher:
             self._online.pop(name, None)
             return [], self._tell(CameraStatus(name, "offline", str(error)))
         self._online[name] = 1000 / frame.fps if cropper.stream.live else 0
-        return ready, [*self._tell(CameraStatus(name, "online", None, cropper.view_watch.change)), seen]
+        status = CameraStatus.of_view(name, seen.frame.view_change, cropper.stream.live)
+        return ready, [*self._tell(status), seen]
 
     def _hear(self, name: str, word: Status | Offline) -> tuple[list[Group], list[Message]]:
         cropper = self._croppers[name]
@@ -161,27 +179,25 @@ class Watcher:
             self._scheduler.forget(lambda key: key.watcher is self and key.camera == name)
         else:
             self._online[name] = 0
-        return cropper.flush(), self._tell(CameraStatus(name, word, None, cropper.view_watch.change))
+        return cropper.flush(), self._tell(CameraStatus(name, word))
 
     def _tell(self, now: CameraStatus) -> list[Message]:
         """A message, and a line in the log, if it is news."""
         before, self._statuses[now.camera] = self._statuses.get(now.camera), now
         if now == before:
             return []
-        if now.reason:
+        if now.view_change:
+            log.warning("%s has lost its view. %s", now.camera, now.reason)
+        elif now.reason:
             log.warning("%s is offline. %s It goes on as soon as that is mended.", now.camera, now.reason)
         elif before and before.reason and now.status == "online":
             log.info("%s is online.", now.camera)
-        elif now.status == "online" and now.view_change:
-            log.warning("%s looks %s, so its answers may be wrong.", now.camera, now.view_change)
-        elif now.status == "online" and before and before.view_change:
-            log.info("%s has its usual view again.", now.camera)
         return [now]
 
     def _answer(self, groups: list[Group], started: float) -> list[Message]:
         if not groups:
             return []
-        results = self._scheduler.answer(groups, self._load(groups), started, self)
+        results = self._scheduler.answer(groups, self._load(groups), started, self, self._interlude)
         crops = (crop for group in groups for crop in group)
         messages: list[Message] = [
             CropResult(crop.camera or "", crop.frame, crop.picture, result)

@@ -18,7 +18,7 @@ from .looks import Look, look_of
 
 MOST_EXAMPLES = 50_000
 SHORT_SIDE, LONG_SIDE = 256, 4096  # at most; enough for a gear of 224, with what its framing cuts off
-DISCARDED = ".discarded"  # by the console, until its next start
+DISCARDED = ".discarded"  # by the console, which keeps them for a while
 HARD = re.compile(r"_(doubtful|unknown|wrong)_[0-9a-f]{8}")
 
 Reason = Literal["typical", "doubtful", "unknown", "wrong", "uploaded"]

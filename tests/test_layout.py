@@ -24,7 +24,7 @@ BANNED = {
     "teaching": {"torch", "timm"},
 }
 PUBLIC = {
-    "runtime": {"Classifier", "GearshiftError", "Result", "build", "doctor", "inspect", "run"},
+    "runtime": {"Classifier", "GearshiftError", "Result", "accept_view", "build", "doctor", "inspect", "run"},
     "calibration": {"evaluate", "explain"},
     "training": {"train"},
     "teaching": {"collect", "teach"},

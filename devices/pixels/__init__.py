@@ -7,13 +7,13 @@ with needs_extra("cpu"):
     from .cropping import Motion, cropped, turned
     from .images import Picture, as_jpeg, as_picture, decoded, find_images, is_blank, read_image, shrunk
     from .resize import resize, resize_into, seen_part
-    from .tampering import ViewChange, ViewWatch
+    from .tampering import TamperDetector, ViewChange
 
 __all__ = [
     "Motion",
     "Picture",
+    "TamperDetector",
     "ViewChange",
-    "ViewWatch",
     "add_views",
     "as_jpeg",
     "as_picture",

@@ -32,6 +32,11 @@ class Camera(ABC):
     name: str
     size: Size | None  # that the user asks for
 
+    @property
+    def identity(self) -> object:
+        """Equal for two that show the same view. It may hold a secret."""
+        return self.name, self.size
+
     @abstractmethod
     def routes(self, demand: Demand, full: Size | None) -> Sequence[Route]:
         """`full` is the size that regions are drawn on, once it is known."""
@@ -102,6 +107,10 @@ class CsiCamera(Camera):
 class NetworkCamera(Camera):
     url: Url
 
+    @property
+    def identity(self) -> object:
+        return self.url.origin, self.url.path
+
     def routes(self, demand: Demand, full: Size | None) -> list[Route]:
         address = self.url.with_secrets()
         if not (self.url.scheme.startswith("rtsp") and has_element(DECODER)):
@@ -125,6 +134,10 @@ class NetworkCamera(Camera):
 @dataclass(frozen=True)
 class OwnPipeline(Camera):
     pipeline: str = field(repr=False)  # may hold a password
+
+    @property
+    def identity(self) -> object:
+        return self.pipeline
 
     def routes(self, demand: Demand, full: Size | None) -> list[Route]:
         return [PipelineRoute(self.pipeline)]

@@ -1,12 +1,13 @@
 """What sources give: frames that belong together, and word of when they stop."""
 
 import os
-from collections.abc import Callable, Generator
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from ..pixels import Picture, ViewChange
+from ...core.box import Box
+from ..pixels import Picture, TamperDetector, ViewChange
 from ..view import View
 from .cameras import Camera
 
@@ -41,7 +42,12 @@ class Frame:
     dropped: int = 0  # by its stream, so far
     taken: float | None = None  # a photo's own time
     view_change: ViewChange | None = None
+    is_in_doubt: bool = False  # its view is lost, or the next frame may show that it is
     full_size: tuple[int, int] | None = None  # the camera's width and height, where decoding may shrink them
+
+    def checked_by(self, detector: TamperDetector, regions: Iterable[Box]) -> "Frame":
+        change = detector.see(self.picture, self.scene_time, regions)
+        return replace(self, view_change=change, is_in_doubt=True) if detector.is_in_doubt else self
 
     def full_shape(self, rotate: int) -> tuple[int, ...]:
         """What regions are drawn on. Its picture must be turned already."""

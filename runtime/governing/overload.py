@@ -50,17 +50,19 @@ class Overload:
     def _tell(self, now: float, round_ms: float, crops: int) -> None:
         told, fps = self._told_fps, 1000 / round_ms
         if self.pace.overloaded and not (told and 1 / NEWSWORTHY < fps / told < NEWSWORTHY):
-            log.warning(
-                "No gear fits %s here. The fastest in use, %s, takes %.2f ms for %s, so %g frames a second "
-                "are possible.",
-                f"{self._budget.fps:g} frames a second"
-                if self._budget.fps
-                else f"{self._budget.frame_ms:g} ms",
-                self._fastest,
-                round_ms,
-                f"the {crops} crops of all cameras" if crops > 1 else "a frame",
-                self.pace.possible_fps,
-            )
+            budget, work = self._budget, f"the {crops} crops of all cameras" if crops > 1 else "a frame"
+            asked = f"{budget.fps:g} frames a second" if budget.fps else f"{budget.frame_ms:g} ms"
+            if round_ms > (budget.frame_ms or 0):
+                message = (
+                    "No gear fits %s here. The fastest in use, %s, takes %.2f ms for %s, "
+                    "so %g frames a second are possible."
+                )
+                log.warning(message, asked, self._fastest, round_ms, work, self.pace.possible_fps)
+            else:
+                message = (
+                    "Frames miss %s, though %s takes only %.2f ms for %s. Other programs are holding them up."
+                )
+                log.warning(message, asked, self._fastest, round_ms, work)
             self._told_fps = fps
         elif told and not self.pace.overloaded:
             log.info("Frames are on time again.")

@@ -18,11 +18,13 @@ from ...core.text import read_text
 from ...devices.view import View
 from ..options import Name, Regions, RunOptions, declared
 
-FORMAT = 2
+FORMAT = 3
 MAX_BYTES = 1 << 20
 MAX_DOTS = 16  # the parser's memory grows with the square of a key's depth
 DEEP_KEY = re.compile(rf"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*){{{MAX_DOTS}}}""")
 REPLACES = {"fps": "deadline_ms", "deadline_ms": "fps", "bundle": "model"}  # two ways to say one thing
+SIGNS_OF_A_SITE = {"cameras", "frigate", "mqtt", "http"}
+SITES_OWN = {*SIGNS_OF_A_SITE, "jsonl", "snapshots", "webhook", "mqtt_ca", "frigate_labels", "frigate_ca"}
 
 T = TypeVar("T", bound=Struct)
 
@@ -35,12 +37,14 @@ class CameraConfig(Struct, forbid_unknown_fields=True):
     rotate: int | None = None
     capture_size: str | None = None
     motion: bool | None = None
+    moving: bool | None = None
     model: str | None = None
 
 
 class ModelConfig(Struct, forbid_unknown_fields=True):
     bundle: str
     gear: str | None = None
+    folder: str | None = None  # the console's, for its examples and versions
 
 
 class Config(RunOptions, kw_only=True, forbid_unknown_fields=True):
@@ -60,16 +64,23 @@ class Config(RunOptions, kw_only=True, forbid_unknown_fields=True):
         return replace(super().view(), model=self.model or only)
 
 
-def config_of(path: StrPath | None, options: Mapping[str, Any], without: Collection[str]) -> Config:
-    """The file without some of its keys, and with `options` in place of its values."""
+def config_of(
+    path: StrPath | None, options: Mapping[str, Any], without: Collection[str], is_trial: bool
+) -> Config:
+    """The file without some of its keys, and with `options` in place of its values.
+
+    A trial, on files that are named outright, leaves out a site's cameras and outputs.
+    """
     if unknown := set(without) - set(RunOptions.__struct_fields__):
         raise GearshiftError(f"`without` takes a list of options, and '{min(unknown)}' is not one.")
     replaced = {REPLACES[key]: None for key in REPLACES if options.get(key) is not None}
-    config = Config() if path is None else parse_config(read_text(Path(path), MAX_BYTES), Path(path), without)
+    config = Config()
+    if path is not None:
+        config = parse_config(read_text(Path(path), MAX_BYTES), Path(path), without, is_trial)
     return structs.replace(config, **{**replaced, **options})
 
 
-def parse_config(text: str, path: Path, without: Collection[str] = ()) -> Config:
+def parse_config(text: str, path: Path, without: Collection[str] = (), is_trial: bool = False) -> Config:
     """Paths in the file are relative to it, and `${NAME}` comes from the environment."""
     try:
         if DEEP_KEY.search(text):
@@ -79,6 +90,8 @@ def parse_config(text: str, path: Path, without: Collection[str] = ()) -> Config
         table = msgspec.toml.decode(text)
         if isinstance(version := table.get("format"), int):
             check_format(path, "config", version, FORMAT)
+        if is_trial and table.keys() & SIGNS_OF_A_SITE:
+            table = {key: value for key, value in table.items() if key not in SITES_OWN}
         for section in (table, *_sections(table, "cameras").values(), *_sections(table, "models").values()):
             for key in without:
                 section.pop(key, None)
@@ -99,7 +112,7 @@ def _sections(table: dict[str, Any], group: str) -> dict[str, dict[str, Any]]:
 
 
 def _anchor_paths(config: Config, folder: Path) -> None:
-    keys = ["bundle", *(option.name for option in declared(RunOptions) if option.is_path)]
+    keys = ["bundle", "folder", *(option.name for option in declared(RunOptions) if option.is_path)]
     for section in (config, *config.cameras.values(), *config.models.values()):
         for key in keys:
             if isinstance(value := getattr(section, key, None), str) and value != "-":

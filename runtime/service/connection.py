@@ -86,7 +86,7 @@ class Connection:
             self._lost(f"it answers '{reason}'")
             return
         if self._is_logged:
-            log.info("Connected to %s, under the topic %s", self._url, self.base)
+            log.info("Connected to %s, under the topic %s", self._url.origin, self.base)
         for topic, payload in list(self.retained.items()):
             client.publish(topic, payload, retain=True)
         for topic in self._listeners:
@@ -98,7 +98,7 @@ class Connection:
         if not self.is_closed:
             self.connected.clear()
             if self._is_logged and reason != self.trouble:
-                log.warning("The broker %s is not connected: %s. Trying again.", self._url, reason)
+                log.warning("The broker %s is not connected: %s. Trying again.", self._url.origin, reason)
             self.trouble = reason
 
 

@@ -124,6 +124,10 @@ class Tracker:
         return (message for lane in lanes.values() for message in lane.end())
 
     def _follow(self, result: Result, frame: Frame, picture: Picture) -> Iterator[Event | Snapshot]:
+        if frame.is_in_doubt or result.view_change:
+            yield from self.stop() if result.view_change else ()
+            self._last = None
+            return
         scores, debounce_s = self.rules.counting(result), self.rules.debounce_for(frame)
         shown: dict[str | None, str | None] = (
             {None: next(iter(scores), None)} if result.labels is None else {label: label for label in scores}

@@ -19,9 +19,17 @@ _held: list[filelock.BaseFileLock] = []
 
 def service_name(config: Config, sources: Sequence[StrPath | int], file: StrPath | None) -> str:
     """From its machine, its config file or else its bundle, and the sources on its command line."""
-    names = (str(Url.parse(each)) if re.match(r"\w+://", each) else each for each in map(str, sources))
+    names = map(_without_login, map(str, sources))
     start = ascii([socket.gethostname(), Path(file or config.bundle or "").absolute(), *names])
     return _first_free(start, Cache(config.cache).folder / "services")
+
+
+def _without_login(source: str) -> str:
+    """So that a new password does not make it another service."""
+    if not re.match(r"\w+://", source):
+        return source
+    url = Url.parse(source)
+    return url.origin + url.path.partition("?")[0]
 
 
 @cache

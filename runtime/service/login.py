@@ -1,21 +1,27 @@
-"""Who may use a server: whoever knows its secret, and no other site's page."""
+"""Who may use a server: whoever knows its secret."""
 
+import asyncio
 import hashlib
 import hmac
 import os
 import secrets
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from aiohttp import web
 
 from ...core.cache import Cache
+from ...core.errors import GearshiftError
 from ...core.files import write_atomically
+from ...core.progress import log
+from .console_file import read_console_file
 
 PASSWORD = "GEARSHIFT_PASSWORD"
 OWN_PAGE = "X-Gearshift"  # a header that browsers let no other site's page send
-GUESSES, GUESSING_S = 20, 60
+GUESSES, GUESSING_S = 20, 60  # after which a machine that has guessed wrongly must take turns
+TURN_S, LONGEST_WAIT_S = 1.0, 10.0
 REMEMBER_S = 30 * 24 * 3600
 
 
@@ -23,46 +29,90 @@ def digest_of_secret(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="surrogateescape")).hexdigest()
 
 
+def new_token() -> str:
+    return secrets.token_urlsafe(16)
+
+
 class Login:
     def __init__(self, digest: str) -> None:
         self._digest, self._key = digest, _machines_key()
         self._cookie, self._pass = f"gearshift-{self._derived('name')[:8]}", self._derived("pass")
-        self._wrong: dict[str, float] = {}  # recent guesses, and when each was made
+        self._wrong: dict[tuple[str | None, str], float] = {}  # recent guesses by their senders, and when
+        self._turns: dict[str | None, float] = {}  # the last that each sender was given
 
     @classmethod
     def from_environment(cls) -> "Login | None":
-        return cls(digest_of_secret(password)) if (password := os.environ.get(PASSWORD)) else None
+        if (password := os.environ.get(PASSWORD)) is None:
+            return None
+        if not password.strip():
+            raise GearshiftError(f"{PASSWORD} is empty. Give it a password, or unset it.")
+        return cls(digest_of_secret(password))
 
-    def check(self, request: web.Request) -> None:
+    @classmethod
+    def of_service(cls, is_local: bool, anonymous: bool, config: Path | None, cache: Cache) -> "Login | None":
+        """The password or else, unless it is `anonymous`, its console's token, or one of this machine's."""
+        if (login := cls.from_environment()) or anonymous:
+            return login
+        console = (
+            read_console_file(config.parent) or read_console_file(config.resolve().parent) if config else None
+        )
+        if console and console.token_sha256:
+            log.info("Log in with the console's token.")
+            return cls(console.token_sha256)
+        if is_local and not console:
+            return None
+        path = cache.writable_folder() / "http.token"
+        try:
+            token = _kept(path, new_token().encode() + b"\n").decode(errors="replace").strip()
+        except OSError as error:
+            raise GearshiftError(
+                f"--http needs a login here, and no token can be kept in {path}: {error.strerror}. Set "
+                f"{PASSWORD} or, to let anyone in, add --anonymous."
+            ) from error
+        log.info(
+            "Log in with the token in %s. %s sets a password, and --anonymous lets anyone in.", path, PASSWORD
+        )
+        return cls(digest_of_secret(token))
+
+    async def check(self, request: web.Request) -> None:
         scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
-        is_change = request.method not in ("GET", "HEAD")
-        if is_change:
-            _check_origin(request)
         if scheme.lower() == "bearer":
-            return self._check_secret(secret)
+            return await self._check_secret(secret, request.remote)
         if not hmac.compare_digest(ascii(request.cookies.get(self._cookie)), ascii(self._pass)):
             raise _unauthorised("Log in first. A program sends `Authorization: Bearer` and the secret.")
-        if is_change and OWN_PAGE not in request.headers:
+        if request.method not in ("GET", "HEAD") and OWN_PAGE not in request.headers:
             raise web.HTTPForbidden(
                 text=f"A change that is made with the cookie needs the header {OWN_PAGE}."
             )
 
     async def handle(self, request: web.Request) -> web.Response:
         """The body is the secret, and the answer sets a cookie."""
-        _check_origin(request)
-        self._check_secret((await request.read()).decode(errors="replace"))
+        await self._check_secret((await request.read()).decode(errors="replace"), request.remote)
         response: Any = web.json_response({})
         response.set_cookie(self._cookie, self._pass, max_age=REMEMBER_S, httponly=True, samesite="Strict")
         return response
 
-    def _check_secret(self, secret: str) -> None:
-        now, digest = time.monotonic(), digest_of_secret(secret)
-        self._wrong = {guess: made for guess, made in self._wrong.items() if now - made < GUESSING_S}
-        if len(self._wrong) >= GUESSES:
-            raise web.HTTPTooManyRequests(text="There were too many wrong guesses. Try again in a minute.")
-        if not hmac.compare_digest(digest, self._digest):
-            self._wrong[digest] = now
+    async def _check_secret(self, secret: str, sender: str | None) -> None:
+        if wait_s := self._wait_s(sender):
+            await asyncio.sleep(wait_s)
+        if not hmac.compare_digest(digest := digest_of_secret(secret), self._digest):
+            self._wrong[sender, digest] = time.monotonic()
             raise _unauthorised("That is not the token or password.")
+
+    def _wait_s(self, sender: str | None) -> float:
+        """Guessing is slowed, not barred. A right secret waits too, or its speed would give it away."""
+        now = time.monotonic()
+        self._wrong = {guess: made for guess, made in self._wrong.items() if now - made < GUESSING_S}
+        self._turns = {each: turn for each, turn in self._turns.items() if now - turn < TURN_S}
+        if len(self._wrong) < GUESSES or all(sender != each for each, _ in self._wrong):
+            return 0
+        turn = self._turns[sender] + TURN_S if sender in self._turns else now
+        if turn - now > LONGEST_WAIT_S:
+            raise web.HTTPTooManyRequests(
+                text="Too many guesses from this machine are waiting. Try again shortly."
+            )
+        self._turns[sender] = turn
+        return turn - now
 
     def _derived(self, purpose: str) -> str:
         return hmac.new(self._key, f"{purpose} {self._digest}".encode(), "sha256").hexdigest()
@@ -70,19 +120,17 @@ class Login:
 
 def _machines_key() -> bytes:
     """Or passwords could be tried as cookies, at any rate. It is kept, so that a login outlasts a restart."""
-    path, key = Cache().folder / "login.key", secrets.token_bytes(32)
+    key = secrets.token_bytes(32)
     with suppress(OSError):
-        if path.exists():
-            return path.read_bytes() or key
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, key, 0o600)
+        return _kept(Cache().folder / "login.key", key)
     return key
 
 
-def _check_origin(request: web.Request) -> None:
-    origin = request.headers.get("Origin")
-    if origin is not None and origin.partition("://")[2].lower() != request.host.lower():
-        raise web.HTTPForbidden(text="Another site's page cannot make changes here.")
+def _kept(path: Path, new: bytes) -> bytes:
+    if not (path.exists() and path.read_bytes().strip()):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, new, 0o600)
+    return path.read_bytes()
 
 
 def _unauthorised(text: str) -> web.HTTPException:

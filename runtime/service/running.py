@@ -40,7 +40,8 @@ def opened(
     without: Collection[str],
     options: dict[str, Any],
 ) -> "Iterator[Service]":
-    read = partial(_read, config, options | ({"bundle": os.fspath(bundle)} if bundle else {}), without)
+    options = options | ({"bundle": os.fspath(bundle)} if bundle else {})
+    read = partial(_read, config, options, without, bool(sources) and all(map(_is_a_file, sources)))
     with closing(Hangups()) as hangups:
         first = read()
 
@@ -53,10 +54,15 @@ def opened(
             yield service
 
 
-def _read(path: StrPath | None, options: dict[str, Any], without: Collection[str]) -> Config:
-    config = config_of(path, options, without)
+def _read(path: StrPath | None, options: dict[str, Any], without: Collection[str], is_trial: bool) -> Config:
+    config = config_of(path, options, without, is_trial)
     if not (config.bundle or config.models):
         raise GearshiftError(
             "There is no bundle to run. Name one and its sources, or give a --config that does."
         )
     return config
+
+
+def _is_a_file(source: StrPath | int) -> bool:
+    """Or a folder; not a camera's device."""
+    return not isinstance(source, int) and (os.path.isfile(source) or os.path.isdir(source))  # noqa: PTH112, PTH113

@@ -5,14 +5,16 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack, closing, suppress
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ...core.errors import cause_of
+from ...core.errors import GearshiftError, cause_of
 from ...core.files import StrPath
 from ...core.progress import log
 from ...devices.sources import Stream
 from ...devices.view import View
 from ..messages import Cameras, CameraStatus, FrigateCameras, Message
+from ..views import Views
 from ..watching import Watcher
 from .config import Config
 from .dispatch import Dispatcher
@@ -41,13 +43,17 @@ class Service:
         self._task: tuple[Callable[[], None], Future[None]] | None = None
         self._inbox = Inbox(lambda: self._watcher.wake())
         self._frigate = FrigateCameras(None, None)
-        self._lasting = Lasting(self._inbox, partial(service_name, config, sources, file), view)
+        self._views = Views.in_cache(config.cache)
+        name = partial(service_name, config, sources, file)
+        self._lasting = Lasting(self._inbox, name, self._views.accept, Path(file) if file else None, view)
         self._site = Site(config, sources, self._lasting)
         with ExitStack() as stack:
             stack.callback(lambda: self._site.close())  # whichever it is by then
-            self._watcher = stack.enter_context(
-                closing(Watcher(self._site.scheduler, self._site.streams, patient=bool(view)))
+            stack.callback(self._views.close)
+            self._watcher = Watcher(
+                self._site.scheduler, self._site.streams, bool(view), self._views, self._interlude
             )
+            stack.callback(self._watcher.close)
             self._dispatcher = stack.enter_context(closing(Dispatcher([], self._site.rules)))
             stack.callback(self._inbox.close)
             self._take_up(self._site, set())
@@ -61,18 +67,13 @@ class Service:
         watchdog, every camera gives frames or is known not to.
         """
         self._systemd.tell("READY=1")
-        for messages in self._watcher.steps():
-            self._dispatcher.send(messages)
-            if self._stopping:
-                break
-            self._pass_on(self._inbox.take_turn(self._site.scheduler, self._watcher.gap()))
-            self._site.outputs.check()
-            self._systemd.feed_watchdog()
-            if self._task:
-                task, done = self._task
-                task()
-                self._task = None
-                done.set_result(None)
+        try:
+            self._take_steps()
+        except GearshiftError:  # as after an unreadable file, when the others' results are still due
+            self._site.outputs.finish()
+            raise
+        if not self._stopping:
+            self._site.outputs.finish()
 
     def stop(self) -> None:
         """From any thread."""
@@ -104,6 +105,25 @@ class Service:
             if self._task:
                 self._task[1].cancel()
         self._stack.close()
+
+    def _take_steps(self) -> None:
+        for messages in self._watcher.steps():
+            self._dispatcher.send(messages)
+            if self._stopping:
+                break
+            self._pass_on(self._inbox.take_turn(self._site.scheduler, self._watcher.gap()))
+            self._views.sync()
+            self._site.outputs.check()
+            self._systemd.feed_watchdog()
+            if self._task:
+                task, done = self._task
+                task()
+                self._task = None
+                done.set_result(None)
+
+    def _interlude(self) -> None:
+        gap = self._watcher.gap()._replace(is_free=False)
+        self._pass_on(self._inbox.take_turn(self._site.scheduler, gap))
 
     def _switch(self, new: Site) -> None:
         new.scheduler.gearbox.take_over(self._site.scheduler.gearbox, "reloaded")

@@ -4,17 +4,23 @@ Viewers ask for each picture, so one that stalls holds a single response and not
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from aiohttp import web
 
+from ...bundle.manifest import Manifest
+from ...core.box import Box
+from ...core.cache import Cache
 from ...core.progress import log
 from ...core.threads import restarts
-from ...devices.pixels import as_jpeg
+from ...devices.pixels import as_jpeg, cropped, seen_part
 from ...devices.sources import Stream
 from ..governing.overload import Pace
 from ..messages import CameraFrame, Cameras, CameraStatus, CropResult
+from ..options import RunOptions
 from ..result import Result
 from .events import Event, Snapshot
 from .inputs.classify import classify_routes
@@ -22,10 +28,10 @@ from .inputs.inbox import Inbox
 from .inputs.open_inference import OpenInference
 from .inputs.requests import Requests
 from .login import Login
-from .outputs.contract import Output, Queued
+from .outputs.contract import Guarded, Output, dropped_by_name
 from .outputs.metrics import Metrics
 from .outputs.recent import Recent
-from .server import Server, jpeg_reply, json_reply
+from .server import Address, Server, jpeg_reply, json_reply
 
 PREVIEW_SIDE, PREVIEW_EVERY_S = 960, 0.1
 STUCK_S = 60  # a camera that is online, but whose frames go unread
@@ -46,6 +52,24 @@ class _Camera:
 
     def is_silent_for(self, seconds: float) -> bool:
         return self.is_steady and self.state.status == "online" and time.monotonic() - self.heard > seconds
+
+    def seen(self, models: Mapping[str | None, Manifest]) -> dict[str, Box]:
+        """Where a model's framing cuts something off: the part that it sees, in fractions of the crop."""
+        if not (self.last and self.is_steady):
+            return {}
+        found = {}
+        for result in filter(None, self.results.values()):
+            manifest, box = models.get(result.model), self.last.regions.get(result.region or "")
+            if not manifest:
+                continue
+            sizes = [
+                gear.size for gear in manifest.gears if gear.name == result.gear
+            ]  # none just after a reload
+            framing = manifest.region_framing if box else manifest.framing
+            shape = cropped(self.last.frame.picture, box).shape[:2]
+            if sizes and (part := seen_part(shape, sizes[0], framing)):
+                found[result.region or ""] = part
+        return found
 
     def described(self) -> dict[str, object]:
         last = self.last
@@ -69,13 +93,20 @@ class LiveView(Output):
         self.recent = Recent()
         self._cameras: dict[str, _Camera] = {}
         self._requests = Requests(lambda status: self._metrics.count_reply(status))
-        self.open([], [], None)
+        self.open([], [], None, lambda _: False)
 
-    def open(self, streams: Sequence[Stream], queues: Sequence[Queued], inbox: Inbox | None) -> "LiveView":
+    def open(
+        self,
+        streams: Sequence[Stream],
+        guards: Sequence[Guarded],
+        inbox: Inbox | None,
+        accept: Callable[[str], bool],
+    ) -> "LiveView":
+        """`accept` accepts a camera's new view."""
         self._list(Cameras(streams, are_all_known=False))
-        self._requests.inbox = inbox
+        self._requests.inbox, self._accept = inbox, accept
         self._pace = Pace()
-        self._metrics, self._queues = Metrics(list(self._cameras), queues), queues
+        self._metrics, self._guards = Metrics(list(self._cameras), guards), guards
         return self
 
     def routes(self) -> list[web.RouteDef]:
@@ -85,6 +116,7 @@ class LiveView(Output):
             web.get("/picture", self._picture),
             web.get("/health", self._health),
             web.get("/metrics", self._count),
+            web.post("/accept-view", self._accept_view),
             *classify_routes(self._requests),
             *OpenInference(self._requests).routes(),
         ]
@@ -130,10 +162,13 @@ class LiveView(Output):
             }
         self.recent.keep_only(cameras)
         self._cameras = cameras  # in one step, as the server's thread reads it
-        self._are_all_known = message.are_all_known
+        self._are_all_known, self._models = message.are_all_known, message.models
 
     async def _latest(self, _: web.Request) -> web.Response:
-        return json_reply({name: camera.described() for name, camera in self._cameras.items()})
+        cameras = self._cameras.items()
+        return json_reply(
+            {name: each.described() | {"seen": each.seen(self._models)} for name, each in cameras}
+        )
 
     async def _recent(self, _: web.Request) -> web.Response:
         recent = {"events": self.recent.listed_events(), "history": self.recent.history()}
@@ -144,12 +179,19 @@ class LiveView(Output):
             name: "stuck" if camera.is_silent_for(STUCK_S) else camera.state.status
             for name, camera in self._cameras.items()
         }
-        ok = self._are_all_known and set(cameras.values()) <= {"online", "ended"}
-        dropped = {queue.name: queue.dropped for queue in self._queues}
-        failing = {queue.name: problem for queue in self._queues if (problem := queue.problem())}
+        failing = {guard.name: problem for guard in self._guards if (problem := guard.problem())}
+        ok = self._are_all_known and set(cameras.values()) <= {"online", "ended"} and not failing
+        dropped = dropped_by_name(self._guards)
         health = {"ok": ok, "cameras": cameras, "dropped_outputs": dropped, "failing_outputs": failing}
         health["restarted_threads"] = dict(restarts)
         return json_reply(health | self._pace._asdict(), 200 if ok else 503)
+
+    async def _accept_view(self, request: web.Request) -> web.Response:
+        if not self._accept(request.query.get("camera", "")):
+            raise web.HTTPConflict(
+                text="No camera of that name has lost its view. /latest lists the cameras."
+            )
+        return json_reply({})
 
     async def _count(self, _: web.Request) -> web.Response:
         return web.Response(body=self._metrics.text(), content_type="text/plain", charset="utf-8")
@@ -170,14 +212,18 @@ class LiveView(Output):
 class Web(LiveView):
     """With a server of its own."""
 
-    def __init__(
-        self, address: int | str, streams: Sequence[Stream], queues: Sequence[Queued], inbox: Inbox
-    ) -> None:
-        super().__init__()
-        self.open(streams, queues, inbox)
-        self._server = Server(address, self.routes(), Login.from_environment())
+    def listen(self, options: RunOptions, config: Path | None, running: "Web | None") -> None:
+        """One that is `running` on the same port gives it up, and gets it back if this one fails."""
+        address = Address.parse(str(options.http))
+        login = Login.of_service(address.is_local, options.anonymous, config, Cache(options.cache))
+        with ExitStack() as undo:
+            if running and running._server.address.port == address.port:
+                running._server.stop_listening()
+                undo.callback(running._server.listen)
+            self._server = Server(address, self.routes(), login)
+            undo.pop_all()
         log.info("Preview: %s", self._server.url)
-        if not streams:
+        if not self._cameras:
             log.info("To classify a picture: curl --data-binary @photo.jpg %sclassify", self._server.url)
 
     def close(self) -> None:

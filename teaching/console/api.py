@@ -35,6 +35,10 @@ class Named(Struct, forbid_unknown_fields=True):
     name: str
 
 
+class Renamed(Named):
+    was: str
+
+
 class NewCamera(Named):
     source: str
 
@@ -63,6 +67,10 @@ class Collect(OfModel):
 
 class Labels(OfModel):
     labels: dict[str, Label]
+
+
+class Files(OfModel):
+    files: list[str]
 
 
 class Version(OfModel):
@@ -97,7 +105,10 @@ class Api:
             "regions/put": (Region, edit(self._put_region)),
             "regions/remove": (RegionOf, edit(lambda it: file.remove_region(it.camera, it.name))),
             "models/add": (Named, edit(lambda it: file.add_model(checked_name(it.name), self._start()))),
-            "models/remove": (Named, edit(lambda it: file.remove_model(it.name))),
+            "models/remove": (Named, edit(lambda it: models.remove(it.name))),
+            "models/rename": (Renamed, edit(lambda it: models.rename(it.was, checked_name(it.name)))),
+            "versions/delete": (Version, edit(lambda it: models.delete_version(it.model, it.version))),
+            "delete": (Files, lambda it: models.delete(it.model, it.files)),
             "teach": (OfModel, edit(lambda it: models.teach(it.model))),
             "use": (Version, edit(lambda it: models.use(it.model, it.version))),
             "collect": (Collect, lambda it: models.collect(it.model, self._view.pools, it.count)),
@@ -108,6 +119,7 @@ class Api:
             "site": lambda _: self._site(),
             "still": self._still,
             "examples": lambda query: models.shelf(query.get("model", "")).listing(),
+            "discarded": lambda query: models.shelf(query.get("model", "")).discarded(),
             "example": self._thumbnail,
             "guesses": lambda query: models.guesses(query.get("model", "")),
             "version": self._version,
@@ -191,7 +203,7 @@ class Api:
             model = view.model_of(region) if region in (view := self._file.view(camera)).parts else None
         if not model:
             raise GearshiftError("That place has no model of its own to teach. Pick one for it under Draw.")
-        file = self._models.shelf(model).add(picture, when, f"{camera} {region or ''}", "wrong")
+        file = self._models.shelf_to_fill(model).add(picture, when, f"{camera} {region or ''}", "wrong")
         return {"model": model, "file": file}
 
     def _still(self, query: Query) -> web.Response:
@@ -212,7 +224,9 @@ class Api:
     async def _upload(self, request: web.Request) -> web.Response:
         data, query = await _body(request, MAX_UPLOAD), request.query
         name, label = query.get("name", "The upload"), query.get("label")
-        return await _reply(lambda: self._models.shelf(query.get("model", "")).upload(data, name, label))
+        return await _reply(
+            lambda: self._models.shelf_to_fill(query.get("model", "")).upload(data, name, label)
+        )
 
 
 Handler = Callable[[web.Request], Awaitable[web.Response]]

@@ -2,10 +2,8 @@
 
 import os
 import subprocess
-import tempfile
 import threading
 from contextlib import suppress
-from typing import IO
 
 from ...core.children import python_command
 
@@ -13,33 +11,34 @@ NICENESS = 5
 
 
 class Job:
-    """The code may print the share that is done. If it fails, its last line on stderr is the `error`."""
+    """The code may print the share that is done. If it fails, its last other line is the `error`."""
 
     def __init__(self, code: str, given: bytes = b"") -> None:
         self.progress, self.running = 0.0, True
         self.error: str | None = None
-        errors = tempfile.TemporaryFile()  # noqa: SIM115  # the thread closes it
         self._process = subprocess.Popen(
-            python_command(code), stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors
+            python_command(code), stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
         )
         with suppress(AttributeError, OSError):
             os.setpriority(os.PRIO_PROCESS, self._process.pid, NICENESS)
-        threading.Thread(target=self._follow, args=[given, errors], name="gearshift job", daemon=True).start()
+        threading.Thread(target=self._follow, args=[given], name="gearshift job", daemon=True).start()
 
     def stop(self) -> None:
         self._process.kill()
 
-    def _follow(self, given: bytes, errors: IO[bytes]) -> None:
-        with errors, self._process as process:
+    def _follow(self, given: bytes) -> None:
+        last_words = b""
+        with self._process as process:
             assert process.stdin and process.stdout
             with suppress(BrokenPipeError), process.stdin:
                 process.stdin.write(given)
             for line in process.stdout:
-                with suppress(ValueError):
+                try:
                     self.progress = float(line)
+                except ValueError:
+                    last_words = line.strip() or last_words
             if process.wait() < 0:
                 self.error = "It was stopped, perhaps because memory ran out."
             elif process.returncode:
-                errors.seek(0)
-                self.error = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+                self.error = last_words.decode(errors="replace")
         self.running = False

@@ -15,10 +15,11 @@ from ...core.errors import GearshiftError
 from ...core.text import printable
 from ...devices.backends import open_backend
 from ...devices.pixels import read_image
+from ...runtime.service.console_file import FORMAT
 from ..command import give_lesson
 from ..features import outputs_of, usual_gears
 from ..report import Lesson
-from .versions import FORMAT, Answer, Mistake, Record, Versions
+from .versions import Answer, Mistake, Record, Versions
 
 MOST_MISTAKES = 200
 

@@ -2,7 +2,8 @@
 
 import os
 import threading
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
@@ -13,12 +14,13 @@ from ...bundle.reading import Bundle
 from ...calibration.dataset import UNLABELLED
 from ...core.cache import Cache
 from ...core.errors import GearshiftError
-from ...core.text import folder_name
 from ...devices.backends import Backend, open_backend
 from ...devices.pixels import Picture, read_image
+from ..examples import DISCARDED
 from ..features import outputs_of, usual_gears
 from ..picking import check_count, pick
 from ..pool import Pool
+from .folders import EXAMPLES, MODELS, VERSIONS
 from .jobs import Job
 from .lesson import Order
 from .shelf import Label, Shelf
@@ -27,6 +29,7 @@ from .starter import NAME, Starter
 from .versions import Versions
 
 MOST_GUESSES = 500
+REMOVED = "removed"
 
 
 class Models:
@@ -35,19 +38,50 @@ class Models:
         self._lesson: tuple[str, int, Job] | None = None  # the last, with its model and version
         self._starting, self._looking = threading.Lock(), threading.Lock()
         self._guesses: dict[tuple[str, str], dict[str, object]] = {}  # by bundle and file
-        for folder in site.glob("models/*/examples"):
-            Shelf(folder).forget_discarded()
+        for folder in site.glob(f"{MODELS}/*/{EXAMPLES}"):
+            Shelf(folder).delete_old_discards()
+        with suppress(
+            GearshiftError, OSError
+        ):  # the page says what is wrong with the file; the disk may be full
+            for model in file.config().models:
+                if file.folder(model).exists():
+                    file.pin_folder(model)
 
     def shelf(self, model: str) -> Shelf:
-        return Shelf(self._folder(model) / "examples")
+        return Shelf(self._file.folder(model) / EXAMPLES)
+
+    def shelf_to_fill(self, model: str) -> Shelf:
+        self._file.pin_folder(model)
+        return self.shelf(model)
 
     def versions(self, model: str) -> Versions:
-        return Versions(self._folder(model) / "versions")
+        return Versions(self._file.folder(model) / VERSIONS)
+
+    def rename(self, old: str, new: str) -> None:
+        self._check_idle(old)
+        self._file.rename_model(old, new)
+
+    def remove(self, model: str) -> None:
+        """Its folder is set aside, so that a later model of that name starts with nothing."""
+        self._check_idle(model)
+        folder = self._file.folder(model)
+        self._file.remove_model(model)
+        others = [*self._bundles_in_use(), *map(self._file.folder, self._file.config().models)]
+        is_shared = any(each.resolve().is_relative_to(folder.resolve()) for each in others)
+        if folder.exists() and folder.parent == self._site / MODELS and not is_shared:
+            (self._site / REMOVED).mkdir(exist_ok=True)
+            folder.rename(self._site / REMOVED / f"{folder.name} {time.strftime('%Y-%m-%d %H.%M.%S')}")
+
+    def delete_version(self, model: str, number: int) -> None:
+        self._check_idle(model)
+        versions = self.versions(model)
+        if any(versions.number_of(str(bundle)) == number for bundle in self._bundles_in_use()):
+            raise GearshiftError(f"Version {number} is in use. Use another first.")
+        versions.delete(number)
 
     def start(self) -> str | None:
         """The bundle for a new model: the starter or, in a site that was set up without one, its own."""
-        config = self._file.config()
-        own = [Path(each) for each in (config.bundle, *(m.bundle for m in config.models.values())) if each]
+        own = self._bundles_in_use()
         if self._starter.exists or not own or self._starter.path in own:
             return NAME if self._starter.exists else None
         return os.path.relpath(own[0], self._site)
@@ -93,21 +127,21 @@ class Models:
         if number:
             versions.summary(number)
             Bundle(bundle := versions.bundle(number))
-            self._file.use_bundle(model, bundle.relative_to(self._site).as_posix())
+            self._file.use_bundle(model, Path(os.path.relpath(bundle, self._site)).as_posix())
         else:
             self._file.use_bundle(model, versions.summary(min(versions.numbers(), default=0)).origin)
 
     def label(self, model: str, labels: Mapping[str, Label]) -> dict[str, str]:
-        is_learning = self._lesson and self._lesson[0] == model and self._lesson[2].running
-        if is_learning and not all(file.startswith(f"{UNLABELLED}/") for file in labels):
-            raise GearshiftError(
-                "It is learning from that picture just now. Change the label when it is done."
-            )
+        self._check_not_learning_from(model, labels)
         return self.shelf(model).relabel(labels)
+
+    def delete(self, model: str, files: Collection[str]) -> None:
+        self._check_not_learning_from(model, files)
+        self.shelf(model).delete(files)
 
     def collect(self, model: str, pools: Mapping[str | None, Pool], count: int) -> list[str]:
         check_count(count)
-        folder = self.shelf(model).folder
+        folder = self.shelf_to_fill(model).folder
         with self._running(model) as running:
             return [each["file"] for each in pick(pools[model], *running, folder, count)]
 
@@ -139,10 +173,24 @@ class Models:
         if self._lesson:
             self._lesson[2].stop()
 
-    def _folder(self, model: str) -> Path:
-        if model not in self._file.config().models:
-            raise GearshiftError(f"There is no model '{model}' any more.")
-        return self._site / "models" / folder_name(model)
+    def _is_learning(self, model: str) -> bool:
+        return bool(self._lesson and self._lesson[0] == model and self._lesson[2].running)
+
+    def _check_idle(self, model: str) -> None:
+        if self._is_learning(model):
+            raise GearshiftError(f"'{model}' is being taught. Wait for that to end.")
+
+    def _check_not_learning_from(self, model: str, files: Collection[str]) -> None:
+        if self._is_learning(model) and not all(
+            file.startswith((f"{UNLABELLED}/", f"{DISCARDED}/")) for file in files
+        ):
+            raise GearshiftError(
+                "It is learning from that picture just now. Change the label when it is done."
+            )
+
+    def _bundles_in_use(self) -> list[Path]:
+        config = self._file.config()
+        return [Path(each) for each in (config.bundle, *(m.bundle for m in config.models.values())) if each]
 
     def _bundle(self, model: str) -> Bundle:
         bundle = self._file.config().models[model].bundle

@@ -3,10 +3,8 @@
 import re
 import unicodedata
 from pathlib import Path
-from urllib.parse import unquote
 
 from ...core.errors import GearshiftError
-from ...core.text import folder_name
 from ...devices.sources.finding import VIDEO_SUFFIXES
 
 LONGEST_NAME, LONGEST_SOURCE = 80, 2000
@@ -19,8 +17,6 @@ def checked_name(text: str) -> str:
     name = unicodedata.normalize("NFC", text).strip()
     if not 0 < len(name) <= LONGEST_NAME or any(unicodedata.category(each) in ("Cc", "Cs") for each in name):
         raise GearshiftError(f"A name is one line of 1 to {LONGEST_NAME} characters.")
-    if unquote(folder_name(name)) != name:
-        raise GearshiftError("That name is too long for a folder. Choose a shorter one.")
     if "${" in name:
         raise GearshiftError("A name cannot hold ${, which site.toml uses for the environment.")
     return name

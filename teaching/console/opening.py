@@ -1,6 +1,5 @@
 """`console`: a site's folder, its login, its server and its service, put together."""
 
-import secrets
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
@@ -12,32 +11,27 @@ import msgspec
 from ...core.errors import GearshiftError
 from ...core.files import write_atomically
 from ...core.progress import log
+from ...runtime.service.console_file import NAME, ConsoleFile, read_console_file
 from ...runtime.service.hangups import Hangups
-from ...runtime.service.login import Login, digest_of_secret
-from ...runtime.service.server import Server
+from ...runtime.service.login import Login, digest_of_secret, new_token
+from ...runtime.service.server import Address, Server
 from .api import Api
 from .gathering import Gatherer
 from .models import Models
 from .runner import Runner
 from .site_file import PRIVATE, SiteFile
 from .starter import Starter
-from .versions import FORMAT, read_versioned
 
 PAGE = Path(__file__).with_name("page")
-OWN_FILE = "console.json"
 PORT = 8080
-
-
-class _Own(msgspec.Struct):
-    format: int = FORMAT  # of the site's folders and records
-    token_sha256: str | None = None
 
 
 @contextmanager
 def opened(site: Path, address: str | None) -> Iterator[Runner]:
     site = site.absolute()
     site.mkdir(parents=True, exist_ok=True)
-    own = read_versioned(site / OWN_FILE, _Own) if (site / OWN_FILE).exists() else _Own()
+    stored, login = read_console_file(site), Login.from_environment()
+    own = msgspec.structs.replace(stored or ConsoleFile())
     with ExitStack() as stack:
         try:
             stack.enter_context(filelock.FileLock(site / ".lock", timeout=0))
@@ -49,16 +43,16 @@ def opened(site: Path, address: str | None) -> Iterator[Runner]:
         runner = Runner(file, starter, view)
         stack.enter_context(closing(Hangups())).start(partial(runner.apply, anyway=True))
 
-        login, token, configured = Login.from_environment(), None, None
+        token, configured = None, None
         if not (login or own.token_sha256):
-            own.token_sha256 = digest_of_secret(token := secrets.token_urlsafe(16))
+            own.token_sha256 = digest_of_secret(token := new_token())
         with suppress(GearshiftError):  # the page says what is wrong with the file
             configured = file.config().http
             if not models.start():
                 starter.make()  # before the page can ask how that is going
         routes = view.routes() + Api(file, starter, models, view, runner).routes()
         address = address or str(PORT if configured is None else configured)
-        server = Server(address, routes, login or Login(own.token_sha256 or ""), PAGE)
+        server = Server(Address.parse(address), routes, login or Login(own.token_sha256 or ""), PAGE)
         stack.callback(server.close)
         log.info("Console: %s", server.url)
         if token:  # before it is stored, so that a kill cannot lock the user out
@@ -67,6 +61,12 @@ def opened(site: Path, address: str | None) -> Iterator[Runner]:
                 flush=True,
             )
         elif not login:
-            log.info("Log in with the first start's token. For a new one, delete %s.", site / OWN_FILE)
-        write_atomically(site / OWN_FILE, msgspec.json.encode(own), PRIVATE)
+            log.info("Log in with the first start's token. For a new one, delete %s.", site / NAME)
+        try:
+            if own != stored:
+                write_atomically(site / NAME, msgspec.json.encode(own), PRIVATE)
+        except OSError as error:  # a full disk is just when the console is needed, to delete things
+            log.warning(
+                "Cannot write %s: %s. The next start shows another token.", site / NAME, error.strerror
+            )
         yield runner

@@ -14,6 +14,7 @@ from ...core.files import write_atomically
 from ...core.text import read_text
 from ...devices.view import View
 from ...runtime.service.config import FORMAT, MAX_BYTES, Config, parse_config
+from .folders import folder_of
 from .toml_edit import Edit, Table, inline, table_within
 
 NEW = f"""# The console edits this file, and so may you. `gearshift run --config` takes it too.
@@ -48,6 +49,18 @@ class SiteFile:
 
     def bundle_as_written(self, model: str) -> str:
         return str(_entry(tomlkit.parse(self.text()), "models", model)["bundle"])
+
+    def folder(self, model: str) -> Path:
+        if model not in (config := self.config()).models:
+            raise GearshiftError(f"There is no model '{model}' any more.")
+        return folder_of(self.path.parent, config, model)
+
+    def pin_folder(self, model: str) -> None:
+        """Before anything is put there."""
+        self.folder(model)
+        if not self.config().models[model].folder:
+            with self._editing() as edit:
+                _entry(edit.document, "models", model)["folder"] = self._folder_to_write(edit, model)
 
     def add_camera(self, name: str, source: str, is_video: bool, model: str, start: str) -> None:
         """Its model is made from `start`, unless it exists."""
@@ -85,6 +98,31 @@ class SiteFile:
                 if table.get("model") == name:
                     del table["model"]
 
+    def rename_model(self, old: str, new: str) -> None:
+        """With all that names it, in one write."""
+        with self._editing() as edit:
+            site, entry = edit.document, _entry(edit.document, "models", old)
+            if new in self.config().models:
+                raise GearshiftError(f"There is already a model '{new}'. Choose another name.")
+            if "folder" not in entry:
+                entry["folder"] = self._folder_to_write(edit, old)
+            for camera in self.config().cameras:
+                for name, region in self.view(camera).regions.items():
+                    if region.model == old:
+                        _set(self._own_regions(edit, camera), name, region.box, new)
+            for table in (site, *site.get("cameras", {}).values()):
+                if table.get("model") == old:
+                    table["model"] = new
+            if labels := self.config().frigate_labels:
+                entries = labels.split(",") if isinstance(labels, str) else ",".join(labels).split(",")
+                pairs = [each.partition("=")[::2] for each in entries]
+                if old in (model.strip() for _, model in pairs):
+                    site["frigate_labels"] = [
+                        f"{label}={new}" if model.strip() == old else each
+                        for each, (label, model) in zip(entries, pairs, strict=True)
+                    ]
+            edit.rename(["models"], old, new)
+
     def use_bundle(self, model: str, bundle: str) -> None:
         with self._editing() as edit:
             _entry(edit.document, "models", model)["bundle"] = bundle
@@ -120,7 +158,13 @@ class SiteFile:
     def _add_model(self, edit: Edit, name: str, start: str) -> None:
         if (only := self.config().view().model) and "model" not in edit.document:
             edit.document["model"] = only  # which cameras that pick none have used so far
-        _add(edit, "models", name, {"bundle": start})
+        _add(edit, "models", name, {"bundle": start, "folder": self._folder_to_write(edit, name)})
+
+    def _folder_to_write(self, edit: Edit, model: str) -> str:
+        if edit.document.get("format", FORMAT) < FORMAT:  # which brought `folder`
+            edit.document["format"] = FORMAT
+        site = self.path.parent
+        return folder_of(site, self.config(), model).relative_to(site).as_posix()
 
     def _own_regions(self, edit: Edit, camera: str) -> Table:
         """Those that it took from a CSV file or from the top of site.toml become its own."""

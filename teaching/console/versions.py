@@ -1,14 +1,14 @@
 """Every bundle that was taught for one model, each beside a record of how it did."""
 
+import shutil
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from ...core.errors import GearshiftError, check_format
+from ...core.errors import GearshiftError
 from ...core.files import write_atomically
-
-FORMAT = 1
+from ...runtime.service.console_file import read_versioned
 
 
 class Answer(msgspec.Struct):
@@ -70,21 +70,12 @@ class Versions:
     def save(self, number: int, record: Record) -> None:
         write_atomically(self.folder / f"{number}.json", msgspec.json.encode(record))
 
+    def delete(self, number: int) -> None:
+        self.summary(number)
+        (self.folder / f"{number}.json").unlink()
+        shutil.rmtree(self.bundle(number))
+
     def _read(self, number: int, kind: type) -> Any:
         if number not in self.numbers():
             raise GearshiftError(f"There is no version {number}.")
         return read_versioned(self.folder / f"{number}.json", kind)
-
-
-class _Format(msgspec.Struct):
-    format: int
-
-
-def read_versioned(path: Path, kind: type) -> Any:
-    """One of the console's own files."""
-    data = path.read_bytes().decode("utf-8-sig", "replace")
-    try:
-        check_format(path, "site", msgspec.json.decode(data, type=_Format).format, FORMAT)
-        return msgspec.json.decode(data, type=kind)
-    except msgspec.DecodeError as error:
-        raise GearshiftError(f"{path} is damaged: {error}. Delete it.") from error

@@ -64,12 +64,24 @@ def test_a_password_as_people_type_it_connects_and_is_never_shown(bundle, view, 
         ("{bundle} rtsp//admin:s3c@127.0.0.1/live", "does not exist"),
         ("{bundle} http://127.0.0.1:81?pwd=a@s3c:99999", "%40"),
         ("http://127.0.0.1/live?user=admin&pwd=s3c {bundle}", "is not a bundle"),
+        ("{bundle} rtsp:/127.0.0.1/admin/s3c/live", "does not exist"),
         ("{bundle} csi://0", "built without it"),
     ],
 )
 def test_a_mistyped_address_is_explained_without_its_password(cli, bundle, command, message):
     done = cli("run", *command.format(bundle=bundle).split())
     assert done.code == 1 and message in done.err and "s3c" not in done.err
+
+
+@pytest.mark.parametrize(
+    ("path", "shown"),
+    [("/admin/hunter2/live", ""), ("/user_admin_password_123456", ""), ("/h264Preview_01_main", None)],
+)
+def test_a_path_is_shown_only_if_it_cannot_hold_a_password(classifier, view, path, shown):
+    with mjpeg_camera(view) as camera:
+        origin = camera.url.removesuffix("/video")
+        with closing(classifier.stream(origin + path)) as results:
+            assert next(results).source == origin + (path if shown is None else shown)
 
 
 def test_a_camera_that_comes_back_at_another_size_keeps_its_regions(bundle, view, caplog):

@@ -5,7 +5,7 @@ import json
 import cv2
 import numpy as np
 import pytest
-from helpers import film, picture
+from helpers import COLOURS, film, picture, write_image
 from servers import Service, Subscriber, broker, mjpeg_camera, wait_for
 
 from gearshift.export.samples import sample_photos
@@ -69,16 +69,98 @@ def test_unrelated_photos_have_no_view_to_lose(watch):
     )
 
 
-def test_the_service_reports_it_and_stays_online(bundle, tmp_path):
-    view = film(tmp_path / "view.jpg", SCENE)
+def test_a_camera_without_regions_that_is_turned_has_moved(watch):
+    turned = cv2.warpAffine(SCENE, cv2.getRotationMatrix2D((200, 150), 20, 1), (400, 300))
+    assert watch([SCENE] * 12 + [turned] * 4)[-2:] == ["moved"] * 2
+
+
+def test_without_regions_another_subject_is_no_change(watch):
+    photos = [cv2.resize(photo, (400, 300)) for photo in sample_photos()]
+    assert not any(watch([photo for photo in photos * 2 for _ in range(12)]))
+
+
+def test_a_door_that_fills_most_of_the_picture_is_no_cover(bundle):
+    shut = cv2.rectangle(SCENE.copy(), (40, 30), (360, 270), (190, 190, 190), -1)
+    with Classifier(bundle, gear="r16-fp32", regions={"door": (40, 30, 321, 241)}) as classifier:
+        frames = enumerate([SCENE] * 12 + [shut] * 4 + [covered(SCENE)] * 3)
+        changes = [classifier.classify(frame, camera="a", time=at)[0].view_change for at, frame in frames]
+    assert not any(changes[:16]) and changes[-1]
+
+
+def test_no_event_comes_from_a_lost_view_unless_the_camera_is_meant_to_move(cli, bundle, tmp_path):
+    def frame(colour):
+        return cv2.rectangle(SCENE.copy(), (0, 0), (60, 60), COLOURS[colour], -1)
+
+    frames = [frame("green")] * 12 + [
+        cv2.rectangle(covered(SCENE), (0, 0), (60, 60), COLOURS["blue"], -1)
+    ] * 4
+    for at, each in enumerate([*frames, frame("red")]):
+        write_image(tmp_path / f"in/{at:02}.png", each)
+    command = "run", bundle, tmp_path / "in", "--region=lamp=0,0,60,60", "--events", "--jsonl=-"
+    for flags, labels in (((), ["green", "red"]), (["--moving"], ["green", "blue", "red"])):
+        events = [json.loads(line) for line in cli(*command, *flags).out.splitlines()]
+        assert [(each["event"], each["label"]) for each in events] == [
+            (kind, label) for label in labels for kind in ("start", "end")
+        ]
+
+
+def test_a_lost_view_is_unavailable_through_a_restart_until_it_is_accepted(cli, bundle, tmp_path):
+    view, moved = film(tmp_path / "view.jpg", SCENE), [np.roll(SCENE, 30 * step, 1) for step in range(4)]
     with mjpeg_camera(view) as camera, broker(tmp_path) as mosquitto, Subscriber(mosquitto.port) as heard:
         (config := tmp_path / "site.toml").write_text(f"http = 0\ncameras.gate.source = '{camera.url}'")
-        flags = "--gear=r16-fp32", f"--mqtt=127.0.0.1:{mosquitto.port}/t"
-        with Service(bundle, "--config", config, *flags) as service:
-            wait_for(lambda: len(service.lines()) > 45)
-            film(view, covered(SCENE))
-            wait_for(lambda: "covered" in heard.on("t/gate/status")[-1])
-            expected = {"status": "online", "reason": None, "view_change": "covered"}
-            assert json.loads(heard.on("t/gate/status")[-1]) == expected
-            wait_for(lambda: service.latest()["gate"].items() >= expected.items())
-            assert service.get("health")[0] == 200 and "gate looks covered" in service.log()
+        flags = (
+            "--config",
+            config,
+            "--gear=r16-fp32",
+            f"--mqtt=127.0.0.1:{mosquitto.port}/t",
+            "--region=a=0,0,99,99",
+        )
+
+        def becomes(availability):
+            wait_for(lambda: heard.on("t/gate/availability")[-1:] == [availability])
+
+        def answers_more(service):
+            before = len(service.lines())
+            wait_for(lambda: len(service.lines()) > before + 12)
+
+        with Service(bundle, *flags) as service:
+            answers_more(service)
+            becomes("online")
+            assert service.get("accept-view?camera=gate", b"")[0] == 409
+            film(view, moved[1])
+            becomes("offline")
+            status = wait_for(
+                lambda: (last := json.loads(heard.on("t/gate/status")[-1]))["view_change"] and last
+            )
+            assert status["view_change"] == "moved" and "It looks moved" in status["reason"]
+            assert service.latest()["gate"].items() >= status.items() and service.get("health")[0] == 503
+            assert service.stop() == 0
+        heard.messages.clear()
+        with Service(bundle, *flags) as service:
+            answers_more(service)
+            assert "online" not in heard.on("t/gate/availability") and not heard.on("t/gate/events")
+            ways = (
+                lambda: cli("accept-view", "gate"),
+                lambda: service.get("accept-view?camera=gate", b""),
+                lambda: heard.publish("t/gate/accept_view", "PRESS"),
+            )
+            for scene, accept in zip(moved[1:], ways, strict=True):
+                film(view, scene)
+                becomes("offline")
+                accept()
+                becomes("online")
+                answers_more(service)
+            assert "has lost its view" in cli("accept-view").err
+
+
+def test_the_live_view_gives_the_part_of_a_whole_picture_that_the_model_sees(bundle, tmp_path):
+    with mjpeg_camera(film(tmp_path / "view.jpg", picture("red", size=(90, 160)))) as camera:
+        (config := tmp_path / "site.toml").write_text(
+            f"http = 0\ncameras.whole.source = '{camera.url}'\n"
+            f"cameras.drawn = {{ source = '{camera.url}', regions.all = [0, 0, 1, 1] }}"
+        )
+        with Service(bundle, "--config", config) as service:
+            wait_for(lambda: all(each["results"] and each["size"] for each in service.latest().values()))
+            latest = service.latest()
+    assert latest["whole"]["seen"][""] == pytest.approx([0.254, 0.0625, 0.492, 0.875], abs=0.01)
+    assert latest["drawn"]["seen"] == {}

@@ -211,7 +211,9 @@ def _payloads(topic, payloads):
         return {"online": "online" in payloads, "last": payloads[-1]}
     parsed = [json.loads(payload) for payload in payloads]
     if re.fullmatch("homeassistant/.*/config", topic):
-        return {key: parsed[0][key] for key in ("unique_id", "state_topic")} | {"fields": _fields(parsed[0])}
+        return {key: parsed[0].get(key) for key in ("unique_id", "state_topic")} | {
+            "fields": _fields(parsed[0])
+        }
     return {each.get("event", each.get("label")): _fields(each) for each in parsed}
 
 

@@ -57,7 +57,9 @@ def test_a_hanging_sensor_costs_one_thread(bundle, tmp_path, monkeypatch):
 def test_reading_photos_on_many_threads_leaves_warnings_alone(bundle, tmp_path, monkeypatch):
     photo, classifier = write_image(tmp_path / "a.jpg", picture("red")), Classifier(bundle, gear="r16-fp32")
     filters, open_image, seen = warnings.filters, Image.open, []
-    monkeypatch.setattr(Image, "open", lambda *a: seen.append(warnings.filters is filters) or open_image(*a))
+    monkeypatch.setattr(
+        Image, "open", lambda *a, **k: seen.append(warnings.filters is filters) or open_image(*a, **k)
+    )
     with ThreadPoolExecutor(4) as threads:
         assert {result.label for result in threads.map(classifier, [photo] * 8, "abcdefgh")} == {"red"}
     assert seen and all(seen)

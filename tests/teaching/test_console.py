@@ -2,17 +2,22 @@
 
 import json
 import shutil
+import subprocess
+import time
+from pathlib import Path
 
 import cv2
 import pytest
 from helpers import film, picture, write_image, write_video
-from servers import Service, broker, free_port, mjpeg_camera, wait_for
+from servers import GEARSHIFT, Service, broker, free_port, mjpeg_camera, wait_for
 from servers.console import Console, Refused
 from servers.frigate import Frigate
 
 from gearshift.core.errors import GearshiftError
+from gearshift.teaching.console.shelf import Shelf
 from gearshift.teaching.console.site_file import SiteFile
 
+RELEASED = Path(__file__).parent.parent / "released/b6dd9b3"
 HOSTILE = "../<b>\"a'] = \\ é"
 
 
@@ -209,21 +214,109 @@ def test_versions_are_compared_used_and_survive_a_kill(bundle, tmp_path):
             assert wait_for(service.lines)[0]["label"] == "a/b"
 
 
-def test_a_password_also_guards_a_run_and_guessing_is_cut_short(bundle, tmp_path):
-    with (
-        mjpeg_camera(film(tmp_path / "view.jpg", picture("red"))) as camera,
-        Service(bundle, camera.url, "--http=0", "--fps=1", GEARSHIFT_PASSWORD="pass word") as service,
-    ):
-        assert [service.get(path)[0] for path in ("", "latest", "picture", "api/site")] == [
-            200,
-            401,
-            401,
-            401,
-        ]
-        assert service.get("latest", Authorization="Bearer pass word")[0] == 200
-        assert service.get("api/site", Authorization="Bearer pass word")[0] == 404
-        guesses = [service.get("latest", Authorization=f"Bearer {number}")[0] for number in range(22)]
-        assert guesses == [401] * 20 + [429] * 2
+def test_a_discarded_picture_can_be_had_back_for_thirty_days(bundle, tmp_path, monkeypatch):
+    site = new_site(tmp_path, bundle)
+    with Console(site) as console:
+        console.post("models/add", name="m")
+        files = [console.upload(png("red", seed), model="m", label="a") for seed in range(3)]
+        kept, deleted, expiring = console.post(
+            "label", model="m", labels=dict.fromkeys(files, False)
+        ).values()
+    with Console(site, console.token) as console:
+        assert {*console.ask("api/discarded", model="m")} == {kept, deleted, expiring}
+        [back] = console.post("label", model="m", labels={kept: "a"}).values()
+        with pytest.raises(Refused, match="Only discarded"):
+            console.post("delete", model="m", files=[back])
+        console.post("delete", model="m", files=[deleted])
+        assert console.ask("api/examples", model="m") == [{"label": "a", "files": [back]}]
+    shelf, now = Shelf(site / "models/m/examples"), time.time()
+    for days, left in ((29, [expiring]), (31, [])):
+        monkeypatch.setattr(time, "time", lambda days=days: now + days * 24 * 3600)
+        shelf.delete_old_discards()
+        assert shelf.discarded() == left
+
+
+def test_a_model_keeps_its_examples_under_a_new_name_and_the_old_name_starts_empty(running):
+    def examples(model):
+        return running.ask("api/examples", model=model)
+
+    running.post("models/add", name="gate")
+    running.post("regions/put", camera="door", name="left", box=[0, 0, 0.5, 1], model="gate")
+    running.upload(png("red"), model="gate", label="open")
+    before, file = examples("gate"), running.site / "site.toml"
+    site = running.post("models/rename", name="front gate", was="gate")
+    assert site["cameras"][0]["regions"][0]["model"] == "front gate" and examples("front gate") == before
+    running.post("regions/remove", camera="door", name="left")
+    file.write_text(file.read_text().replace('[models."front gate"]', "[models.by_hand]"))
+    running.post("models/add", name="gate")
+    assert (examples("by_hand"), examples("gate")) == (before, [])
+    for name in ("by_hand", "gate"):
+        running.post("models/remove", name=name)
+    running.post("models/add", name="gate")
+    assert examples("gate") == [] and len([*running.site.glob("removed/*/examples/open/*.jpg")]) == 1
+
+
+def test_a_released_site_finds_the_examples_of_a_model_that_was_renamed_by_hand(tmp_path):
+    site = shutil.copytree(RELEASED / "site", tmp_path / "site")
+    text = (site / "site.toml").read_text()
+    (site / "site.toml").write_text(
+        text.replace("[models.door]", "[models.gate]").replace('l = "door"', 'l = "gate"')
+    )
+    with Console(site, (RELEASED / "site-token.txt").read_text()) as console:
+        assert len(console.ask("api/examples", model="gate")) == 4 and console.ask(
+            "api/discarded", model="gate"
+        )
+        with pytest.raises(Refused, match="in use"):
+            console.post("versions/delete", model="gate", version=2)
+        [model] = console.post("versions/delete", model="gate", version=1)["models"]
+        assert (model["version"], model["versions"]) == (2, [2]) and wait_for(lambda: console.labels("door"))
+
+
+@pytest.mark.parametrize("to", ["shut", "other", "OPEN"])
+def test_a_kill_cannot_leave_a_class_half_renamed(tmp_path, monkeypatch, to):
+    shelf, rename, moments = Shelf(tmp_path), Path.rename, []
+    for seed, label in enumerate(["open"] * 3 + ["other"]):
+        shelf.add(picture("red", seed), 0, "", "typical", label)
+
+    def sizes():
+        return {group["label"]: len(group["files"]) for group in shelf.listing()}
+
+    monkeypatch.setattr(Path, "rename", lambda *paths: (rename(*paths), moments.append(sizes()))[0])
+    moved = shelf.relabel(dict.fromkeys(shelf.listing()[0]["files"], to))
+    assert moments and all(
+        each == ({"other": 4} if to == "other" else {to: 3, "other": 1}) for each in moments
+    )
+    assert all(file.count("/") == 1 and shelf.path(file) for file in moved.values())
+
+
+def test_labels_that_differ_only_in_case_are_one_class_and_any_80_characters_are_a_name(running):
+    running.post("models/add", name=(model := "門" * 80))
+    for seed, label in enumerate(["open", "Open", "開" * 80, "𠮷" * 80]):
+        running.upload(png("red", seed), model=model, label=label)
+    listed = {group["label"]: len(group["files"]) for group in running.ask("api/examples", model=model)}
+    assert listed == running.teach(model)["report"]["examples"] == {"open": 2, "開" * 80: 1, "𠮷" * 80: 1}
+    with pytest.raises(Refused, match="1 to 80"):
+        running.post("models/add", name="門" * 81)
+
+
+def test_it_starts_on_a_full_disk_and_can_delete_things_there(tmp_path):
+    if not shutil.which("unshare") or subprocess.run(["unshare", "-rm", "true"]).returncode:
+        pytest.skip("this machine cannot mount a small disk")
+    (disk := tmp_path / "disk").mkdir()
+    fill = (
+        f"mount -t tmpfs -o size=4m small {disk} && cp -r {RELEASED}/site {disk} && cat /dev/zero >{disk}/big"
+    )
+    (program := tmp_path / "gearshift").write_text(
+        f'#!/bin/sh\nexec unshare -rm sh -c \'{fill}; exec "$@"\' - {GEARSHIFT} "$@"'
+    )
+    program.chmod(0o755)
+    token = (RELEASED / "site-token.txt").read_text()
+    with Console(
+        disk / "site", token, program, GEARSHIFT_CACHE=str(disk / "cache"), TMPDIR=str(disk)
+    ) as console:
+        assert wait_for(lambda: console.labels("door")) == {"left": "ajar"}
+        console.post("delete", model="door", files=console.ask("api/discarded", model="door"))
+        assert console.post("versions/delete", model="door", version=1)["models"][0]["versions"] == [2]
 
 
 def test_a_newer_site_is_refused(tmp_path):

@@ -1,4 +1,8 @@
-"""Where other programs' crops wait, to run together in the time that the cameras leave."""
+"""Where other programs' crops wait, to run together between the cameras' frames.
+
+They get all the time that the cameras leave, and up to half of the rest. Only cameras that are keeping a
+frame rate hold a flood to less than that.
+"""
 
 import math
 import threading
@@ -20,7 +24,8 @@ from ...watching import Gap
 
 READY_CROPS, READY_PIXELS = 64, 32_000_000  # decoded ahead
 TURN_MS = 50  # beside live cameras
-LEAST_SHARE = 0.03  # of the time, where cameras leave none
+LONGEST_TURN_S = 0.5  # after the cameras have taken as long
+FLOOD_SHARE, FLOOD_AFTER_S = 0.05, 1.5  # of the time of cameras that keep a rate; what a burst may take first
 BURST_S = 1.0  # the governor plans for a burst this long after it, or each request would shift gears
 
 
@@ -63,6 +68,7 @@ class Inbox:
         self._messages: deque[Message] = deque()
         self._burst, self._burst_ends = Counter[str | None](), 0.0
         self._crop_ms, self._ended, self._took_s = float(TURN_MS), 0.0, 0.0  # in the last turn
+        self._credit_s, self._credited = FLOOD_AFTER_S, time.monotonic()
 
     def wait_for_room(self) -> None:
         """Before decoding, so that what waits is small and nothing is decoded faster than it can run."""
@@ -84,8 +90,9 @@ class Inbox:
 
     def take_turn(self, scheduler: Scheduler, gap: Gap) -> list[Message]:
         now, jobs = time.monotonic(), self._waiting(scheduler)
-        if jobs and now >= self._next_turn(scheduler, gap):
-            self._run(scheduler, jobs, self._room(scheduler, gap))
+        if jobs and self._is_their_turn(scheduler, gap, now):
+            self._run_for(self._turn_s(gap, now), scheduler, jobs)
+            self._credit_s -= 0 if gap.is_free else self._took_s
         elif self._burst and not jobs and now > self._burst_ends:
             self._burst = Counter()
             scheduler.leave(self)
@@ -114,16 +121,32 @@ class Inbox:
             self._changed.notify_all()
             return list(self._jobs)
 
-    def _next_turn(self, scheduler: Scheduler, gap: Gap) -> float:
-        """A limit on heat or power that slows the cameras slows these as much."""
-        share = scheduler.gearbox.rate * (1 if gap.is_free else LEAST_SHARE)
-        return self._ended + self._took_s * (1 / share - 1)
+    def _is_their_turn(self, scheduler: Scheduler, gap: Gap, now: float) -> bool:
+        gearbox = scheduler.gearbox
+        is_rationed = gearbox.budget.fps and not gearbox.overload.pace.overloaded
+        earned_s = FLOOD_SHARE * (now - self._credited) if is_rationed else math.inf
+        self._credit_s, self._credited = min(self._credit_s + earned_s, FLOOD_AFTER_S), now
+        # A limit on heat or power that slows the cameras slows these as much.
+        has_cooled = now >= self._ended + self._took_s * (1 / gearbox.rate - 1)
+        return has_cooled and (gap.is_free or self._credit_s > 0)
 
-    def _room(self, scheduler: Scheduler, gap: Gap) -> int:
-        """The crops of one turn."""
+    def _turn_s(self, gap: Gap, now: float) -> float:
         if gap.ms == math.inf:
-            return scheduler.capacity()
-        return min(scheduler.capacity(), max(int(min(gap.ms, TURN_MS) / self._crop_ms), 1))
+            return math.inf
+        waited_s = 0 if gap.is_free else now - max(self._ended, gap.since)
+        return max(min(gap.ms, TURN_MS) / 1000, min(waited_s, LONGEST_TURN_S))
+
+    def _run_for(self, seconds: float, scheduler: Scheduler, jobs: list[_Job]) -> None:
+        """With no camera to wait, a turn is one full batch."""
+        started, self._took_s = time.monotonic(), 0
+        left_ms = 1000 * seconds
+        while jobs:
+            self._run(scheduler, jobs, int(min(max(left_ms / self._crop_ms, 1), scheduler.capacity())))
+            left_ms, jobs = 1000 * (seconds - (self._ended - started)), self._waiting(scheduler)
+            if not self._crop_ms <= left_ms < math.inf:
+                break
+        if jobs:
+            self._wake()
 
     def _run(self, scheduler: Scheduler, jobs: list[_Job], room: int) -> None:
         started, parts = time.monotonic(), []
@@ -135,15 +158,13 @@ class Inbox:
         groups = [crops for _, crops in parts]  # so that LAME lets only one sender's sway each other
         results = iter(scheduler.answer(groups, self._load(scheduler, jobs, started), started, self))
         self._ended = time.monotonic()
-        self._took_s = self._ended - started
-        self._crop_ms = max(1000 * self._took_s / sum(map(len, groups)), 1e-3)
+        self._took_s += self._ended - started
+        self._crop_ms = max(1000 * (self._ended - started) / sum(map(len, groups)), 1e-3)
         for job, crops in parts:
             job.results += [next(results) for _ in crops]
             if not job.left:
                 self._took_s += job.decoding_s
                 job.finish()
-        if self._waiting(scheduler):
-            self._wake()
 
     def _load(self, scheduler: Scheduler, jobs: list[_Job], now: float) -> Load:
         waiting = Counter(crop.model for job in jobs for crop in job.crops[len(job.results) :])

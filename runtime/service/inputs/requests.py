@@ -24,6 +24,7 @@ from .inbox import Inbox, Interrupted, Served
 MAX_BODY, MAX_CROPS = 32 << 20, 256  # of one request
 MAX_WAITING, MAX_WAITING_BYTES = 128, 128 << 20
 PATIENCE_S = 30
+SLOW_UPLOAD_S = 0.5  # after which it may be cut off to make room
 # A 503 waits for each other one that is waiting, or clients that try again at once would take the processor.
 BACK_OFF_S, LONGEST_BACK_OFF_S = 0.02, 0.5
 DECODERS, NICENESS = 2, 10
@@ -43,7 +44,10 @@ class Requests:
         self.inbox: Inbox | None = None
         self._count_reply, self._numbers = count_reply, count()
         self._decoders = ThreadPoolExecutor(DECODERS, "gearshift decoder", _give_way)
-        self._held: dict[int, int] = {}  # the bytes of each request that is under way
+        self._held: dict[int, int] = {}  # the bytes that have come of each request that is under way
+        self._uploads: dict[
+            int, tuple[web.Request, float]
+        ] = {}  # those that are still coming, and since when
         self._backing_off = 0
 
     def served(self) -> Served:
@@ -90,13 +94,19 @@ class Requests:
 
     async def body(self, request: web.Request, field: str | None = None) -> bytes:
         """Or, where it is a form, that `field`. It holds a place in the queue until the reply."""
-        self._hold(request, request.content_length or 0)
-        read, data = request.content.readany, bytearray()
-        if field and request.content_type == "multipart/form-data":
-            read = (await _part(request, field)).read_chunk
-        while chunk := await read():
-            self._hold(request, len(data) + len(chunk))
-            data += chunk
+        _check_size(request.content_length or 0)
+        self._uploads[id(request)] = request, time.monotonic()
+        try:
+            self._hold(request, 0)
+            read, data = request.content.readany, bytearray()
+            if field and request.content_type == "multipart/form-data":
+                read = (await _part(request, field)).read_chunk
+            while chunk := await read():
+                self._hold(request, len(data) + len(chunk))
+                data += chunk
+        finally:
+            self._uploads.pop(id(request), None)
+        self._hold(request, len(data))
         return bytes(data)
 
     async def answer(
@@ -134,11 +144,26 @@ class Requests:
             self._backing_off -= 1
 
     def _hold(self, request: web.Request, size: int) -> None:
-        if size > MAX_BODY:
-            raise Refusal(413, f"A request is at most {MAX_BODY >> 20} MB. Send smaller or fewer pictures.")
-        self._held[id(request)] = max(size, self._held.get(id(request), 0))
-        if len(self._held) > MAX_WAITING or sum(self._held.values()) > MAX_WAITING_BYTES:
+        """An upload counts for what has come of it, and a slow one gives way, so none blocks others."""
+        _check_size(size)
+        self._held[id(request)] = size
+        for key, (upload, since) in list(self._uploads.items()):
+            if sum(self._held.values()) <= MAX_WAITING_BYTES or time.monotonic() - since < SLOW_UPLOAD_S:
+                break
+            if upload is not request and upload.transport:
+                upload.transport.abort()
+                del self._uploads[key], self._held[key]
+        whole = len(self._held) - len(self._uploads)
+        if (
+            whole + (id(request) in self._uploads) > MAX_WAITING
+            or sum(self._held.values()) > MAX_WAITING_BYTES
+        ):
             raise Refusal(503, "Too many requests are waiting. Try again shortly.")
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BODY:
+        raise Refusal(413, f"A request is at most {MAX_BODY >> 20} MB. Send smaller or fewer pictures.")
 
 
 async def _part(request: web.Request, field: str) -> BodyPartReader:

@@ -1,6 +1,9 @@
 """Publishing to a broker, and telling it whether this service is there."""
 
+import math
+import time
 from contextlib import suppress
+from typing import NamedTuple
 
 from paho.mqtt.client import MQTTMessage
 
@@ -9,6 +12,12 @@ from .contract import Output
 
 ONLINE, OFFLINE = b"online", b"offline"
 REMOVED = b""  # a broker drops a retained topic that is given this, and Home Assistant its entity
+
+
+class Publication(NamedTuple):
+    topic: str
+    payload: bytes
+    expires: float = math.inf  # on the monotonic clock
 
 
 class Broker(Output):
@@ -39,11 +48,14 @@ class Broker(Output):
     def problem(self) -> str | None:
         return self._own.trouble
 
-    def send(self, message: tuple[str, bytes]) -> None:
+    def send(self, message: Publication) -> None:
         """A retained topic gets what holds by now, so that a backlog replays no old state."""
-        topic, payload = message
+        topic, payload, expires = message
         self._own.connected.wait()
-        sent = self._own.client.publish(topic, self.retained.get(topic, payload), 1, topic in self.retained)
+        if time.monotonic() > expires:
+            return
+        qos = int(expires == math.inf)  # paho would send the other kind again after an outage
+        sent = self._own.client.publish(topic, self.retained.get(topic, payload), qos, topic in self.retained)
         with suppress(RuntimeError):  # the connection has just gone, and paho sends it on the next
             while not (self._own.is_closed or sent.is_published()):
                 sent.wait_for_publish(0.5)

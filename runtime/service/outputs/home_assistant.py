@@ -19,6 +19,7 @@ from .broker import Broker
 
 PREFIX = "homeassistant"
 CONFIGS = f"{PREFIX}/+/+/config"
+ACCEPT_VIEW = "accept_view"  # under a camera's topic
 FEW_LABELS = 32  # a model with more gets no entity for each
 RESTING = re.compile(
     r"(no|not|none|off|ok|good|normal|empty|free|vacant|clear|closed|absent|background)(\b|_)", re.I
@@ -118,6 +119,10 @@ def _diagnostics(broker: Broker, stream: Stream) -> Iterator[Entity]:
     value = "value_json.view_change or value_json.status"
     own = [{"topic": broker.availability}]  # without the camera's, or it could never say offline
     yield reading("Status", status, None, value, availability=own, **_attributes(status))
+    if stream.origin is not None and not stream.view.moving:
+        accept = broker.topic(stream.name, ACCEPT_VIEW)
+        button = {"name": "Accept view", "command_topic": accept, "entity_category": "config"}
+        yield "button", accept, button | {"availability": own}
 
 
 def _labels(models: list[Manifest], cameras: Cameras, with_unknown: bool = True) -> list[str]:

@@ -1,6 +1,8 @@
 """A line for each result or event, readable or as JSON, on stdout or in a file."""
 
+import io
 import os
+import re
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -10,11 +12,14 @@ import msgspec
 
 from ....bundle.manifest import MANIFEST
 from ....core.errors import GearshiftError
-from ....core.files import StrPath
+from ....core.files import StrPath, hold, is_held
 from ....core.progress import log
 from ...result import NONE, UNKNOWN, Result
 from ..events import Event
 from .contract import Output, Reopen
+
+# A result that has an age, or anything from a camera's address.
+FROM_A_CAMERA = re.compile(rb'.*("age_ms":|"source":"(\w+://|/dev/v|\w+ pipeline"))')
 
 
 class Lines(Output):
@@ -24,8 +29,8 @@ class Lines(Output):
         self._file = None
         self._outdated = False
         if jsonl not in (None, "-"):
-            _check_destination(Path(jsonl))
-            self._file = Path(jsonl).open("ab", buffering=0)  # noqa: SIM115
+            _check_destination(Path(jsonl), append)
+            self._file = _opened(Path(jsonl))
             self._outdated = not append and Path(jsonl).is_file()
         self._torn = _ends_in_mid_line(self._file or sys.stdout)
         self.wants = (self._kind, Reopen, *[Result] * self._outdated)
@@ -43,7 +48,7 @@ class Lines(Output):
     def _reopen(self) -> None:
         if earlier := self._file:
             try:
-                self._file = Path(earlier.name).open("ab", buffering=0)  # noqa: SIM115
+                self._file = _opened(Path(earlier.name))
                 self._torn = _ends_in_mid_line(self._file)
                 earlier.close()
             except OSError as error:
@@ -68,7 +73,12 @@ class Lines(Output):
             self._file.close()
 
 
-def _check_destination(path: Path) -> None:
+def _opened(path: Path) -> io.FileIO:
+    hold((file := io.FileIO(path, "a")).fileno())
+    return file
+
+
+def _check_destination(path: Path, append: bool) -> None:
     """`run --jsonl *.jpg` is an easy slip, and must not cost the first photo."""
     if path.is_file() and path.stat().st_size:
         with path.open("rb") as file:
@@ -77,6 +87,11 @@ def _check_destination(path: Path) -> None:
                 raise GearshiftError(
                     f"{path} holds no earlier results, so it was left alone. Name another --jsonl."
                 )
+        if not append and (is_held(path) or FROM_A_CAMERA.match(start)):
+            raise GearshiftError(
+                f"{path} holds the lines of a camera or of a run that goes on, so it was left alone. "
+                "Name another --jsonl, or - for stdout."
+            )
 
 
 def _ends_in_mid_line(output: IO[Any]) -> bool:

@@ -8,14 +8,14 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from ...governing.overload import Pace
 from ...messages import CameraFrame, Cameras, CameraStatus, CropResult, Message
 from ..events import Event
-from .contract import Queued
+from .contract import Guarded, dropped_by_name
 
 SECONDS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.033, 0.05, 0.1, 0.2, 0.5, 1)
 
 
 class Metrics:
-    def __init__(self, cameras: Sequence[str], queues: Sequence[Queued]) -> None:
-        self._registry, self._queues = CollectorRegistry(), queues
+    def __init__(self, cameras: Sequence[str], guards: Sequence[Guarded]) -> None:
+        self._registry, self._guards = CollectorRegistry(), guards
         ProcessCollector(registry=self._registry)
         ours = {"namespace": "gearshift", "registry": self._registry}
         self._online = Gauge("camera_online", "Whether frames arrive", ["camera"], **ours)
@@ -63,8 +63,8 @@ class Metrics:
         self._replies.labels(status).inc()
 
     def text(self) -> bytes:
-        for queue in self._queues:
-            self._raise_to(self._lost.labels(queue.name), queue.dropped)
+        for name, dropped in dropped_by_name(self._guards).items():
+            self._raise_to(self._lost.labels(name), dropped)
         return generate_latest(self._registry)
 
     def _list(self, cameras: Sequence[str]) -> None:

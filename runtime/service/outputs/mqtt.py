@@ -1,11 +1,14 @@
 """Events, the labels that hold and each camera's state, as MQTT topics."""
 
+import math
 import time
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
 import msgspec
+from paho.mqtt.client import MQTTMessage
 
 from ....devices.pixels import Picture, as_jpeg
 from ....devices.sources import Stream
@@ -13,11 +16,13 @@ from ...messages import CameraFrame, Cameras, CameraStatus, CropResult, TrackSta
 from ...result import NONE
 from ..events import Event, Snapshot
 from . import home_assistant
-from .broker import OFFLINE, ONLINE, REMOVED, Broker
-from .contract import Output, Queued
+from .broker import OFFLINE, ONLINE, REMOVED, Broker, Publication
+from .contract import Guarded, Output, Queued
+from .home_assistant import ACCEPT_VIEW
 
 QUEUED_MESSAGES = 32768  # an end, a start and their topics, for each of the most regions that there can be
 PICTURE_SIDE = 640
+NEWS_S = 3.0  # Home Assistant takes a start to be happening now, so an older one is not sent to it
 FIRST_FIGURES_S, FIGURES_S = 2.0, 10.0
 
 
@@ -49,12 +54,23 @@ class _Camera:
 class Mqtt(Output):
     wants = (Event, Snapshot, CropResult, CameraFrame, CameraStatus, TrackStatus, Cameras)
 
-    def __init__(self, address: str, authority: str | None, service: str) -> None:
+    def __init__(
+        self,
+        address: str,
+        authority: str | None,
+        service: str,
+        is_live: bool,
+        accept_view: Callable[[str], bool],
+    ) -> None:
+        self._news_s, self._accept_view = NEWS_S if is_live else math.inf, accept_view
         self._broker = Broker(address, authority, service)
         self._topic, self._retained = self._broker.topic, self._broker.retained
         self._cameras: dict[str, _Camera] = {}
         self._topics: set[str] = set()  # the retained ones that the cameras have
-        self.queue = self._queue = Queued("mqtt", self._broker, QUEUED_MESSAGES)
+        self._queue = Queued("mqtt", self._broker, QUEUED_MESSAGES, waits=not is_live)
+
+    def guards(self) -> list[Guarded]:
+        return [self._queue]
 
     def start(self) -> None:
         self._broker.start()
@@ -104,13 +120,17 @@ class Mqtt(Output):
         self._retain(dict.fromkeys(entities_first, REMOVED))
         self._retain({topic: payload for topic, payload in topics.items() if payload is not None})
         self._topics = set(topics)
+        listeners = {self._topic(name, ACCEPT_VIEW): partial(self._on_accept, name) for name in self._cameras}
         if cameras.are_all_known:
-            self._broker.listen(
-                {home_assistant.CONFIGS: partial(home_assistant.remove_if_outdated, self._broker)}
-            )
+            listeners[home_assistant.CONFIGS] = partial(home_assistant.remove_if_outdated, self._broker)
+        self._broker.listen(listeners)
+
+    def _on_accept(self, camera: str, heard: MQTTMessage) -> None:
+        if not heard.retain:  # or one press would accept every later view
+            self._accept_view(camera)
 
     def _see_event(self, camera: _Camera, event: Event) -> None:
-        self._queue.send((self._topic(event.source, "events"), msgspec.json.encode(event)))
+        self._queue.send(Publication(self._topic(event.source, "events"), msgspec.json.encode(event)))
         holding = camera.holding[event.region]
         holding[:] = [each for each in holding if (each.label, each.track) != (event.label, event.track)]
         camera.parts.add(event.region)
@@ -118,7 +138,8 @@ class Mqtt(Output):
             holding.append(event)
             camera.newest, camera.spell.has_events = event, True
             started = {"event_type": event.label} | msgspec.to_builtins(event)
-            self._queue.send((self._topic(event.source, "started"), msgspec.json.encode(started)))
+            topic, expires = self._topic(event.source, "started"), time.monotonic() + self._news_s
+            self._queue.send(Publication(topic, msgspec.json.encode(started), expires))
 
     def _count_frame(self, camera: _Camera) -> None:
         spell, now = camera.spell, time.monotonic()
@@ -166,4 +187,4 @@ class Mqtt(Output):
         for topic, payload in topics.items():
             if payload != self._retained.get(topic):
                 self._retained[topic] = payload  # before the queue, which may drop it
-                self._queue.send((topic, payload))
+                self._queue.send(Publication(topic, payload))

@@ -1,6 +1,5 @@
 """Each event as JSON, posted to an address. It waits for the receiver, so it belongs behind a queue."""
 
-import math
 import threading
 import uuid
 from base64 import b64encode
@@ -24,13 +23,12 @@ TRY_LATER = (408, 429)
 
 class Webhook(Output):
     wants = (Event,)
+    closing_s = CLOSING_S
 
-    def __init__(self, address: str, is_live: bool = True) -> None:
-        """A run on files ends when all is posted. A live one must stop, or reload, when it is told to."""
+    def __init__(self, address: str) -> None:
         if address.strip().partition("://")[0].lower() not in CONNECTIONS:
             raise GearshiftError("--webhook is an address that starts with http:// or https://.")
         self._url, self._closed = Url.parse(address), threading.Event()
-        self.closing_s = CLOSING_S if is_live else math.inf
         self._headers = {"Content-Type": "application/json", "User-Agent": "gearshift"}
         if self._url.user is not None:
             login = f"{self._url.user}:{self._url.password or ''}".encode(errors="surrogateescape")

@@ -1,11 +1,15 @@
 // One camera's card: its picture, with each region's answer as a colour on it and in words below it.
 import { button, colourOf, el, fill, keyed, onChange, percent, place, tag, UNTAUGHT } from "./dom.js";
 import { picture, troubleOf } from "./picture.js";
+import { address, request } from "./server.js";
 
 export function cameraCard(name, { isTaught, onWrong }) {
   const view = picture(name), status = el("span.status"), trouble = el("p.trouble");
+  const accept = button("This view is right", () => request(address("accept-view", { camera: name }), {}).catch(() => {}), ".accept");
+  const seen = el(".boxes.seen"), cropped = el("p.quiet.cropped");
+  view.append(seen);
   const headline = el(".headline"), tally = el(".tally"), list = el(".regions");
-  const card = el("section.card.camera", {}, el(".title", {}, el("h2", {}, name), status), trouble, tally, headline, view, list);
+  const card = el("section.card.camera", {}, el(".title", {}, el("h2", {}, name), status), trouble, accept, tally, headline, view, cropped, list);
   let chosen = null, last;
 
   const choose = region => () => { chosen = region; card.update(last); };
@@ -27,6 +31,10 @@ export function cameraCard(name, { isTaught, onWrong }) {
       fill(row, el("span", {}, region), words({ label }));
     }) });
   });
+  const showSeen = onChange(parts => {
+    fill(seen, parts.map(at => { const part = el(""); place(part, at); return part; }));
+    cropped.textContent = parts.length ? "The model sees only what is inside the dashed line." : "";
+  });
   const showTally = onChange(counts => fill(tally, counts.map(([label, count]) => tag(label, el("b", {}, ` ${count}`)))));
   const answer = el("span.answer"), wrong = button("This is wrong", () => onWrong({ camera: name, region: chosen }));
   headline.append(answer, ...onWrong ? [wrong] : []);
@@ -45,7 +53,9 @@ export function cameraCard(name, { isTaught, onWrong }) {
     if (!Object.hasOwn(camera.regions, chosen)) chosen = regions[0]?.[0] ?? null;
     card.classList.toggle("online", !problem);
     status.textContent = camera.stale ? "stuck" : camera.status;
-    trouble.textContent = problem ?? (camera.view_change ? `It looks ${camera.view_change}, so its answers may be wrong.` : "");
+    trouble.textContent = problem ?? "";
+    accept.hidden = !camera.view_change;
+    card.classList.toggle("view-lost", Boolean(camera.view_change));
 
     const [across, down] = camera.size ?? [], counts = new Map();
     const states = regions.map(([region, [x, y, width, height]]) => {
@@ -55,6 +65,10 @@ export function cameraCard(name, { isTaught, onWrong }) {
       return [region, { at, label, isChosen: regions.length > 1 && region === chosen }];
     });
     showBoxes(states);
+    showSeen(Object.entries(camera.seen).map(([region, [x, y, width, height]]) => {
+      const [left, top, wide, high] = new Map(states).get(region)?.at ?? [0, 0, 1, 1];
+      return [left + x * wide, top + y * high, width * wide, height * high];
+    }));
     showList(regions.length > 1 ? states : []);
     showTally(regions.length > 1 ? [...counts].sort() : []);
 

@@ -53,7 +53,7 @@ async function logIn() {
       () => request("login", secret.value).then(done, error => problem.textContent = error.message),
       el("h2", {}, "Log in"),
       el("label", {}, "Token or password", secret),
-      el("p.quiet", {}, "The token was printed when the console first started. A password is set with GEARSHIFT_PASSWORD."),
+      el("p.quiet", {}, "The console printed its token when it first started; the log of gearshift run says where its own is. A password is set with GEARSHIFT_PASSWORD."),
       problem,
       el("button.primary", {}, "Log in"),
     ));

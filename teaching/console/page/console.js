@@ -50,7 +50,7 @@ function refresh() {
   const names = (site.models ?? []).map(each => each.name), asked = location.hash.slice(1);
   const step = Object.hasOwn(STEPS, asked) ? asked : site.models?.some(each => each.is_taught) ? "watch" : "draw";
   if (asked !== step) history.replaceState(null, "", `#${step}`);
-  if (!names.includes(model)) model = names[0];
+  if (!names.includes(model)) model = names.find(name => name === sessionStorage.getItem("model")) ?? names[0];
   const needsModel = step === "label" || step === "teach";
   showNotices(site.problem, site.starter);
   showModels(needsModel ? names : [], model);

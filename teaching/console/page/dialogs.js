@@ -2,6 +2,8 @@
 import { button, el, form } from "./dom.js";
 import { Refusal } from "./server.js";
 
+const LONGEST_NAME = 80;  // characters, of which a browser counts some twice
+
 export const inWords = error => error instanceof Refusal ? error.message : "gearshift is not answering.";
 
 export function showProblem(error) {
@@ -25,7 +27,7 @@ export function ask(title, content, submit) {
   });
 }
 
-export const nameInput = properties => el("input", { required: true, maxLength: 80, autocomplete: "off", ...properties });
+export const nameInput = properties => el("input", { required: true, maxLength: 2 * LONGEST_NAME, autocomplete: "off", ...properties });
 
 export function askName(title, hint, value, text) {
   const input = nameInput({ value, ariaLabel: "Name" });

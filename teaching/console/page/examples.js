@@ -13,7 +13,7 @@ export function examplesOf(model) {
 }
 
 class Examples {
-  files = new Map();  // by label; null is unlabelled
+  files = new Map();  // by label; null is unlabelled, and false is discarded
   classes = [];  // in the order that they appeared, so that each keeps its key
   undoable = [];
 
@@ -22,8 +22,20 @@ class Examples {
   of(label) { return this.files.get(label) ?? []; }
 
   async load() {
-    const groups = await request(address("api/examples", { model: this.model }));
-    this.#hold(groups.map(group => [group.label, group.files]));
+    const [groups, discarded] = await Promise.all(["examples", "discarded"].map(route => request(address(`api/${route}`, { model: this.model }))));
+    this.#hold([...groups.map(group => [group.label, group.files]), [false, discarded]]);
+  }
+
+  /** The class that a name means, as the server matches it: whatever its case, or its underscores for spaces. */
+  classNamed(name) {
+    const plain = text => text.normalize().toLowerCase().replaceAll("_", " ").trim().replace(/\s+/g, " ");
+    return this.classes.find(each => plain(each) === plain(name)) ?? name.normalize();
+  }
+
+  async delete(files) {
+    await request("api/delete", { model: this.model, files });
+    this.undoable = this.undoable.map(step => step.filter(([file]) => !files.includes(file))).filter(step => step.length);
+    await this.load();
   }
 
   /** `labels` pairs files with a label, null for none, or false to discard. They all had the label `from`. */
@@ -41,8 +53,9 @@ class Examples {
   async #move(labels) {
     const moved = await request("api/label", { model: this.model, labels: Object.fromEntries(labels) });
     const files = new Map([...this.files].map(([label, files]) => [label, files.filter(file => !Object.hasOwn(moved, file))]));
-    for (const [file, given] of labels.toReversed().filter(([, given]) => given !== false)) {
-      const label = given?.normalize() ?? null;
+    for (const [file, given] of labels.toReversed()) {
+      const isRespelt = given && !files.get(this.classNamed(given))?.length;  // all of it has moved
+      const label = given && (isRespelt ? given.normalize() : this.classNamed(given));
       (files.get(label) ?? files.set(label, []).get(label)).unshift(moved[file]);
     }
     this.#hold([...files]);
@@ -51,6 +64,6 @@ class Examples {
 
   #hold(groups) {
     this.files = new Map(groups.filter(([, files]) => files.length));
-    this.classes = [...new Set([...this.classes, ...this.files.keys()])].filter(label => label !== null && this.files.has(label));
+    this.classes = [...new Set([...this.classes, ...this.files.keys()])].filter(label => label && this.files.has(label));
   }
 }

@@ -1,11 +1,11 @@
 // Step two: get pictures, select several, and give them a label with one key or tap.
-import { askName, nameInput, showProblem } from "./dialogs.js";
+import { askIfSure, askName, nameInput, showProblem } from "./dialogs.js";
 import { button, counted, el, fill, form, onChange, tag } from "./dom.js";
 import { examplesOf } from "./examples.js";
 import { grid } from "./grid.js";
 import { address, Refusal, request } from "./server.js";
 
-const MAX_UPLOAD_MB = 30;
+const MAX_UPLOAD_MB = 30, KEPT_DAYS = 30;
 
 export function label(root, signal, model) {
   const examples = examplesOf(model), pictures = grid(model, showBar), { selected } = pictures;
@@ -48,7 +48,7 @@ export function label(root, signal, model) {
   }
 
   async function upload(files) {
-    const query = { model, ...shown !== null && { label: shown } };
+    const query = { model, ...shown && { label: shown } };
     for (const [at, file] of files.entries()) {
       note.textContent = `Uploading ${at + 1} of ${files.length}…`;
       if (file.size > MAX_UPLOAD_MB << 20) showProblem(new Refusal(`${file.name} is over the limit of ${MAX_UPLOAD_MB} MB.`));
@@ -60,15 +60,20 @@ export function label(root, signal, model) {
 
   async function rename() {
     const from = shown, to = await askName("Rename or merge", "Give it another class's name to merge the two.", from, "Rename");
-    if (to && to !== from) step(async () => { await examples.label(examples.of(from).map(file => [file, to]), from); shown = to.normalize(); });
+    if (to && to !== from) step(async () => { await examples.label(examples.of(from).map(file => [file, to]), from); shown = examples.classNamed(to); });
+  }
+  async function deleteForGood() {
+    const files = [...selected];
+    if (await askIfSure(`Delete ${counted(files.length, "picture")}?`, "This cannot be undone.", "Delete")) step(() => examples.delete(files));
   }
 
   const chooser = el("input", { type: "file", accept: "image/*,.heic,.heif", multiple: true, hidden: true });
   chooser.onchange = () => { upload([...chooser.files]); chooser.value = ""; };
   const newClass = nameInput({ placeholder: "New class", ariaLabel: "New class" }), addClass = el("button", {}, "Label");
   const all = button("", () => pictures.selectAll(!selected.size)), discard = button("Discard", () => give(false));
+  const putBack = button("Put back", () => give(null)), forGood = button("Delete for good", deleteForGood);
   const undoButton = button("Undo", undo), acceptButton = button("", accept, ".primary");
-  const bar = el(".bar", {}, el(".row", {}, count, all, acceptButton, discard, undoButton), el(".row.classes", {}, classes,
+  const bar = el(".bar", {}, el(".row", {}, count, all, acceptButton, discard, putBack, forGood, undoButton), el(".row.classes", {}, classes,
     form(() => { give(newClass.value.trim()); newClass.value = ""; newClass.blur(); }, newClass, addClass)));
 
   const showClasses = onChange((labels, disabled) => fill(classes, labels.map((label, at) =>
@@ -79,23 +84,27 @@ export function label(root, signal, model) {
     count.textContent = selected.size ? `${selected.size.toLocaleString("en")} selected` : "Select pictures to label";
     all.textContent = selected.size ? "None" : "All";
     Object.assign(acceptButton, { hidden: !guessed, textContent: `Accept ${guessed} ${guessed === 1 ? "guess" : "guesses"}` });
-    newClass.disabled = addClass.disabled = discard.disabled = !selected.size;
+    newClass.disabled = addClass.disabled = discard.disabled = putBack.disabled = forGood.disabled = !selected.size;
+    discard.hidden = shown === false;
+    putBack.hidden = forGood.hidden = shown !== false;
     undoButton.disabled = !examples.undoable.length;
     bar.hidden = !examples.of(shown).length && !examples.undoable.length;
     showClasses(examples.classes, !selected.size);
   }
 
   function render(fromTheTop) {
-    if (shown !== null && !examples.classes.includes(shown)) shown = null;
+    if (!examples.of(shown).length) shown = null;
     const files = [...examples.of(shown)], isDone = !files.length && examples.classes.length > 0;
     if (shown === null) files.sort((a, b) => (guesses[a]?.label ?? "").localeCompare(guesses[b]?.label ?? ""));
-    fill(groups, [null, ...examples.classes].map(label => el("button", {
+    fill(groups, [null, ...examples.classes, ...examples.of(false).length ? [false] : []].map(label => el("button", {
       type: "button", ariaPressed: label === shown, onclick: () => { shown = label; render(true); },
-    }, label === null ? "To label" : tag(label), ` ${examples.of(label).length.toLocaleString("en")}`)));
+    }, label ? tag(label) : label === null ? "To label" : "Discarded", ` ${examples.of(label).length.toLocaleString("en")}`)));
     fill(tools,
       Object.assign(button(isCollecting ? "Picking…" : "Get pictures from the camera", collect, files.length || isDone ? "" : ".primary"), { disabled: isCollecting }),
-      button(shown === null ? "Upload photos" : "Upload to this class", () => chooser.click()),
-      shown !== null && button("Rename or merge", rename));
+      shown === false
+        ? el("span.quiet", {}, `Discarded pictures are kept for ${KEPT_DAYS} days.`)
+        : button(shown ? "Upload to this class" : "Upload photos", () => chooser.click()),
+      shown && button("Rename or merge", rename));
     empty.hidden = files.length > 0;
     fill(empty, isDone
       ? [el("h2", {}, "Every picture has a label"), el("a.next", { href: "#teach" }, "Next: teach")]

@@ -1,5 +1,5 @@
 // Step three: teach a new version, and choose the one that runs.
-import { askIfSure, showProblem } from "./dialogs.js";
+import { askIfSure, askName, showProblem } from "./dialogs.js";
 import { button, counted, el, fill, onChange, tag } from "./dom.js";
 import { examplesOf } from "./examples.js";
 import { address, request } from "./server.js";
@@ -21,16 +21,30 @@ export function teach(root, signal, model) {
     const record = number && await request(address("api/version", { model, version: number })).catch(showProblem);
     if (number === chosen) fill(details, record && versionCard(model, number, record, number === inUse));
   });
-  const showRemoval = onChange(isUsed => fill(removal, !isUsed && button("Remove this model", async () => {
-    if (await askIfSure(`Remove ${model}?`, "No camera uses it. Its examples and versions stay in the site's folder.", "Remove")) {
+  async function rename() {
+    const name = await askName("Rename this model", "It keeps its examples, versions and regions.", model, "Rename");
+    if (name && name !== model) {
+      sessionStorage.setItem("model", name.normalize());
+      if (!await tryTo("models/rename", { name, was: model })) sessionStorage.setItem("model", model);
+    }
+  }
+  async function deleteVersion() {
+    if (await askIfSure(`Delete version ${chosen}?`, "This cannot be undone. The examples stay.", "Delete")) {
+      tryTo("versions/delete", { model, version: chosen });
+    }
+  }
+  async function remove() {
+    if (await askIfSure(`Remove ${model}?`, "No camera uses it. Its examples and versions move to the folder \"removed\" in the site.", "Remove")) {
       tryTo("models/remove", { name: model });
     }
-  })));
+  }
+  const showRemoval = onChange((isUsed, spare) => fill(removal, button("Rename this model", rename),
+    spare && button(`Delete version ${spare}`, deleteVersion), !isUsed && button("Remove this model", remove)));
 
   function refresh() {
     if (!modelNamed(model)) return;
     const { versions: numbers, version } = modelNamed(model), lesson = site.lesson?.model === model ? site.lesson : null;
-    if (newest !== numbers.at(-1)) chosen = newest = numbers.at(-1);
+    if (newest !== numbers.at(-1) || !numbers.includes(chosen)) chosen = newest = numbers.at(-1);
     fill(counts, examples.classes.length
       ? examples.classes.map(label => tag(label, el("b", {}, ` ${examples.of(label).length.toLocaleString("en")}`)))
       : el("a.next", { href: "#label" }, "Label some pictures first"));
@@ -43,7 +57,8 @@ export function teach(root, signal, model) {
     problem.textContent = lesson?.error ?? "";
     showVersions(numbers, version, chosen);
     showDetails(chosen, version);
-    showRemoval(site.cameras.some(camera => (camera.regions.length ? camera.regions : [camera]).some(each => each.model === model)));
+    showRemoval(site.cameras.some(camera => (camera.regions.length ? camera.regions : [camera]).some(each => each.model === model)),
+      chosen !== version && chosen);
   }
   whenSiteChanges(refresh, signal);
   examples.load().then(refresh, showProblem);

@@ -58,7 +58,7 @@ def test_flags_override_the_file(run_with):
             "[cameras.gate 2]: Object contains unknown field `rotat`. Did you mean `rotate`?",
         ),
         (CLEAN + "fps = 5", "Move it above"),
-        (CLEAN.replace("format = 1", "format = 3\nnew = 1"), "newer config format 3"),
+        (CLEAN.replace("format = 1", "format = 4\nnew = 1"), "newer config format 4"),
         (CLEAN.replace("BUNDLE", "UNSET_NAME"), "environment variable UNSET_NAME"),
         (CLEAN.replace('"-"', "\u201c-\u201d"), "straight quotes"),
         (CLEAN.replace("180", "true"), "rotate"),

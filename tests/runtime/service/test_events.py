@@ -166,8 +166,8 @@ def test_a_full_disk_stops_the_snapshots_and_not_the_answers(cli, bundle, tmp_pa
 
     monkeypatch.setattr(os, "fsync", full)
     done = cli("run", bundle, clip(tmp_path, ("red", 9), ("blue", 9)), "--snapshots", tmp_path / "shots")
-    assert (done.code, len(done.out.splitlines())) == (0, 18)
-    assert done.err.count("No space left") == 1 and "Dropped 2 items" in done.err
+    assert (done.code, len(done.out.splitlines())) == (1, 18)
+    assert "error: 2 items did not reach snapshots: No space left" in done.err
     assert not list((tmp_path / "shots").iterdir())
 
 

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import threading
+import time
 from contextlib import closing
 
 import cv2
@@ -22,6 +23,7 @@ from servers import (
     free_port,
     mjpeg_camera,
     program,
+    retained,
     self_signed,
     wait_for,
 )
@@ -30,6 +32,7 @@ from gearshift.bundle.reading import Bundle
 from gearshift.devices.sources import Stream
 from gearshift.devices.view import View
 from gearshift.runtime.messages import Cameras, CameraStatus
+from gearshift.runtime.service.events import Event
 from gearshift.runtime.service.outputs import mqtt
 from gearshift.runtime.service.outputs.contract import Output, Queued
 
@@ -134,7 +137,9 @@ def test_the_state_is_right_after_an_outage_that_overfills_the_queue(bundle, tmp
     reasons = itertools.count()
     monkeypatch.setattr(mqtt, "QUEUED_MESSAGES", 4)
     mosquitto, streams = broker(tmp_path), [Stream(name, [], View(), True) for name in ("busy", "steady")]
-    with closing(mqtt.Mqtt(f"127.0.0.1:{mosquitto.port}/t", None, "service")) as output:
+    with closing(
+        mqtt.Mqtt(f"127.0.0.1:{mosquitto.port}/t", None, "service", True, lambda _: False)
+    ) as output:
         output.send(Cameras(streams, models={None: Bundle(bundle).manifest}))
         output.start()
         for camera in ("busy", "steady", *["busy"] * 10):
@@ -224,3 +229,46 @@ def test_bad_outputs_are_refused(cli, bundle, photos, tmp_path):
         }.items():
             done = cli("run", bundle, photos, *flags.split())
             assert (done.code, done.out) == (1, "") and message in done.err
+
+
+def test_what_started_during_an_outage_is_not_told_to_home_assistant_as_news(bundle, tmp_path, monkeypatch):
+    def start(label):
+        output.send(Event(event="start", source="gate", label=label, score=1, frame=0, time=0))
+
+    monkeypatch.setattr(mqtt, "NEWS_S", 0.2)
+    with (
+        broker(tmp_path) as mosquitto,
+        Subscriber(mosquitto.port) as heard,
+        closing(mqtt.Mqtt(f"127.0.0.1:{mosquitto.port}/t", None, "service", True, lambda _: False)) as output,
+    ):
+        output.send(Cameras([Stream("gate", [], View(), True)], models={None: Bundle(bundle).manifest}))
+        start("red")
+        time.sleep(0.3)
+        output.start()
+        wait_for(lambda: heard.on("t/gate/events"))
+        start("blue")
+        assert labels(wait_for(lambda: heard.on("t/gate/started"))) == ["blue"]
+    assert labels(heard.on("t/gate/events")) == ["red", "blue"]
+
+
+def test_trying_a_file_disturbs_none_of_a_sites_outputs(cli, bundle, view, tmp_path):
+    (lines := tmp_path / "site.jsonl").write_text(before := '{"source":"gate","age_ms":3}\n')
+    with broker(tmp_path) as mosquitto:
+        (config := tmp_path / "site.toml").write_text(
+            f"bundle = '{bundle}'\njsonl = 'site.jsonl'\nsnapshots = 'shots'\n"
+            f"mqtt = '127.0.0.1:{mosquitto.port}'\n"
+            "cameras.gate.source = 'rtsp://admin:${NOT_SET}@127.0.0.1/live'"
+        )
+        done = cli("run", "--config", config, bundle, view)
+        assert done.code == 0 and "red" in done.out and not retained(mosquitto.port)
+    assert "left alone" in cli("run", bundle, view, "--jsonl", lines).err
+    assert lines.read_text() == before and not (tmp_path / "shots").exists()
+
+
+def test_a_run_on_files_does_not_empty_the_file_that_a_service_is_writing(
+    cli, bundle, camera, view, tmp_path
+):
+    config, lines = site(tmp_path, gate=camera.url), tmp_path / "events.jsonl"
+    with Service(bundle, *config, "--events", jsonl=lines):
+        before = wait_for(lambda: lines.exists() and lines.read_text())
+        assert cli("run", bundle, view, "--jsonl", lines).code == 1 and lines.read_text().startswith(before)

@@ -5,6 +5,7 @@ import json
 import signal
 import socket
 import struct
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -24,6 +25,8 @@ from tritonclient.utils import InferenceServerException
 
 from gearshift.export import export
 from gearshift.runtime import Classifier
+from gearshift.runtime.chaining.chain import Chain
+from gearshift.runtime.chaining.engines import MOST_ROWS
 from gearshift.runtime.service.inputs.requests import MAX_BODY, MAX_WAITING
 from gearshift.runtime.service.running import opened
 
@@ -187,17 +190,58 @@ def test_what_nvidias_client_asks_about_a_server(client):
         client.infer("guarded", tensor([png(picture("red")), b"text"]), headers=dict(LOGIN))
 
 
-def test_too_much_gets_a_quick_refusal_and_then_all_is_well(service):
+@pytest.mark.parametrize(("count", "sent"), [(2 * MAX_WAITING, 0), (4, MAX_BODY - 1)])
+def test_stalled_uploads_block_no_other_request(service, count, sent):
+    with ExitStack() as stack:
+        for _ in range(count):
+            stack.enter_context(half_sent(service, MAX_BODY)).sendall(bytes(sent))
+        time.sleep(0.6)
+        assert labels(service, "classify", png(picture("red"))) == ["red"]
+
+
+def test_a_jpeg_that_has_lost_its_middle_is_refused(service):
+    jpeg = cv2.imencode(".jpg", picture("red", size=(240, 320)))[1].tobytes()
+    assert labels(service, "classify", jpeg) == ["red"]
+    assert post(service, "classify", jpeg[: len(jpeg) // 3] + jpeg[-len(jpeg) // 3 :])[0] == 400
+
+
+@pytest.mark.parametrize(("regions", "flags"), [(8, {}), (256, {}), (256, {"fps": 10})])
+def test_a_request_is_answered_soon_whatever_the_cameras_want(bundle, tmp_path, monkeypatch, regions, flags):
+    run_batch = Chain.run
+
+    def slowly(chain, gear, adapter, pictures, *rest):
+        time.sleep(0.02 * len(pictures))
+        return run_batch(chain, gear, adapter, pictures, *rest)
+
+    monkeypatch.setattr(Chain, "run", slowly)
+    monkeypatch.setitem(MOST_ROWS, "cpu", 8)
+    options = {
+        "gear": "r16-fp32",
+        "http": (port := free_port()),
+        "jsonl": str(out := tmp_path / "out"),
+        **flags,
+    }
+    options["regions"] = {str(number): (0, 0, 1, 1) for number in range(regions)}
+    with (
+        mjpeg_camera(film(tmp_path / "view.jpg", picture("red"))) as camera,
+        opened(bundle, [camera.url], None, (), options) as running,
+        ThreadPoolExecutor(1) as thread,
+        closing(HTTPConnection("127.0.0.1", port)) as client,
+    ):
+        thread.submit(running.serve)
+        time.sleep(0.5)
+        for _ in range(2):
+            client.request("POST", "/classify?" + "box=0,0,1,1&" * 10, png(picture("blue")))
+            results = json.load(client.getresponse())["results"]
+            assert max(each["age_ms"] for each in results) < 2000
+        running.stop()
+    assert out.read_text()
+
+
+def test_too_much_gets_a_quick_refusal(service):
     with half_sent(service, MAX_BODY + 1) as connection:
         assert b" 413 " in connection.recv(99)
     assert post(service, "classify", (bytes(1 << 20) for _ in range(33)))[0] == 413
-    photo = png(picture("red"))
-    for count, length in ((MAX_WAITING, 9), (4, MAX_BODY)):
-        with ExitStack() as stack:
-            for _ in range(count):
-                stack.enter_context(half_sent(service, length))
-            wait_for(lambda: post(service, "classify", photo)[0] == 503)
-        wait_for(lambda: post(service, "classify", photo)[0] == 200)
     assert b'gearshift_requests_total{status="413"} 2' in service.get("metrics", **LOGIN)[1]
 
 

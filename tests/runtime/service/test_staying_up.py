@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import random
+import resource
 import shutil
 import signal
 import socket
@@ -11,7 +12,11 @@ import subprocess
 import threading
 import time
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 from helpers import film, picture, write_image
@@ -103,9 +108,49 @@ def test_a_failing_output_shows_in_health_until_it_works_again(bundle, camera, v
     (folder / "red").write_text("in the way")
     flags = "--gear=r16-fp32", "--adapt=off", "--debounce=0", "--http=0", f"--snapshots={folder}"
     with Service(bundle, camera.url, *flags) as service:
-        assert list(wait_for(failing)) == ["snapshots"] and service.get("health")[0] == 200
+        assert list(wait_for(failing)) == ["snapshots"] and service.get("health")[0] == 503
         film(view, picture("blue"))
         wait_for(lambda: not failing())
+        assert service.get("health")[0] == 200
+
+
+def test_health_fails_while_the_disk_is_full(bundle, camera):
+    with Service(bundle, camera.url, "--gear=r16-fp32", "--http=0", jsonl="/dev/full") as service:
+        wait_for(lambda: b"No space left" in service.get("health")[1])
+        assert service.get("health")[0] == 503
+
+
+def test_an_output_that_raises_stops_no_answer(bundle, camera, tmp_path, monkeypatch):
+    monkeypatch.setattr("gearshift.runtime.service.outputs.recent.as_jpeg", lambda *_: 1 / 0)
+    out, port = tmp_path / "out.jsonl", free_port()
+    options = {"gear": "r16-fp32", "debounce": 0, "jsonl": str(out), "http": port}
+    with opened(bundle, [camera.url], None, (), options) as service, ThreadPoolExecutor(1) as thread:
+        serving = thread.submit(service.serve)
+        wait_for(lambda: serving.done() or out.read_text().count("\n") > 5)
+        with closing(HTTPConnection("127.0.0.1", port)) as client:
+            client.request("GET", "/health")
+            health = json.load(client.getresponse())
+        service.stop()
+        serving.result()
+    assert health["failing_outputs"] == {"http": "division by zero"}
+
+
+def test_more_idle_connections_than_handles_neither_hang_the_server_nor_fill_the_log(bundle, camera):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 4096)), hard))
+    with (
+        Service(bundle, camera.url, "--gear=r16-fp32", "--fps=2", "--http=0") as service,
+        ExitStack() as idle,
+    ):
+        address = "127.0.0.1", urlsplit(service.url()).port
+        resource.prlimit(service.process.pid, resource.RLIMIT_NOFILE, (1024, hard))
+        wait_for(service.lines)
+        for number in range(1100):
+            idle.enter_context(socket.create_connection(address, 10)).send(
+                b"nonsense\r\n\r\n" * (number % 9 == 0)
+            )
+        assert service.get("health")[0] == 200 and service.threads_and_handles()[1] < 600
+        assert len(service.log().splitlines()) < 10
 
 
 def test_systemd_hears_of_readiness_and_is_fed_only_while_the_loop_turns(bundle, tmp_path):

@@ -10,7 +10,7 @@ from helpers import picture, write_image
 from servers import free_port, wait_for
 
 from gearshift.runtime.service.events import Event
-from gearshift.runtime.service.outputs import webhook
+from gearshift.runtime.service.outputs import contract, webhook
 from gearshift.runtime.service.outputs.contract import Queued
 
 
@@ -69,9 +69,20 @@ def test_an_outage_keeps_the_newest_and_a_refusal_holds_up_no_other(monkeypatch)
 
 
 def test_a_slow_receiver_does_not_hold_up_a_stop(monkeypatch, caplog):
-    monkeypatch.setattr(webhook, "CLOSING_S", 0.1)
+    monkeypatch.setattr(webhook.Webhook, "closing_s", 0.1)
     with receiver(delay_s=0.05) as (port, got):
         with closing(Queued("webhook", webhook.Webhook(f"http://127.0.0.1:{port}"), 999)) as queue:
             for frame in range(200):
                 queue.send(event(frame))
         assert len(got) < 100 < queue.dropped and "Dropped" in caplog.text
+
+
+def test_a_run_on_files_waits_for_a_slow_receiver_and_fails_without_one(cli, bundle, tmp_path, monkeypatch):
+    photo = write_image(tmp_path / "a.png", picture("red"))
+    with receiver(delay_s=2.1) as (port, got):
+        assert cli("run", bundle, photo, "--webhook", f"http://127.0.0.1:{port}").code == 0
+    assert [body["event"] for _, _, body in got] == ["start", "end"]
+    monkeypatch.setattr(contract, "PATIENCE_S", 0.2)
+    monkeypatch.setattr(contract, "GOODBYE_S", 0.1)
+    done = cli("run", bundle, photo, "--webhook", f"http://127.0.0.1:{free_port()}")
+    assert done.code == 1 and "2 items did not reach webhook" in done.err and "red" in done.out
