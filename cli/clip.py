@@ -8,6 +8,8 @@ import numpy as np
 from ..devices.pixels import Picture
 from ..export.samples import sample_photos
 
+# Things that ImageNet has a class for. The third is CC0, by Lav Varshney.
+PHOTOS = ("chelsea.png", "coffee.png", "camera.png")
 SIZE = (640, 360)
 FPS = 30
 SWAY_S = 4
@@ -17,7 +19,7 @@ def write_clip(path: Path, seconds_each: float) -> None:
     """Each photo in turn, through a swaying, noisy camera that now and then loses focus."""
     random = np.random.default_rng(0)
     video = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"MJPG"), FPS, SIZE)
-    for photo in sample_photos():
+    for photo in sample_photos(PHOTOS):
         for frame in range(round(seconds_each * FPS)):
             view = _view(photo, frame / FPS / SWAY_S)
             if random.random() < 0.2:

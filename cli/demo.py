@@ -1,10 +1,11 @@
 """`demo`: a tour of gears, live shifting and LAME on one video."""
 
+import logging
 import shlex
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from itertools import islice, pairwise
 from pathlib import Path
 
@@ -45,11 +46,17 @@ def demo(source: str | None = None) -> None:
         print_gears(inspect(bundle))
 
         print(f"\n2. A budget of {deadline_ms} ms a frame, in real time, while other programs come and go")
-        with Classifier(bundle, deadline_ms=deadline_ms, realtime=True) as classifier:
+        with (
+            _only_shifts_logged(),
+            Classifier(bundle, deadline_ms=deadline_ms, realtime=True, moving=True) as classifier,
+        ):
             _show_shifting(classifier, source, deadline_ms)
 
         print("\n3. LAME: frames that look alike correct each other", flush=True)
-        with Classifier(bundle, gear=gears[1], adapt="lame") as classifier:
+        with (
+            _only_shifts_logged(),
+            Classifier(bundle, gear=gears[1], adapt="lame", moving=True) as classifier,
+        ):
             results = list(islice(classifier.stream(source), LAME_FRAMES))
         raw = sum(before.raw_index != after.raw_index for before, after in pairwise(results))
         adapted = sum(before.index != after.index for before, after in pairwise(results))
@@ -57,6 +64,20 @@ def demo(source: str | None = None) -> None:
 
     log.info("Next: gearshift run %s YOUR_VIDEO --realtime --fps 30", shlex.quote(str(bundle)))
     log.info("Or teach a camera your own classes in a browser: gearshift console my-site")
+
+
+@contextmanager
+def _only_shifts_logged() -> Iterator[None]:
+    """The demo makes its own load, and shows for itself which frames that made late."""
+
+    def is_a_shift(record: logging.LogRecord) -> bool:
+        return record.getMessage().startswith("Shifted")
+
+    log.addFilter(is_a_shift)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_a_shift)
 
 
 def _show_shifting(classifier: Classifier, source: str, deadline_ms: float) -> None:

@@ -1,5 +1,6 @@
 """Real photos for probes and the demo. They ship with scikit-image, so no user's photo enters a bundle."""
 
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
@@ -12,8 +13,8 @@ from ..devices.pixels import Picture, read_image, resize
 PHOTOS = ("chelsea.png", "coffee.png", "rocket.jpg")
 
 
-def sample_photos() -> list[Picture]:
-    return [read_image(Path(str(files("skimage.data") / name))) for name in PHOTOS]
+def sample_photos(names: Sequence[str] = PHOTOS) -> list[Picture]:
+    return [read_image(Path(str(files("skimage.data") / name))) for name in names]
 
 
 def gear_probes(size: Size, framing: Framing) -> list[dict[str, np.ndarray]]:

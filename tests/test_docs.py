@@ -17,6 +17,7 @@ from tensorrt_rules import file_suits_tensorrt
 from torch import nn
 
 from gearshift.devices.sources import finding
+from gearshift.runtime.service.opening import Outputs
 from gearshift.runtime.service.outputs import contract
 from gearshift.runtime.watching import Watcher
 
@@ -72,7 +73,10 @@ def test_the_manual_runs(cli, gpu, readers_files, monkeypatch):
     monkeypatch.setattr(
         Watcher, "outlast_streams", lambda *_: None
     )  # a service with no source starts, and ends
-    monkeypatch.setattr(contract, "STUCK_S", 0.2)  # no broker answers
+    monkeypatch.setattr(
+        Outputs, "finish", lambda _: None
+    )  # videos stand in for cameras, and no broker answers
+    monkeypatch.setattr(contract, "GOODBYE_S", 0.2)
     ran = set()
     for page in PAGES:
         for language, block in re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.S | re.M):
@@ -89,11 +93,13 @@ def test_the_manual_runs(cli, gpu, readers_files, monkeypatch):
                 done = cli(*arguments)  # two steps of training reach no accuracy
                 assert done.code == 0 or "below --min-accuracy" in done.err, (page.name, command, done.err)
                 ran.add(arguments[0])
-    assert len(ran) == 13  # all but demo and console, which have their own tests
+    assert len(ran) == 13  # all but demo, console and accept-view, which have their own tests
     file_suits_tensorrt(Path("line.onnx").absolute())
 
 
-@pytest.mark.parametrize("page", [*PAGES, *sorted(ROOT.glob("docs/guides/*"))], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/guides/*"))], ids=lambda page: page.name
+)
 def test_links_and_paths_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page

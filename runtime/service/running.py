@@ -4,8 +4,10 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ...bundle.manifest import MANIFEST
 from ...core.errors import GearshiftError
 from ...core.files import StrPath
 from .config import Config, config_of
@@ -40,6 +42,8 @@ def opened(
     without: Collection[str],
     options: dict[str, Any],
 ) -> "Iterator[Service]":
+    if config and bundle and _is_a_file(bundle) and not Path(bundle, MANIFEST).exists():
+        bundle, sources = None, [bundle, *sources]  # the config names the bundle
     options = options | ({"bundle": os.fspath(bundle)} if bundle else {})
     read = partial(_read, config, options, without, bool(sources) and all(map(_is_a_file, sources)))
     with closing(Hangups()) as hangups:

@@ -103,7 +103,8 @@ def test_the_demo_exports_a_real_model_and_knows_the_cat(cli, cache, monkeypatch
     done = cli("demo")
     assert done.code == 0
     assert "made a clip" in done.out and "r96-fp32" in done.out and "busy" in done.out
-    assert re.search("tabby|cat", done.out) and "with LAME" in done.out
+    assert re.search("tabby|cat", done.out) and "with LAME" in done.out and "warning" not in done.err
+    assert set(re.findall(r"\| (.*) \d+%", done.out)) <= {"Egyptian cat", "tabby", "espresso", "tripod"}
     report = json.loads(cli("inspect", cache / "demo.bundle", "--json").out)
     assert (report["labels"][281], report["gears"][0]["macs"]) == ("tabby", 592_695_296)
 

@@ -1,9 +1,11 @@
 import json
+import time
 
 import pytest
 from helpers import picture, set_accuracies
 
 from gearshift.runtime import Classifier, GearshiftError, build, inspect
+from gearshift.runtime.scheduler import Scheduler
 
 
 def built_as(bundle, cache, **milliseconds):
@@ -93,3 +95,12 @@ def test_images_too_easy_to_rank_gears_leave_the_ladder_whole(own_bundle, cache)
 def test_tacts_views_count_against_a_mac_limit(bundle):
     assert Classifier(bundle, macs=6e6).gear == "r64-fp32"
     assert Classifier(bundle, macs=6e6, adapt="tact").gear == "r16-fp32"
+
+
+def test_late_frames_are_not_blamed_on_a_gear_that_fits(bundle, cache, caplog, monkeypatch):
+    built_as(bundle, cache, r256=400, r64=200, r16=1)
+    answer = Scheduler.answer
+    monkeypatch.setattr(Scheduler, "answer", lambda *a: time.sleep(0.03) or answer(*a))
+    with Classifier(bundle, deadline_ms=20) as classifier:
+        assert all(classifier(picture("red")).late for _ in range(8))
+    assert "Frames miss 20 ms" in caplog.text and "No gear fits" not in caplog.text

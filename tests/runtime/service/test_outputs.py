@@ -259,7 +259,7 @@ def test_trying_a_file_disturbs_none_of_a_sites_outputs(cli, bundle, view, tmp_p
             f"mqtt = '127.0.0.1:{mosquitto.port}'\n"
             "cameras.gate.source = 'rtsp://admin:${NOT_SET}@127.0.0.1/live'"
         )
-        done = cli("run", "--config", config, bundle, view)
+        done = cli("run", "--config", config, view)
         assert done.code == 0 and "red" in done.out and not retained(mosquitto.port)
     assert "left alone" in cli("run", bundle, view, "--jsonl", lines).err
     assert lines.read_text() == before and not (tmp_path / "shots").exists()
