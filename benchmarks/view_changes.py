@@ -39,6 +39,11 @@ def _warp(matrix: np.ndarray) -> Spoil:
     return lambda picture: cv2.warpAffine(picture, matrix, (SIDE, SIDE), borderMode=cv2.BORDER_REFLECT)
 
 
+def elsewhere(draw: random.Random) -> Spoil:
+    other = cv2.resize(read_image(draw.choice(find_images(data("imagenette_val")))), (SIDE, SIDE))
+    return lambda _: other
+
+
 def cover(draw: random.Random) -> Spoil:
     """Something near the lens, of any shade, over 60% of the picture or more."""
     noise, width = np.random.default_rng(draw.getrandbits(32)), round(SIDE * draw.uniform(0.6, 1))
@@ -77,7 +82,7 @@ def car_park() -> None:
 
 def _try_faults(title: str, frames: list[tuple[Picture, float]], regions: list[Box]) -> None:
     detector, draw, false = TamperDetector(), random.Random(0), 0
-    trials = {fault: [] for fault in (shift, turn, cover, blur, dark, fog)}
+    trials = {fault: [] for fault in (shift, turn, elsewhere, cover, blur, dark, fog)}
     for at, frame in enumerate(frames):
         false += detector.see(*frame, regions) is not None
         for fault, found in trials.items() if at % EVERY == 0 and 0 < at < len(frames) - WITHIN else ():

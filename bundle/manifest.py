@@ -8,6 +8,7 @@ from msgspec import Meta, Struct, structs
 from .framing import Framing
 
 FORMAT = 3
+UNSTATED_IMAGES = 200  # behind a figure in format 1 or 2, which did not count them
 MANIFEST = "manifest.json"
 MAX_CLASSES = 100_000
 MAX_SIDE = 4096

@@ -29,7 +29,7 @@ class Gate:
     def figures(
         self, what: str, original: Gear, before: np.ndarray, after: np.ndarray, truth: np.ndarray | None
     ) -> Figures | None:
-        """Of a copy that passes. Its accuracy is its original's less the drop, so that all gears compare."""
+        """Of a copy that passes. Its accuracy is its original's less any drop, as a gain can only be luck."""
         pair = (as_two_classes(before), as_two_classes(after)) if self.multi_label else (before, after)
         drop = accuracy_drop(*pair, truth)
         alike = share(answers_of(after, self.multi_label) == answers_of(before, self.multi_label))
@@ -43,6 +43,7 @@ class Gate:
             return None
         log.info("Added %s: on %d images, %s", what, len(after), found)
         accuracy, agreement = (
-            None if each is None else share(each - drop) for each in (original.accuracy, original.agreement)
+            None if each is None else share(each - max(drop, 0))
+            for each in (original.accuracy, original.agreement)
         )
         return Figures(accuracy, agreement, alike)

@@ -5,11 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+HOST = r"(?:\*\*\*@)?[\w.:\[\]-]+"
 SECRETS = {
     r"\b([a-zA-Z]{3,9}:/+)[^\s/:]*:.*@": r"\1***@",
     r"(?<![\w.-])[\w.-]+:(?!/+\*)\S{1,200}@": "***@",  # with its scheme forgotten or mistyped
     r"\?\w+=\S+": "?***",
-    r"(?i)\b((?:rtsps?|https?):?/{1,2}(?:\*\*\*@)?[\w.:-]+)/\S+": r"\1/***",  # a path may hold a password too
+    # A path may hold a password too: after a scheme, a port or a numbered host.
+    rf"(?i)\b((?:[a-z]{{3,5}}:/{{1,2}}|(?:rtsps?|https?)/{{1,2}}){HOST})/\S+": r"\1/***",
+    r"(?<![\w/.-])((?:[\w.-]+|\[[\w:]+\]):\d{2,5}|\d+(?:\.\d+){3})/\S+": r"\1/***",
 }
 JETSON_RELEASE = Path("/etc/nv_tegra_release")
 FROM_JETPACK = "Run sudo apt install nvidia-jetpack, and make the environment with --system-site-packages."

@@ -11,7 +11,11 @@ HOST = r"(?P<host>[\w.-]+|\[[\da-fA-F:.]+\])(?::(?P<port>\d{1,5}))?"
 PLAIN_WORD = re.compile(
     r"\d{1,3}|(?:av|axis|bin|cam|camera|capture|cgi|ch|channel|current|ext|feed|h|hevc|high|image|img|isapi"
     r"|jpe?g|live|low|m?jpe?g|main|media|amp|mp|mpeg|onvif|picture|preview|profile|realmonitor|rtsp|sdp|shot"
-    r"|smp|snap|still|stream|streaming|sub|track|ts|video|view|webcam){1,3}s?"
+    r"|smp|snap|still|stream|streaming|sub|track|ts|video|view|webcam"
+    # Places, as restreamers have in their paths.
+    r"|back|balcony|barn|basement|bell|bird|car|door|drive|driveway|east|entrance|feeder|front|garage|garden"
+    r"|gate|hall|kitchen|left|line|living|lot|north|office|park|parking|patio|porch|rear|right|room|shed|shop"
+    r"|side|south|street|west|yard){1,3}s?"
 )
 
 

@@ -38,6 +38,11 @@ def extract(
     if (out is None) == (triton is None) or not (gear or triton is not None):
         raise GearshiftError("Give either --gear NAME and --out FILE.onnx, or --triton DIR.")
     opened, form = Bundle(bundle), FORMS[backend]
+    if opened.manifest.is_one_class:
+        raise GearshiftError(
+            f"{opened.name} knows one class, and an extracted file cannot flag what is not like it. "
+            "Serve the bundle with `run --http`."
+        )
     if triton is not None:
         gears = [opened.gear(gear)] if gear else [g for g in opened.manifest.gears if _suits(opened, g, form)]
         return write_repository(opened, gears, form, partial(_network, opened, form, False), Path(triton))

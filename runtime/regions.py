@@ -99,14 +99,14 @@ def _read(path: Path) -> dict[str, Region]:
 
 
 def _is_a_total(name: str, cells: list[str], sums: list[float], above: int) -> bool:
-    """A spreadsheet's row of sums. Under any other name than ours, all four must add up."""
+    """A spreadsheet's row of sums. Under another name than ours, all four must add up three rows or more."""
     is_named = bool(TOTAL.fullmatch(name))
 
     def adds_up(cell: str, total: float) -> bool:
         readings = cell.replace(",", "."), cell.replace(",", ""), cell.replace(".", "").replace(",", ".")
         return any(math.isclose(_float(each), total, rel_tol=1e-3) for each in readings) if cell else is_named
 
-    return above >= (1 if is_named else 2) and all(map(adds_up, cells, sums))
+    return above >= (1 if is_named else 3) and all(map(adds_up, cells, sums))
 
 
 def _numbers(cells: list[str], where: str) -> list[float]:

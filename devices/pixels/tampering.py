@@ -4,7 +4,8 @@ A frame is compared with the usual view by its edges, each scaled by those aroun
 weather count for little. The usual view is a running mean, from which passing things fade.
 
 What lies in a region is meant to change, so the view is judged by what lies around the regions. Where there
-is too little of that, the whole picture is the subject, and one that is simply different is a new scene.
+is too little of that, the whole picture is the subject. One that is simply different is then another subject,
+unless the camera has only ever had one view, and nothing of that is left.
 """
 
 import math
@@ -23,14 +24,16 @@ ViewChange = Literal["moved", "covered", "blurred"]
 
 SIDE, TILES, GLANCE = 128, (8, 8), (32, 32)
 LEARNING, MEMORY, CONFIRMING = 8, 50, 2  # in looks
-STEADY_S = 2.0  # for which a camera without regions must keep still to count as fixed
+STEADY_S = 2.0  # for which a camera without regions must keep still to have a view
+FIXED_S = 15.0  # for which it must show one subject and no other to count as watching just that
 MOST_VIEWS = 4
 LOOK_EVERY_S, JUMP_LEVELS = 1.0, 3  # and at once where the picture jumps
 SWAY = 3  # cells that a camera may shift unreported, as on a pole in the wind
 SAME, TURNED, UNRELATED = 0.3, 0.25, 0.16  # correlations with the usual view
+PLAIN = 0.25  # the strength of edges that are only noise
 FLAT = 0.35  # of a tile's usual contrast
 BLURRED = 0.8  # of the usual sharpness
-SOME, NEARLY_ALL = 0.4, 0.8  # shares of the picture
+LITTLE, SOME, NEARLY_ALL = 0.2, 0.4, 0.8  # shares of the picture
 LEAST_AROUND = 0.25  # of the picture, outside the regions
 TURNS = (*range(-45, 46, 2), 90, 180, 270)  # degrees that are tried before a picture counts as another scene
 WINDOW = cv2.sqrt(cv2.createHanningWindow((SIDE, SIDE), cv2.CV_32F))
@@ -51,6 +54,8 @@ class TamperDetector:
         self.revision = 0  # rises with all that is worth storing at once
         self._views: list[_Look] = []  # the last that was seen first
         self._is_settled = False  # on the first of them
+        self._is_fixed = False
+        self._other_since: float | None = None  # when what may be another subject came
         self._new: _Look | None = None  # a view that is being learnt
         self._looks = self._suspicions = 0
         self._since, self._looked, self._glance = 0.0, -math.inf, None
@@ -84,7 +89,8 @@ class TamperDetector:
     def to_bytes(self) -> bytes:
         parts = zip(_Look._fields, zip(*self._views, strict=True), strict=False)
         arrays = {name: np.array(part, np.float16) for name, part in parts}
-        np.savez(file := BytesIO(), change=self.change or "", is_settled=self._is_settled, **arrays)  # pyright: ignore
+        state = {"change": self.change or "", "is_settled": self._is_settled, "is_fixed": self._is_fixed}
+        np.savez(file := BytesIO(), **state, **arrays)  # pyright: ignore
         return file.getvalue()
 
     @classmethod
@@ -93,6 +99,7 @@ class TamperDetector:
         parts = (stored[name].astype(np.float32) for name in _Look._fields)
         detector._views = [*map(_Look._make, zip(*parts, strict=True))]
         detector._is_settled, detector._looks = bool(stored["is_settled"]), MEMORY
+        detector._is_fixed = bool(stored["is_fixed"])
         detector._was_accepted = not detector._is_settled
         detector.change = stored["change"].item() or None
         return detector
@@ -113,14 +120,22 @@ class TamperDetector:
         if not self._is_settled:
             return self._learn(look, STEADY_S if around is None else 0)
         verdict = verdicts[0]
-        if verdict == "other" and self.change in (None, "covered") and _is_turned(look, self._views[0]):
+        if verdict == "other" and self.change in (None, "covered"):
+            if not (_is_gone if self._is_fixed else _is_turned)(look, self._views[0]):
+                return self._wait_for_the_subject()
             verdict = "moved"
-        if verdict == "other" and self.change in (None, "covered"):  # a cover may have been a plain subject
-            return self._unsettle()
         self._suspicions += 1
         if verdict != "other" and self.change not in (verdict, "moved") and self._suspicions >= CONFIRMING:
             self.change = verdict
             self.revision += 1
+
+    def _wait_for_the_subject(self) -> None:
+        """A hand comes before a cover, so only what lasts is a subject. A cover may have been a plain one."""
+        since = self._other_since = self._looked if self._other_since is None else self._other_since
+        if not self._is_fixed and (self.change or abs(self._looked - since) >= STEADY_S):
+            self._unsettle()
+        elif not self.change:
+            self._suspicions = 0
 
     def _learn(self, look: _Look, steady_s: float) -> None:
         if not self._new or _correlation(look.edges, self._new.edges) < SAME:
@@ -136,6 +151,10 @@ class TamperDetector:
         self._looks = max(self._looks, LEARNING)
         self._views = [self._blended(view, look), *self._views][:MOST_VIEWS]
         self._is_settled, self._new, self._suspicions, self.change = True, None, 0, None
+        self._other_since = None
+        if not self._is_fixed and len(self._views) == 1 and abs(self._looked - self._since) >= FIXED_S:
+            self._is_fixed = True
+            self.revision += 1
 
     def _unsettle(self) -> None:
         self.revision += bool(self.change)
@@ -195,6 +214,13 @@ def _verdict(look: _Look, usual: _Look, around: np.ndarray | None) -> ViewChange
     if in_place >= UNRELATED:
         return None
     return "other" if around is None else "moved"
+
+
+def _is_gone(look: _Look, usual: _Look) -> bool:
+    """A view of something plain, such as an empty tray, has nothing that could be left."""
+    has_edges = _tiles(abs(usual.edges)) > PLAIN * _tiles(WINDOW)
+    is_left = _matching(look.edges, usual.edges, (0, 0))
+    return bool(has_edges.mean() >= SOME and is_left[has_edges].mean() < LITTLE)
 
 
 def _is_turned(look: _Look, usual: _Look) -> bool:

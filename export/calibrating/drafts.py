@@ -12,7 +12,7 @@ from onnx.external_data_helper import load_external_data_for_model
 from onnxruntime import InferenceSession
 
 from ...bundle.framing import Framing
-from ...bundle.manifest import Form, Gear, Graph, Precision
+from ...bundle.manifest import UNSTATED_IMAGES, Form, Gear, Graph, Precision
 from ...bundle.reading import Bundle
 from ...calibration.checks import Checks
 from ...calibration.detection import carried_threshold
@@ -87,7 +87,7 @@ class Drafter:
         checks, first = self._checks, self.originals[0]
         is_ranked = first.accuracy is not None or (checks.truth is None and first.agreement is not None)
         is_as_telling = checks.are_fresh and (checks.truth is not None or first.accuracy is None)
-        has_more = first.images is not None and checks.in_gate.sum() > first.images
+        has_more = checks.in_gate.sum() > (first.images or UNSTATED_IMAGES)
         if self._bundle.manifest.is_one_class or (is_ranked and not (is_as_telling and has_more)):
             return None
         if checks.truth is not None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
-from ...bundle.manifest import Gear
+from ...bundle.manifest import UNSTATED_IMAGES, Gear
 from ...bundle.reading import Bundle
 from ...core.cache import Cache
 from ...core.errors import GearshiftError
@@ -13,7 +13,6 @@ from ...devices.backends import Backend, runs_on
 
 GPU_GEARS = 6  # each takes minutes to build on a board, and holds its own weights in memory
 CLEAR = 2  # standard errors by which a gear must lead a larger one
-UNSTATED_IMAGES = 200  # behind a figure in format 1 or 2, which did not count them
 
 Trial = Callable[[Gear], float | None]  # a gear's milliseconds, or None if it cannot run here
 

@@ -23,8 +23,8 @@ MAX_BYTES = 1 << 20
 MAX_DOTS = 16  # the parser's memory grows with the square of a key's depth
 DEEP_KEY = re.compile(rf"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*){{{MAX_DOTS}}}""")
 REPLACES = {"fps": "deadline_ms", "deadline_ms": "fps", "bundle": "model"}  # two ways to say one thing
-SIGNS_OF_A_SITE = {"cameras", "frigate", "mqtt", "http"}
-SITES_OWN = {*SIGNS_OF_A_SITE, "jsonl", "snapshots", "webhook", "mqtt_ca", "frigate_labels", "frigate_ca"}
+SIGNS_OF_A_SITE = {"cameras", "frigate", "mqtt", "http", "snapshots", "webhook"}
+SITES_OWN = {*SIGNS_OF_A_SITE, "jsonl", "mqtt_ca", "frigate_labels", "frigate_ca"}
 
 T = TypeVar("T", bound=Struct)
 

@@ -34,11 +34,11 @@ def new_token() -> str:
 
 
 class Login:
-    def __init__(self, digest: str) -> None:
-        self._digest, self._key = digest, _machines_key()
+    def __init__(self, digest: str, is_guessable: bool = False) -> None:
+        self._digest, self._key, self._is_guessable = digest, _machines_key(), is_guessable
         self._cookie, self._pass = f"gearshift-{self._derived('name')[:8]}", self._derived("pass")
         self._wrong: dict[tuple[str | None, str], float] = {}  # recent guesses by their senders, and when
-        self._turns: dict[str | None, float] = {}  # the last that each sender was given
+        self._turns: dict[tuple[str | None, str], float] = {}  # when each is to be answered
 
     @classmethod
     def from_environment(cls) -> "Login | None":
@@ -46,7 +46,7 @@ class Login:
             return None
         if not password.strip():
             raise GearshiftError(f"{PASSWORD} is empty. Give it a password, or unset it.")
-        return cls(digest_of_secret(password))
+        return cls(digest_of_secret(password), is_guessable=True)
 
     @classmethod
     def of_service(cls, is_local: bool, anonymous: bool, config: Path | None, cache: Cache) -> "Login | None":
@@ -93,26 +93,30 @@ class Login:
         return response
 
     async def _check_secret(self, secret: str, sender: str | None) -> None:
-        if wait_s := self._wait_s(sender):
+        """Guessing is slowed, not barred. A right password waits too, or its speed would give it away."""
+        is_right = hmac.compare_digest(digest := digest_of_secret(secret), self._digest)
+        if (self._is_guessable or not is_right) and (wait_s := self._wait_s(sender, digest)):
             await asyncio.sleep(wait_s)
-        if not hmac.compare_digest(digest := digest_of_secret(secret), self._digest):
+        if not is_right:
             self._wrong[sender, digest] = time.monotonic()
             raise _unauthorised("That is not the token or password.")
 
-    def _wait_s(self, sender: str | None) -> float:
-        """Guessing is slowed, not barred. A right secret waits too, or its speed would give it away."""
+    def _wait_s(self, sender: str | None, digest: str) -> float:
+        """Requests with the same secret are one guess, and share a turn."""
         now = time.monotonic()
         self._wrong = {guess: made for guess, made in self._wrong.items() if now - made < GUESSING_S}
-        self._turns = {each: turn for each, turn in self._turns.items() if now - turn < TURN_S}
+        self._turns = {guess: turn for guess, turn in self._turns.items() if now - turn < TURN_S}
         if len(self._wrong) < GUESSES or all(sender != each for each, _ in self._wrong):
             return 0
-        turn = self._turns[sender] + TURN_S if sender in self._turns else now
-        if turn - now > LONGEST_WAIT_S:
-            raise web.HTTPTooManyRequests(
-                text="Too many guesses from this machine are waiting. Try again shortly."
-            )
-        self._turns[sender] = turn
-        return turn - now
+        if (sender, digest) not in self._turns:
+            taken = [turn for (each, _), turn in self._turns.items() if each == sender]
+            turn = max(taken) + TURN_S if taken else now
+            if turn - now > LONGEST_WAIT_S:
+                raise web.HTTPTooManyRequests(
+                    text="Too many guesses from this machine are waiting. Try again shortly."
+                )
+            self._turns[sender, digest] = turn
+        return max(self._turns[sender, digest] - now, 0)
 
     def _derived(self, purpose: str) -> str:
         return hmac.new(self._key, f"{purpose} {self._digest}".encode(), "sha256").hexdigest()

@@ -79,8 +79,6 @@ class Outputs:
 
     def finish(self) -> None:
         """A run on files ends once all is delivered, and fails if anything was not."""
-        if self._is_live:
-            return
         for guard in self._guards:
             guard.finish()
         if failed := next((guard for guard in self._guards if guard.dropped), None):
@@ -107,7 +105,9 @@ class Outputs:
 
         def lines() -> Output:
             """Files wait for a slow reader, and cameras cannot. A live run keeps the earlier lines."""
-            output = Lines(options.jsonl, options.events, append=live or reloading)
+            output = Lines(
+                options.jsonl, options.events, live or reloading, [stream.name for stream in streams]
+            )
             return Queued("results", output, QUEUED) if live else output
 
         if (folder := options.snapshots) is not None:

@@ -65,6 +65,8 @@ def test_a_password_as_people_type_it_connects_and_is_never_shown(bundle, view, 
         ("{bundle} http://127.0.0.1:81?pwd=a@s3c:99999", "%40"),
         ("http://127.0.0.1/live?user=admin&pwd=s3c {bundle}", "is not a bundle"),
         ("{bundle} rtsp:/127.0.0.1/admin/s3c/live", "does not exist"),
+        ("{bundle} 127.0.0.1:554/user=admin_password=s3c.sdp", "does not exist"),
+        ("{bundle} rstp:/[::1]:554/admin/s3c", "does not exist"),
         ("{bundle} csi://0", "built without it"),
     ],
 )
@@ -75,7 +77,12 @@ def test_a_mistyped_address_is_explained_without_its_password(cli, bundle, comma
 
 @pytest.mark.parametrize(
     ("path", "shown"),
-    [("/admin/hunter2/live", ""), ("/user_admin_password_123456", ""), ("/h264Preview_01_main", None)],
+    [
+        ("/admin/hunter2/live", ""),
+        ("/user_admin_password_123456", ""),
+        ("/h264Preview_01_main", None),
+        ("/front_door", None),
+    ],
 )
 def test_a_path_is_shown_only_if_it_cannot_hold_a_password(classifier, view, path, shown):
     with mjpeg_camera(view) as camera:

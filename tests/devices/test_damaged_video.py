@@ -101,6 +101,15 @@ def test_a_live_camera_gives_no_answer_for_them_either(classifier, tmp_path):
     assert len(seen) > 3 and seen <= whole
 
 
+def test_a_progressive_photo_that_has_lost_a_whole_scan_is_refused(classifier, tmp_path):
+    Image.fromarray(SCENE).save(file := io.BytesIO(), "JPEG", progressive=True)
+    scans = file.getvalue().split(b"\xff\xc4")  # each has its own table
+    for lost in range(3, len(scans) - 1):
+        (path := tmp_path / "photo.jpg").write_bytes(b"\xff\xc4".join(scans[:lost] + scans[lost + 1 :]))
+        with pytest.raises(GearshiftError, match="Cannot read"):
+            classifier(path)
+
+
 @pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}], ids=str)
 def test_a_photo_that_has_lost_its_middle_is_refused(classifier, tmp_path, options):
     Image.fromarray(SCENE).save(file := io.BytesIO(), "JPEG", quality=90, **options)

@@ -79,6 +79,22 @@ def test_without_regions_another_subject_is_no_change(watch):
     assert not any(watch([photo for photo in photos * 2 for _ in range(12)]))
 
 
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_hand_that_comes_first_hides_no_change(watch, change):
+    hand = cv2.resize(sample_photos()[2], (400, 300))
+    assert watch([SCENE] * 10 + [hand] + [CHANGES[change](SCENE)] * 12)[-9:] == [change] * 9
+
+
+@pytest.mark.parametrize("meanwhile", [[], [covered(SCENE)] * 4])
+def test_a_camera_that_has_had_one_view_and_points_elsewhere_has_moved(watch, meanwhile):
+    elsewhere = cv2.resize(sample_photos()[2], (400, 300))
+    assert watch([SCENE] * 20 + meanwhile + [elsewhere] * 20)[-18:] == ["moved"] * 18
+
+
+def test_a_part_on_a_tray_that_has_long_been_empty_is_no_change(watch):
+    assert not any(watch([np.full_like(SCENE, 120)] * 20 + [SCENE] * 5))
+
+
 def test_a_door_that_fills_most_of_the_picture_is_no_cover(bundle):
     shut = cv2.rectangle(SCENE.copy(), (40, 30), (360, 270), (190, 190, 190), -1)
     with Classifier(bundle, gear="r16-fp32", regions={"door": (40, 30, 321, 241)}) as classifier:

@@ -148,6 +148,7 @@ def test_eval_counts_the_faulty_parts_that_a_model_of_one_class_passes(cli, bund
     [gear] = json.loads((done := cli(*command)).out)["gears"]
     assert gear["recall"]["unknown"] == 0.5 and 0.9 < gear["accuracy"] <= 61 / 62
     assert done.code == 1 and "flags 50.0% of the unknown" in done.err
+    assert "cannot flag" in cli("extract", out, "--triton", tmp_path / "repository").err
     (tmp_path / "faulty").rename(root / "anomaly")
     assert evaluate(out, root, gear="r16-fp32")["gears"][0]["accuracy"] == gear["accuracy"]
 

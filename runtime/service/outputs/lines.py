@@ -4,6 +4,7 @@ import io
 import os
 import re
 import sys
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -18,18 +19,23 @@ from ...result import NONE, UNKNOWN, Result
 from ..events import Event
 from .contract import Output, Reopen
 
-# A result that has an age, or anything from a camera's address.
-FROM_A_CAMERA = re.compile(rb'.*("age_ms":|"source":"(\w+://|/dev/v|\w+ pipeline"))')
+FILES = re.compile(r"(?!\w+://).*\.\w{2,5}( and \d+ more)?( \(\d+\))?")  # a stream's name
+
+
+class _Earlier(msgspec.Struct):
+    source: str = ""
+    age_ms: float | None = None  # of a live result
 
 
 class Lines(Output):
-    def __init__(self, jsonl: StrPath | None, events: bool, append: bool) -> None:
+    def __init__(self, jsonl: StrPath | None, events: bool, append: bool, sources: Collection[str]) -> None:
+        """Unless it is to `append`, it replaces the lines of files, or of these `sources`."""
         self._kind = Event if events else Result
         self._as_json = jsonl is not None
         self._file = None
         self._outdated = False
         if jsonl not in (None, "-"):
-            _check_destination(Path(jsonl), append)
+            _check_destination(Path(jsonl), append, sources)
             self._file = _opened(Path(jsonl))
             self._outdated = not append and Path(jsonl).is_file()
         self._torn = _ends_in_mid_line(self._file or sys.stdout)
@@ -78,7 +84,7 @@ def _opened(path: Path) -> io.FileIO:
     return file
 
 
-def _check_destination(path: Path, append: bool) -> None:
+def _check_destination(path: Path, append: bool, sources: Collection[str]) -> None:
     """`run --jsonl *.jpg` is an easy slip, and must not cost the first photo."""
     if path.is_file() and path.stat().st_size:
         with path.open("rb") as file:
@@ -87,11 +93,20 @@ def _check_destination(path: Path, append: bool) -> None:
                 raise GearshiftError(
                     f"{path} holds no earlier results, so it was left alone. Name another --jsonl."
                 )
-        if not append and (is_held(path) or FROM_A_CAMERA.match(start)):
+        if not append and (is_held(path) or _is_a_cameras(start.partition(b"\n")[0], sources)):
             raise GearshiftError(
                 f"{path} holds the lines of a camera or of a run that goes on, so it was left alone. "
                 "Name another --jsonl, or - for stdout."
             )
+
+
+def _is_a_cameras(line: bytes, sources: Collection[str]) -> bool:
+    try:
+        source, age_ms = msgspec.structs.astuple(msgspec.json.decode(line, type=_Earlier))
+    except msgspec.DecodeError:
+        return False
+    is_of_files = not source or source in sources or FILES.fullmatch(source) or os.path.isdir(source)  # noqa: PTH112  # never raises
+    return age_ms is not None or not is_of_files
 
 
 def _ends_in_mid_line(output: IO[Any]) -> bool:

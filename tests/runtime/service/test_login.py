@@ -4,6 +4,7 @@ import json
 import shutil
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
@@ -85,6 +86,9 @@ def test_wrong_passwords_slow_guessing_and_lock_nobody_out(bundle):
         started = time.monotonic()
         assert [service.get("latest", **bearer(each))[0] for each in ("21st", "pass word")] == [401, 200]
         assert time.monotonic() - started > 0.9
+        with ThreadPoolExecutor(16) as clients:
+            replies = clients.map(lambda _: service.get("latest", **bearer("pass word"))[0], range(16))
+            assert set(replies) == {200}
 
 
 def test_a_reload_may_change_only_the_host(bundle, tmp_path):

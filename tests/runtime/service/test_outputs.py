@@ -265,6 +265,14 @@ def test_trying_a_file_disturbs_none_of_a_sites_outputs(cli, bundle, view, tmp_p
     assert lines.read_text() == before and not (tmp_path / "shots").exists()
 
 
+def test_a_stopped_site_whose_camera_is_a_flag_is_not_disturbed_either(cli, bundle, view, tmp_path):
+    (lines := tmp_path / "site.jsonl").write_text(before := '{"event":"start","source":"0"}\n')
+    (config := tmp_path / "site.toml").write_text("jsonl = 'site.jsonl'\nsnapshots = 'shots'")
+    assert "red" in cli("run", bundle, view, "--config", config).out
+    assert "left alone" in cli("run", bundle, view, "--jsonl", lines).err
+    assert lines.read_text() == before and not (tmp_path / "shots").exists()
+
+
 def test_a_run_on_files_does_not_empty_the_file_that_a_service_is_writing(
     cli, bundle, camera, view, tmp_path
 ):

@@ -6,7 +6,7 @@ import time
 from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-from helpers import picture, write_image
+from helpers import picture, write_image, write_video
 from servers import free_port, wait_for
 
 from gearshift.runtime.service.events import Event
@@ -75,6 +75,13 @@ def test_a_slow_receiver_does_not_hold_up_a_stop(monkeypatch, caplog):
             for frame in range(200):
                 queue.send(event(frame))
         assert len(got) < 100 < queue.dropped and "Dropped" in caplog.text
+
+
+def test_a_video_that_plays_as_a_camera_also_waits_for_its_events(cli, bundle, tmp_path):
+    video = write_video(tmp_path / "a.avi", [picture("red")] * 8)
+    with receiver(delay_s=2.1) as (port, got):
+        assert cli("run", bundle, video, "--realtime", "--webhook", f"http://127.0.0.1:{port}").code == 0
+    assert [body["event"] for _, _, body in got] == ["start", "end"]
 
 
 def test_a_run_on_files_waits_for_a_slow_receiver_and_fails_without_one(cli, bundle, tmp_path, monkeypatch):
