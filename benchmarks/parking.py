@@ -85,7 +85,7 @@ def _calibrated(
 
 
 def uncalibrated_bundle() -> Path:
-    """Its gears rank by size. On photos a small one can rank first, and leave nothing to shift to."""
+    """Its gears are all FP32 and rank by size, so that there is always one to shift to."""
     if TINY:
         return bundle()
     if not (folder := WORK / "parking-uncalibrated.bundle").exists():

@@ -220,14 +220,15 @@ def costs(monkeypatch):
 
 
 @pytest.mark.parametrize("fastest", ["fp32", "fp16", "int8"])
-def test_a_gpu_builds_the_precision_that_it_times_fastest(calibrated, tmp_path, costs, gpu, fastest):
+def test_a_gpu_builds_fp16_and_the_precision_that_it_times_fastest(calibrated, tmp_path, costs, gpu, fastest):
     bundle = shutil.copytree(calibrated, tmp_path / "b")
     set_accuracies(bundle, r256=0.9, r64=0.8, r16=0.7)
     costs |= {"fp32": 2000, "fp16": 2000, "int8": 2000, fastest: 1000}
-    assert set(build(bundle, batch=1)) == {f"r{side}-{fastest}" for side in (256, 64, 16)}
-    assert sum(name.startswith(("r64", "r16")) for name in gpu.built) == 2
-    assert classify(bundle) == f"r256-{fastest}"
-    assert list(build(bundle, batch=1, max_gears=1)) == [f"r256-{fastest}"]
+    built = {f"r{side}-{precision}" for side in (256, 64, 16) for precision in ("fp16", fastest)}
+    assert set(build(bundle, batch=1)) == built
+    assert sum(name.startswith(("r64", "r16")) for name in gpu.built) == len(built) * 2 // 3
+    assert classify(bundle) == "r256-fp16"
+    assert list(build(bundle, batch=1, max_gears=1)) == ["r256-fp16"]
 
 
 def test_the_first_engine_answers_while_the_others_build(bundle, gpu):

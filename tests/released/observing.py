@@ -182,7 +182,8 @@ def service(folder, scratch):
             f"[cameras.yard]\nsource = '{camera.url}'"
         )
         with Service(folder / "colours", "--config", scratch / "site.toml") as running:
-            wait_for(lambda: heard.on("site/gate%201/events") and heard.on("site/yard/events"))
+            for topic in ("site/gate%201/tray/label", "site/yard/label"):
+                wait_for(lambda topic=topic: "start" in "".join(heard.on(topic)))
             paths = ("", "latest", "health", "metrics", "picture", "picture?camera=yard", "picture?camera=x")
             pages = {path: running.get(path) for path in paths}
             line = next(line for line in running.lines() if line["source"] == "yard")

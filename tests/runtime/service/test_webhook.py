@@ -78,7 +78,7 @@ def test_a_slow_receiver_does_not_hold_up_a_stop(monkeypatch, caplog):
 
 
 def test_a_video_that_plays_as_a_camera_also_waits_for_its_events(cli, bundle, tmp_path):
-    video = write_video(tmp_path / "a.avi", [picture("red")] * 8)
+    video = write_video(tmp_path / "a.avi", [picture("red")] * 30)
     with receiver(delay_s=2.1) as (port, got):
         assert cli("run", bundle, video, "--realtime", "--webhook", f"http://127.0.0.1:{port}").code == 0
     assert [body["event"] for _, _, body in got] == ["start", "end"]
