@@ -72,6 +72,7 @@ class Detector(Struct, frozen=True):
     size: tuple[Side, Side] | None = None
     framing: Framing = Framing()
     macs: Annotated[int, Meta(ge=0)] = 0
+    colour_only: list[int] = []  # classes that were learnt only in colour, and are unknown in a frame without
 
 
 class Recall(Struct, frozen=True):

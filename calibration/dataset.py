@@ -4,6 +4,7 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -12,10 +13,11 @@ from ..core.errors import GearshiftError
 from ..core.files import StrPath, file_sha256
 from ..core.progress import log, track
 from ..core.text import label_of_folder, plain
-from ..devices.pixels import Picture, find_images, read_image, resize
+from ..devices.pixels import Picture, Scale, find_images, read_image, resize
 from ..devices.pixels.images import sub_folders
 from ..runtime.result import UNKNOWN, Result
 from ..runtime.service.outputs.snapshots import is_snapshot
+from .copies import originals_among, rings_of
 
 NO_LABEL = -1
 UNLABELLED = "_unlabelled"  # the folder that `collect` fills, which is no class
@@ -59,6 +61,7 @@ class Dataset:
     root: Path
     paths: list[Path]
     classes: dict[str, int] = field(default_factory=dict)  # by sub-folder; empty where there are no labels
+    scale: Scale | None = field(default=None, compare=False)
 
     @classmethod
     def scan(cls, folder: StrPath, for_training: bool = False) -> "Dataset":
@@ -72,13 +75,17 @@ class Dataset:
         if not root.is_dir():
             raise GearshiftError(f"{root} is not a folder. Name a folder of images.")
         root = _split_of(root, TRAINING + HELD_OUT if for_training else HELD_OUT + TRAINING, of_classes)
-        return cls(root, [path for path in find_images(root) if root / UNLABELLED not in path.parents])
+        paths = [path for path in find_images(root) if root / UNLABELLED not in path.parents]
+        return cls(root, paths, scale=Scale(paths))
+
+    def read(self, path: Path) -> Picture:
+        return read_image(path, scale=self.scale)
 
     def readable(self, see: Callable[[Path, Picture], object] = lambda *_: None) -> "Dataset":
         paths, errors = [], []
         for path in track(self.paths, f"Reading {self.root.name}"):
             try:
-                see(path, read_image(path))
+                see(path, self.read(path))
                 paths.append(path)
             except GearshiftError as error:
                 errors.append(str(error))
@@ -105,10 +112,23 @@ class Dataset:
     def truth(self) -> list[int]:
         return [self.label_of(path) for path in self.paths]
 
+    @cached_property
+    def originals(self) -> dict[Path, Path]:
+        """For each image, the first of its class that is the same photo, however turned or mirrored."""
+        rings = dict(zip(self.paths, map(rings_of, self.pictures("Looking for copies")), strict=True))
+        return {
+            path: group[first]
+            for group in self.by_class()
+            for path, first in zip(
+                group, originals_among(group, [*map(rings.__getitem__, group)]), strict=True
+            )
+        }
+
     def folds(self, count: int) -> list[int]:
         """Each class is cut into `count` blocks by name, so that a camera's near copies stay together."""
-        fold = {path: count * at // len(group) for group in self.by_class() for at, path in enumerate(group)}
-        return [fold[path] for path in self.paths]
+        groups = ([path for path in group if self.originals[path] == path] for group in self.by_class())
+        fold = {path: count * at // len(group) for group in groups for at, path in enumerate(group)}
+        return [fold[self.originals[path]] for path in self.paths]
 
     def fingerprints(self, most: int | None = FINGERPRINTS) -> list[str]:
         """Enough to tell these images again, and nothing of what they show."""
@@ -193,7 +213,7 @@ class Dataset:
         return self.split(count)[0]
 
     def pictures(self, task: str = "") -> Iterator[Picture]:
-        return map(read_image, track(self.paths, task) if task else self.paths)
+        return map(self.read, track(self.paths, task) if task else self.paths)
 
     def resized(self, size: Size, framing: Framing, task: str = "") -> Iterator[tuple[Picture, int]]:
         for picture, path in zip(self.pictures(task), self.paths, strict=True):

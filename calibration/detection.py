@@ -7,12 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from ..core.errors import GearshiftError
-from ..devices.pixels import Picture, read_image
+from ..devices.pixels import Picture
 from .dataset import Dataset
 
 FALSE_ALARMS = (0.001, 0.5)
 LONGEST_RUN = 10
 MOST_STRETCH = 1.25  # images that are all alike would make it anything
+FEWEST_WITHOUT_COLOUR = 2  # examples, to show what infrared does to a class
 STAND_INS = 200
 STRIPS = 6  # along each side
 
@@ -36,10 +37,12 @@ def kept_out(count: int, one_in: int) -> list[bool]:
 
 
 def hold_back(images: Dataset, one_in: int) -> tuple[Dataset, Dataset]:
-    """The images to fit on, and those kept out."""
+    """The images to fit on, and those kept out. Copies go where their original does."""
     parts: tuple[list, list] = [], []
-    for path, is_out in zip(images.paths, kept_out(len(images), one_in), strict=True):
-        parts[is_out].append(path)
+    originals = [path for path in images.paths if images.originals[path] == path]
+    is_out = dict(zip(originals, kept_out(len(originals), one_in), strict=True))
+    for path in images.paths:
+        parts[is_out[images.originals[path]]].append(path)
     return replace(images, paths=parts[0]), replace(images, paths=parts[1])
 
 
@@ -69,7 +72,7 @@ def stand_ins(images: Dataset) -> Iterator[Picture]:
     """Known images spoilt until they show nothing known: small patches, and shuffled tiles."""
     random = np.random.default_rng(0)
     for at, path in enumerate(images.sample(STAND_INS).paths):
-        yield (_shuffled if at % 2 else _patch)(read_image(path), random)
+        yield (_shuffled if at % 2 else _patch)(images.read(path), random)
 
 
 def _patch(picture: Picture, random: np.random.Generator) -> Picture:

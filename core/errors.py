@@ -42,6 +42,12 @@ class OutOfMemory(EngineError):
     pass
 
 
+class WrongResults(EngineError):
+    """It misses its probes."""
+
+    WORDS = "gives wrong results"  # by which one is known when it is read back from a cache
+
+
 class NotCached(EngineError):
     """A read-only cache lacks the engine."""
 

@@ -1,7 +1,9 @@
 """The workstation side: networks and methods into graphs, and graphs into bundles."""
 
 from ..core.errors import needs_extra
+from ..devices.backends import check_onnxruntime
 
+check_onnxruntime()
 with needs_extra("cpu,export"):
     from .calibrating.command import calibrate
     from .detecting.command import fit_ood

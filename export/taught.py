@@ -39,7 +39,7 @@ def write_taught(
     start: Bundle,
     fitted: Mapping[str, Fitted],
     labels: list[str],
-    false_alarms: float,
+    detector: Detector,
     trained_on: list[str],
 ) -> None:
     """After `keep_gears`. `fitted` has an entry for every gear. Copies of one gear may share theirs."""
@@ -61,7 +61,7 @@ def write_taught(
         framing=start.manifest.framing.uncropped(),
         gears=gears,
         graphs=graphs + add_methods(writer, len(labels), width) + tact,
-        detector=Detector("knn", false_alarms),
+        detector=detector,
         trained_on=trained_on,
         even_views=True,
         taught=True,

@@ -1,5 +1,6 @@
 """Gears as a model repository for NVIDIA's Triton Inference Server."""
 
+import hashlib
 import json
 import re
 import shutil
@@ -18,6 +19,7 @@ from ..runtime.chaining.engines import MOST_ROWS
 
 CONFIG, LABELS = "config.pbtxt", "labels.txt"
 OURS = "# Written by gearshift extract, which replaces this file and 1/model.onnx.\n"
+ENGINES = "/var/tmp/gearshift-triton"  # on the server
 QUEUE_DELAY_US = 1000  # for other requests to join a batch
 
 
@@ -77,10 +79,28 @@ def _config(name: str, bundle: Bundle, gear: Gear, form: Form, model: onnx.Model
     if form == "cpu":
         lines.append("instance_group [ { kind: KIND_CPU } ]")
     else:
-        mode = f'parameters {{ key: "precision_mode" value: "{gear.precision.upper()}" }}'
+        settings = _tensorrt_settings(name, model, gear, takes_batches).items()
         lines += [
             "optimization { execution_accelerators {",
-            f'  gpu_execution_accelerator [ {{ name: "tensorrt" {mode} }} ]',
+            '  gpu_execution_accelerator [ { name: "tensorrt"',
+            *(f'    parameters {{ key: "{key}" value: "{value}" }}' for key, value in settings),
+            "  } ]",
             "} }",
         ]
     return OURS + "\n".join(lines) + "\n"
+
+
+def _tensorrt_settings(name: str, model: onnx.ModelProto, gear: Gear, takes_batches: bool) -> dict[str, str]:
+    """Without a profile it builds again for each new batch size, and without a cache at each start."""
+    # ONNX Runtime would take an engine that was built from other weights for this one's.
+    digest = hashlib.sha256(model.SerializeToString(deterministic=True)).hexdigest()[:16]
+    settings = {
+        "precision_mode": gear.precision.upper(),
+        "trt_engine_cache_enable": "1",
+        "trt_engine_cache_path": f"{ENGINES}-{name}-{digest}",
+    }
+    batches = {"min": 1, "opt": MOST_ROWS["gpu"] // 4, "max": MOST_ROWS["gpu"]} if takes_batches else {}
+    height, width = gear.size
+    return settings | {
+        f"trt_profile_{end}_shapes": f"image:{batch}x{height}x{width}x3" for end, batch in batches.items()
+    }

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 
 from ..core.box import Box
-from ..devices.pixels import Motion, TamperDetector, cropped, turned
+from ..devices.pixels import FreezeDetector, Motion, TamperDetector, cropped, turned
 from ..devices.sources import Frame, Stream
 from .chaining.adapters import Adapter
 from .crop import Crop, Group, StateKey
@@ -27,6 +27,7 @@ class Cropper:
         self._waiting = defaultdict[str | None, Group](list)
         self._motion = defaultdict[str | None, Motion](Motion)
         self._tampering = tampering
+        self._freezing = FreezeDetector()
         self._drawn_on: Shape | None = None
         self._boxes: tuple[Shape, dict[str, Box]] = (), {}
         self.awake = view.crops_by_model()  # in its last frame
@@ -38,7 +39,9 @@ class Cropper:
         if view.rotate:
             frame = replace(frame, picture=turned(frame.picture, view.rotate))
         boxes, ready, skipped = self._boxes_in(frame), [], []
-        if self._tampering:
+        if self.stream.live and self._freezing.is_frozen(frame.picture, frame.clock):
+            frame = replace(frame, view_change="frozen", is_in_doubt=True)
+        elif self._tampering:
             frame = frame.checked_by(self._tampering, boxes.values())
         self.frames = self.adapter.for_frames(frame.still).frames
         for part, state, model in self._parts:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from ..core.cache import Cache
+from ..core.children import Crashed, call_in_child
 from ..core.errors import GearshiftError
 from ..core.files import StrPath
 from ..devices.backends import BACKENDS
@@ -20,6 +21,8 @@ PACKAGES = (
     *("gearshift", "numpy", "onnxruntime", "onnxruntime-gpu", "openvino", "tensorrt", "cuda-bindings"),
     *("opencv-python", "opencv-python-headless"),
 )
+CRASHED = "On a small computation, it"
+PATIENCE_S = 300  # a first engine is slow to build on a small board
 
 
 class Check(TypedDict):
@@ -65,23 +68,44 @@ def doctor(
         raise GearshiftError("A source is tried with a bundle: gearshift doctor --check BUNDLE SOURCE.")
     if not Path(root).is_dir():
         raise GearshiftError(f"{root} is not a folder. --root names the one that holds sys, proc and etc.")
-    checkup = None if check is None else check_up(check, source, backend, Cache(cache), Path(root))
+    packages = {name: found.version for name in PACKAGES for found in metadata.distributions(name=name)}
+    backends = {name: _try_apart(name, packages) for name in BACKENDS}
+    checkup = None
+    if check is not None:
+        checkup = check_up(check, source, _safe(backend, backends), Cache(cache), Path(root))
     sensors = Sensors(Path(root), gpu=True)
     board, reading = describe_board(sensors.files), sensors.read()
-    packages = {name: found.version for name in PACKAGES for found in metadata.distributions(name=name)}
     return Diagnosis(
         **dict[str, Any](board | asdict(reading)),
         watts=reading.watts,
         python=platform.python_version(),
         packages=packages,
-        backends={name: _try_backend(name, packages) for name in BACKENDS},
+        backends=backends,
         opencv=_try_opencv(on_jetson=board["l4t"] is not None),
         unpinned=sensors.unpinned(),
         check=checkup,
     )
 
 
-def _try_backend(name: str, packages: dict[str, str]) -> Check:
+def _safe(backend: str, backends: dict[str, Check]) -> str:
+    """To try a bundle on, in this process. `auto` would also open those that have just failed."""
+    working = [name for name, check in backends.items() if check["ok"]]
+    if backend in backends and backend not in working:
+        raise GearshiftError(backends[backend]["detail"])
+    has_crashed = any(check["detail"].startswith(CRASHED) for check in backends.values())
+    if backend != "auto" or not has_crashed:
+        return backend
+    return working[0] if working else _safe("cpu", backends)
+
+
+def _try_apart(name: str, packages: dict[str, str]) -> Check:
+    try:
+        return call_in_child(try_backend, name, packages, patience_s=PATIENCE_S)
+    except Crashed as crash:
+        return {"ok": False, "detail": f"{CRASHED} {crash}. Install it again, or name another --backend."}
+
+
+def try_backend(name: str, packages: dict[str, str]) -> Check:
     try:
         with tempfile.TemporaryDirectory() as folder, closing(BACKENDS[name](Cache(folder))) as backend:
             self_test(backend)

@@ -65,12 +65,13 @@ class Gearbox:
         self, models: Models, budget: Budget, load: Load, root: Path, pause: Pause = nullcontext
     ) -> None:
         self.budget, self._models, self._load = budget, models, load
-        self._on_gpu = any(model.backend.form == "gpu" for model in models.values())
+        self._on_gpu = _uses_a_gpu(models)
         sensors = Sensors(root, self._on_gpu) if budget.changes_with_conditions else None
         if sensors:
             _require_sensors(budget, sensors.read())
         for name, model in models.items():
             model.get_ready(budget, load.crops.get(name, 0), pause)
+        self._on_gpu = _uses_a_gpu(models)  # one may have fallen back
         self._ladders = {name: model.ladder for name, model in models.items()}
         self._rungs = _one_ladder(self._ladders)
         self._work = Work(self._graphs_ms(load), load.total)
@@ -198,6 +199,10 @@ def _one_ladder(ladders: Mapping[str | None, list[Rung]]) -> list[dict[str | Non
     for _, name, rung in sorted(steps, key=lambda step: step[0]):
         rungs.append(rungs[-1] | {name: rung})
     return rungs
+
+
+def _uses_a_gpu(models: Models) -> bool:
+    return any(model.backend.form == "gpu" for model in models.values())
 
 
 def _require_sensors(budget: Budget, reading: Reading) -> None:

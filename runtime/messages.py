@@ -19,6 +19,7 @@ class Cameras(NamedTuple):
     models: Mapping[str | None, Manifest] = {}
     ignored: Set[str] = frozenset()  # labels
     are_all_known: bool = True  # not until Frigate has listed its own
+    fallbacks: Mapping[str, str] = {}  # by bundle, why it runs on the CPU
 
 
 class CameraStatus(NamedTuple):
@@ -36,6 +37,10 @@ class CameraStatus(NamedTuple):
         """Of a camera that gives frames."""
         if not change:
             return cls(camera, "online")
+        if change == "frozen":
+            return cls(
+                camera, "offline", "Its picture has frozen, so it makes no events. Restart it.", change
+            )
         accept = (
             "If this view is right, accept it in the live view, or run `gearshift accept-view`. " * is_live
         )

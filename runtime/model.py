@@ -9,7 +9,7 @@ from ..bundle.manifest import Gear
 from ..bundle.reading import Bundle
 from ..bundle.use import begin_use
 from ..core.cache import Cache
-from ..core.errors import EngineError, GearshiftError, NotCached
+from ..core.errors import EngineError, GearshiftError, NotCached, WrongResults
 from ..core.progress import log
 from ..devices.backends import Backend, open_backend
 from .chaining.adapters import Adapter, Auto
@@ -52,9 +52,9 @@ class Model:
         if self.adapter.graph != adapter.graph and type(adapter) is not Auto:
             log.warning("%s is a multi-label model, so --adapt %s is off for it.", bundle.name, adapter.graph)
         self._recipe = _recipe(bundle, adapter, pinned, backend, cache)
-        self.backend = open_backend(backend, cache, bundle, pinned)
-        self.chain = chain_for(bundle, self.backend, adapter)
-        self.states = self.chain.states
+        self._may_fall_back = backend == "auto"
+        self.fallback: str | None = None  # why it runs on the CPU, and not on the backend that `auto` chose
+        self._start_on(open_backend(backend, cache, bundle, pinned))
         self.ladder: list[Rung] = []  # from the fastest gear to the best
         self._loaded_for: tuple[float | None, bool] | None = None
         self._lacks_batches = False
@@ -76,20 +76,14 @@ class Model:
         """Load every gear that may be wanted, so that a shift loads nothing. Unbuilt ones follow later."""
         if self.is_ready_for(budget, crops):
             return
-        if self._outgrown(crops):
-            try:
-                batched = Chain(Engines(self.bundle, self.backend, self.adapter, True), self.states)
-                self._load(batched, budget, crops, pause)
-                return
-            except NotCached:
-                self._lacks_batches = True
-        self._load(self.chain, budget, crops, pause)
-        if self._lacks_batches:
-            log.warning(
-                "%s is read-only and lacks engines for batches, so crops run one at a time. "
-                "`gearshift build` adds them to a writable --cache.",
-                self._cache.folder,
-            )
+        try:
+            self._get_ready(budget, crops, pause)
+        except WrongResults as error:
+            if self.ladder or not self._may_fall_back or self.backend.name == "cpu":
+                raise
+            self._fall_back(str(error))
+        if not self.ladder:  # only now: the error held on to the other backend's memory
+            self._get_ready(budget, crops, pause)
 
     def take_new_gears(self) -> None:
         """Between batches. If gears were built meanwhile, there may be a new `ladder`."""
@@ -108,6 +102,37 @@ class Model:
         self._use.close()
         if self._building:
             self._building.join()
+
+    def _start_on(self, backend: Backend) -> None:
+        self.backend = backend
+        self.chain = chain_for(self.bundle, backend, self.adapter)
+        self.states = self.chain.states
+
+    def _fall_back(self, reason: str) -> None:
+        try:
+            cpu = open_backend("cpu", self._cache)
+        except GearshiftError as error:
+            raise WrongResults(f"{reason} The CPU cannot take over: {error}") from error
+        self.fallback = f"No gear gives right results on {self.backend.name}, so it runs on the CPU."
+        log.warning("%s: %s %s", self.bundle.name, self.fallback, reason)
+        self.backend.close()
+        self._start_on(cpu)
+
+    def _get_ready(self, budget: Budget, crops: int, pause: Pause) -> None:
+        if self._outgrown(crops):
+            try:
+                batched = Chain(Engines(self.bundle, self.backend, self.adapter, True), self.states)
+                self._load(batched, budget, crops, pause)
+                return
+            except NotCached:
+                self._lacks_batches = True
+        self._load(self.chain, budget, crops, pause)
+        if self._lacks_batches:
+            log.warning(
+                "%s is read-only and lacks engines for batches, so crops run one at a time. "
+                "`gearshift build` adds them to a writable --cache.",
+                self._cache.folder,
+            )
 
     def _outgrown(self, crops: int) -> bool:
         return crops > self.chain.engines.most_rows == 1 and not (self.adapter.rows or self._lacks_batches)

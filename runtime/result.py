@@ -39,7 +39,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     box: tuple[float, float, float, float] | None = None  # a caller's, in whole pixels inside the frame
     track: Any = None
     model: str | None = None  # where a config names its models
-    view_change: str | None = None  # of a fixed camera: "moved", "covered" or "blurred"
+    view_change: str | None = None  # of a camera: "moved", "covered", "blurred" or "frozen"
     labels: list[str] | None = None  # of a multi-label model: all that hold, the likeliest first
 
     def to_json(self) -> str:

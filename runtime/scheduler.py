@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
+from ..bundle.manifest import Manifest
 from ..core.errors import GearshiftError
 from .chaining.adapters import Adapter
 from .chaining.chain import Answer
@@ -146,7 +147,10 @@ class Scheduler:
             end = start + (most := chain.capacity(gear))
             part, upcoming = crops[start:end], pictures[end : end + most]
             states, times = [crop.state for crop in part], [crop.frame.scene_time for crop in part]
-            batch = chain.run(gear, adapter, pictures[start:end], states, times, upcoming, part[0].is_region)
+            grey = _without_colour(part, self.models[name].bundle.manifest)
+            batch = chain.run(
+                gear, adapter, pictures[start:end], states, times, upcoming, part[0].is_region, grey
+            )
             self.gearbox.observe(name, batch)
             latency_ms = round((batch.host_ms + batch.graphs_ms) / len(part), 3)
             outcomes = (_Outcome(answer, gear.name, latency_ms) for answer in batch.answers)
@@ -197,3 +201,14 @@ class Scheduler:
             view_change=frame.view_change,
             labels=present,
         )
+
+
+def _without_colour(crops: Sequence[Crop], manifest: Manifest) -> set[int]:
+    """The places of those whose whole frame has none, where that matters to the model."""
+    if not (manifest.detector and manifest.detector.colour_only):
+        return set()
+    from ..devices.pixels import lacks_colour
+
+    frames = {id(crop.frame): crop.frame for crop in crops}
+    grey = {key for key, frame in frames.items() if lacks_colour(frame.picture)}
+    return {at for at, crop in enumerate(crops) if id(crop.frame) in grey}

@@ -1,7 +1,9 @@
 """Teaching a bundle new classes at the camera, with no torch."""
 
 from ..core.errors import needs_extra
+from ..devices.backends import check_onnxruntime
 
+check_onnxruntime()
 with needs_extra("teach"):
     from .collecting import collect
     from .command import teach

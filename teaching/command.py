@@ -1,5 +1,6 @@
 """`teach`: new classes for a bundle, from a folder of examples."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -9,10 +10,10 @@ from pathlib import Path
 import numpy as np
 from msgspec import structs
 
-from ..bundle.manifest import Gear
+from ..bundle.manifest import Detector, Gear
 from ..bundle.reading import Bundle
 from ..calibration.dataset import Dataset
-from ..calibration.detection import check_false_alarms
+from ..calibration.detection import FEWEST_WITHOUT_COLOUR, check_false_alarms
 from ..core.cache import Cache
 from ..core.errors import GearshiftError
 from ..core.files import StrPath
@@ -21,7 +22,7 @@ from ..devices.backends import Backend, open_backend, runs_on
 from ..export.taught import Fitted, keep_gears, write_taught
 from ..export.writer import check_nothing_taught_is_lost, write_bundle
 from ..runtime.governing.selection import best_first
-from .examples import read_examples
+from .examples import Example, read_examples
 from .features import FeatureCache, built_engines, usual_gears
 from .fitting import fit_gear
 from .holding_back import split_by_time
@@ -94,7 +95,10 @@ def give_lesson(
         fitted = {gear.name: fitted.get(gear.name) or by_stem[gear.stem] for gear in start.manifest.gears}
         trained_on = Dataset(folder, [each.path for each in examples]).fingerprints()
         copying.result()
-        write_taught(writer, start, fitted, labels, false_alarms, trained_on)
+        without_colour = Counter(each.label for each in examples if each.lacks_colour)
+        colour_only = [at for at, label in enumerate(labels) if without_colour[label] < FEWEST_WITHOUT_COLOUR]
+        detector = Detector("knn", false_alarms, colour_only=colour_only)
+        write_taught(writer, start, fitted, labels, detector, trained_on)
         usual = [fitted[gear.name].gear for gear in usual_gears(Bundle(out), device, cache)]
     return Lesson(examples, labels, split, {name: probs[name] for name in (*usual, *probs)}, false_alarms)
 
@@ -114,7 +118,7 @@ def _readers(bundle: Bundle, device: Backend, cpu: Backend) -> list[tuple[Gear, 
     return [(gear, device) for gear in built] + [(gear, cpu) for gear in others]
 
 
-def _tracked(gear: str, progress: Progress, paths: Sequence[Path]) -> Iterator[Path]:
-    for done, path in enumerate(track(paths, f"Features of {gear}")):
-        progress(done / len(paths))
-        yield path
+def _tracked(gear: str, progress: Progress, examples: Sequence[Example]) -> Iterator[Example]:
+    for done, example in enumerate(track(examples, f"Features of {gear}")):
+        progress(done / len(examples))
+        yield example

@@ -9,10 +9,11 @@ from typing import Literal, NamedTuple
 
 from PIL import Image
 
+from ..calibration.copies import Rings, rings_of
 from ..calibration.dataset import Dataset
 from ..core.errors import GearshiftError
 from ..core.files import StrPath, file_sha256, write_atomically
-from ..devices.pixels import Picture, shrunk
+from ..devices.pixels import Picture, Scale, lacks_colour, read_image, shrunk
 from ..devices.pixels.timestamps import time_taken
 from .looks import Look, look_of
 
@@ -30,6 +31,12 @@ class Example(NamedTuple):
     digest: str
     time: float | None
     look: Look
+    rings: Rings
+    lacks_colour: bool
+    scale: Scale | None
+
+    def read(self) -> Picture:
+        return read_image(self.path, scale=self.scale)
 
     @property
     def is_hard(self) -> bool:
@@ -54,16 +61,20 @@ def read_examples(folder: StrPath) -> list[Example]:
 
     def see(path: Path, picture: Picture) -> None:
         label = labels[listed.folder_of(path)]
-        examples.append(Example(path, label, file_sha256(path)[:16], time_taken(path), look_of(picture)))
+        seen = look_of(picture), rings_of(picture), lacks_colour(picture)
+        examples.append(Example(path, label, file_sha256(path)[:16], time_taken(path), *seen, listed.scale))
 
     listed.readable(see)
     return examples
 
 
+def as_kept(picture: Picture) -> Picture:
+    return shrunk(picture, min(SHORT_SIDE * max(picture.shape[:2]) // min(picture.shape[:2]), LONG_SIDE))
+
+
 def encoded(picture: Picture) -> bytes:
     """With full colour, as a crop of thirty pixels has none to spare."""
-    small = shrunk(picture, min(SHORT_SIDE * max(picture.shape[:2]) // min(picture.shape[:2]), LONG_SIDE))
-    Image.fromarray(small[..., ::-1]).save(file := BytesIO(), "JPEG", quality=95, subsampling=0)
+    Image.fromarray(as_kept(picture)[..., ::-1]).save(file := BytesIO(), "JPEG", quality=95, subsampling=0)
     return file.getvalue()
 
 

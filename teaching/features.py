@@ -15,7 +15,7 @@ from ..bundle.reading import Bundle
 from ..core.cache import Cache
 from ..core.files import digest_of
 from ..devices.backends import Backend
-from ..devices.pixels import Picture, read_image, resize
+from ..devices.pixels import Picture, resize
 from ..runtime.chaining.adapters import Adapter
 from ..runtime.chaining.engines import Engines
 from ..runtime.chaining.programs import Programs
@@ -85,14 +85,14 @@ class FeatureCache:
         gear: Gear,
         backend: Backend,
         examples: Sequence[Example],
-        track: Callable[[list[Path]], Iterator[Path]],
+        track: Callable[[list[Example]], Iterator[Example]],
     ) -> np.ndarray:
         framing = bundle.manifest.framing.uncropped()
         recipe = self._folder, backend.name, bundle.digest(gear.name, backend.form), framing
-        name = f"{digest_of(*recipe)}.features"
+        name = f"{digest_of(*recipe, examples[0].scale and examples[0].scale.white)}.features"
         known = self._read(name)
-        if new := {each.digest: each.path for each in examples if each.digest not in known}:
-            pictures = map(read_image, track(list(new.values())))
+        if new := {each.digest: each for each in examples if each.digest not in known}:
+            pictures = map(Example.read, track(list(new.values())))
             outputs = outputs_of(bundle, gear, backend, pictures, to_teach=True)
             known.update(zip(new, outputs.features, strict=True))
         features = np.stack([known[each.digest] for each in examples])

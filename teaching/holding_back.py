@@ -7,6 +7,7 @@ from typing import NamedTuple, TypedDict
 
 import numpy as np
 
+from ..calibration.copies import originals_among
 from .examples import Example
 from .looks import Looks, difference
 
@@ -58,13 +59,15 @@ def split_by_time(examples: Sequence[Example], labels: Sequence[str]) -> Split:
         unordered: list[int] = np.flatnonzero(truth == label).tolist()
         members = np.array(sorted(unordered, key=lambda at: (examples[at].time or 0, examples[at].path.name)))
         looks = Looks(len(members))
-        own = np.array([looks.add(examples[at].look) for at in members])
+        ordered = [examples[at] for at in members]
+        originals = originals_among([each.path for each in ordered], [each.rings for each in ordered])
+        own = np.array([looks.add(ordered[first].look) for first in originals])
         sights[members], is_tested[members] = sights.max() + 1 + own, len(looks) > 1
         if len(looks) > 1:  # copies follow the first of them
             firsts = members[np.unique(own, return_index=True)[1]]
             folds[members] = _stretches([examples[at] for at in firsts])[own]
         else:  # they still show how strange a fresh picture is
-            folds[members] = _stretches([examples[at] for at in members])
+            folds[members] = _stretches(ordered)
         folds[members] = (folds[members] + label) % FOLDS  # or small classes would all leave together
     return Split(truth, folds, sights, is_tested, np.array([each.is_hard for each in examples]))
 

@@ -3,10 +3,11 @@
 import cv2
 import numpy as np
 
-from ..devices.pixels import Picture
+from ..devices.pixels import Picture, lacks_colour
 
 CELLS = 12  # along each side
 LEVELS = 20  # near copies differ by no more in any cell
+DETAIL_LEVELS = 48
 GLANCE = slice(None, None, 23)  # a few cells, which rule most pictures out
 
 Look = np.ndarray
@@ -14,7 +15,15 @@ Look = np.ndarray
 
 def look_of(picture: Picture) -> Look:
     step = max(1, min(picture.shape[:2]) // (8 * CELLS))
-    return cv2.resize(picture[::step, ::step], (CELLS, CELLS), interpolation=cv2.INTER_AREA).ravel()
+    cells = cv2.resize(picture[::step, ::step], (CELLS, CELLS), interpolation=cv2.INTER_AREA)
+    return np.append(cells, np.uint8(255 * lacks_colour(picture)))  # the night is no copy of the day
+
+
+def differ_in_a_detail(picture: Picture, other: Picture) -> bool:
+    """Such as a lamp, which is too small to change a cell."""
+    if picture.shape != other.shape:
+        return False
+    return cv2.norm(cv2.blur(picture, (2, 2)), cv2.blur(other, (2, 2)), cv2.NORM_INF) > DETAIL_LEVELS
 
 
 def difference(looks: np.ndarray, look: Look) -> np.ndarray:
@@ -25,7 +34,7 @@ class Looks:
     """Up to `most` pictures, no two of them near copies."""
 
     def __init__(self, most: int) -> None:
-        self._rows, self._count = np.empty((most, 3 * CELLS**2), np.uint8), 0
+        self._rows, self._count = np.empty((most, 3 * CELLS**2 + 1), np.uint8), 0
 
     def __len__(self) -> int:
         return self._count
@@ -38,8 +47,3 @@ class Looks:
             return int(copies[0])
         self._rows[self._count], self._count = look, self._count + 1
         return self._count - 1
-
-    def takes(self, look: Look) -> bool:
-        """Add it, and say whether it is new."""
-        before = self._count
-        return self.add(look) == before

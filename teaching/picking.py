@@ -1,9 +1,12 @@
 """Which crops are most worth a label: varied ones at first, and then those that trouble the model."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain
+from math import ceil
 from pathlib import Path
 from typing import TypedDict
 
@@ -16,13 +19,15 @@ from ..core.errors import GearshiftError
 from ..core.progress import track
 from ..devices.backends import Backend
 from ..devices.pixels import Picture, decoded, find_images, read_image
-from .examples import DISCARDED, Reason, save_example
+from .examples import DISCARDED, Reason, as_kept, save_example
 from .features import Outputs, outputs_of
-from .looks import Looks, look_of
+from .looks import Look, Looks, differ_in_a_detail, look_of
 from .pool import Candidate, Pool
 
 MOST_PICKS = 500
 TYPICAL, UNKNOWN = 0.3, 0.15  # shares of a round. Only typical picks can show the everyday accuracy
+DETAILS = 0.15  # likewise, for crops that differ from another only in something small
+MOST_ALIKE = 8  # such crops of one scene
 CHOICE = 3  # hard crops for each pick, among which variety decides
 KNOWN = 100  # of the examples that are there, which varied picks keep away from
 ROUNDS, TRIES = 10, 5  # of k-means, and for each of its first centres
@@ -46,24 +51,57 @@ def pick(pool: Pool, bundle: Bundle, gear: Gear, backend: Backend, folder: Path,
     there = [path for each in (folder, folder / DISCARDED) if each.is_dir() for path in find_images(each)]
     sample, hard = pool.take()
     is_taught = _knows_the_classes(bundle, folder)
-    looks, readable = Looks(len(there) + len(sample) + len(hard)), []
+    sights, readable = _Sights(len(there) + len(sample) + len(hard)), []
     for path in track(there, "Reading the examples"):
         with suppress(GearshiftError):  # `teach` names them
-            looks.add(look_of(read_image(path)))
+            sights.remember(look_of(read_image(path)), partial(read_image, path))
             readable.append(path)
-    sample = [each for each in sample if looks.takes(each.look)]
-    candidates = sample + [each for each in hard if is_taught and looks.takes(each.look)]
+    sample = [each for each in sample if sights.takes(each)]
+    candidates = sample + [each for each in hard if is_taught and sights.takes(each)]
     if not candidates:
         return []
     known = [] if is_taught else random.Random(0).sample(readable, min(len(readable), KNOWN))
     pictures = chain(_pictures(candidates), map(read_image, known))
     outputs = outputs_of(bundle, gear, backend, pictures, to_teach=not is_taught)
+    # A model may not even see such a detail, so its features would never pick one.
+    details = [at for at, each in enumerate(candidates) if id(each) in sights.details][
+        : ceil(DETAILS * count)
+    ]
+    outputs.strangeness[: len(candidates)] += [
+        each.is_unknown for each in candidates
+    ]  # also for lack of colour
     reasons: dict[int, Reason] = (
         _hard_and_typical(outputs, len(sample), count)
         if is_taught
         else dict.fromkeys(_varied(outputs.features, count, len(known)), "typical")
     )
-    return [_saved(candidates[at], reason, folder) for at, reason in reasons.items()]
+    for at in details[: count - 1]:
+        reasons.setdefault(at, "doubtful")
+    kept = sorted(reasons, key=lambda at: at not in details)[:count]
+    return [_saved(candidates[at], reason, folder) for at, reason in reasons.items() if at in kept]
+
+
+class _Sights:
+    """Pictures that differ from each other: as a whole, or else in a detail."""
+
+    def __init__(self, most: int) -> None:
+        self._looks, self._alike = Looks(most), defaultdict[int, list[Callable[[], Picture]]](list)
+        self.details: set[int] = set()  # the ids of candidates
+
+    def remember(self, look: Look, read: Callable[[], Picture]) -> None:
+        self._alike[self._looks.add(look)].append(read)
+
+    def takes(self, candidate: Candidate) -> bool:
+        alike, read = self._alike[self._looks.add(candidate.look)], partial(decoded, candidate.jpeg)
+        if alike:
+            if len(alike) >= MOST_ALIKE:
+                return False
+            picture = read()
+            if not all(differ_in_a_detail(picture, as_kept(other())) for other in alike):
+                return False
+            self.details.add(id(candidate))
+        alike.append(read)
+        return True
 
 
 def _knows_the_classes(bundle: Bundle, folder: Path) -> bool:
@@ -88,7 +126,7 @@ def _hard_and_typical(outputs: Outputs, sampled: int, count: int) -> dict[int, R
             reasons[hardest[at]] = "unknown" if strangeness[hardest[at]] > 1 else reason
 
     by_strangeness = np.argsort(-strangeness)
-    add("unknown", by_strangeness[: (strangeness > 1).sum()], int(np.ceil(UNKNOWN * count)))
+    add("unknown", by_strangeness[: (strangeness > 1).sum()], ceil(UNKNOWN * count))
     by_doubt = np.argsort(probs.max(1)) if probs.shape[1] > 1 else by_strangeness
     add("doubtful", by_doubt, count - len(reasons))
     return reasons

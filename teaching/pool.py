@@ -8,9 +8,10 @@ from collections.abc import Collection
 from itertools import count
 from typing import NamedTuple
 
+from ..devices.pixels import Picture
 from ..runtime.messages import CropResult
-from .examples import encoded
-from .looks import LEVELS, Look, difference, look_of
+from .examples import as_kept, encoded
+from .looks import LEVELS, Look, differ_in_a_detail, difference, look_of
 
 Place = tuple[str, str | None]  # a camera and a region
 
@@ -25,6 +26,7 @@ class Candidate(NamedTuple):
     source: str
     frame: int
     region: str | None
+    is_unknown: bool
 
 
 class Pool:
@@ -34,16 +36,17 @@ class Pool:
         """The sample is of about the last `memory` crops that showed something new."""
         self._memory, self._offered, self._draw = memory, count(), random.Random(0)
         self._lock = threading.Lock()
-        self._last: dict[Place, Look] = {}
+        self._last: dict[Place, tuple[Look, Picture]] = {}
         self._sample: list[Candidate] = []
         self._hardest: dict[bool, list[tuple[float, int, Candidate]]] = {False: [], True: []}
 
     def offer(self, crop: CropResult, time: float) -> None:
-        result, look = crop.result, look_of(crop.picture)
-        place = crop.camera, result.region
-        if place in self._last and difference(self._last[place], look) <= LEVELS:
+        result, picture = crop.result, as_kept(crop.picture)
+        place, look = (crop.camera, result.region), look_of(picture)
+        last = self._last.get(place)
+        if last and difference(last[0], look) <= LEVELS and not differ_in_a_detail(last[1], picture):
             return
-        self._last[place], number = look, next(self._offered)
+        self._last[place], number = (look, picture.copy()), next(self._offered)
         free = len(self._sample)
         slot = free if free < SAMPLED else self._draw.randrange(int(min(number + 1, self._memory)))
         hardness = (result.ood_score if result.ood else 1 - (result.raw_score or 0)) or 0
@@ -52,7 +55,7 @@ class Pool:
             is_hard = len(hardest) < HARDEST or hardness > hardest[0][0]
             if slot < SAMPLED or is_hard:
                 origin = crop.camera, result.source, result.frame, result.region
-                candidate = Candidate(encoded(crop.picture), look, time, *origin)
+                candidate = Candidate(encoded(picture), look, time, *origin, bool(result.ood))
                 if slot < SAMPLED:
                     self._sample[slot : slot + 1] = [candidate]
                 if is_hard:
@@ -62,7 +65,7 @@ class Pool:
     def forget(self, places: Collection[Place]) -> None:
         """After regions were moved or removed."""
         with self._lock:
-            self._last = {place: look for place, look in self._last.items() if place not in places}
+            self._last = {place: last for place, last in self._last.items() if place not in places}
             self._sample = [each for each in self._sample if (each.camera, each.region) not in places]
             for hardest in self._hardest.values():
                 hardest[:] = sorted(

@@ -18,6 +18,7 @@ from gearshift.core.cache import Cache
 from gearshift.devices.backends.trt_builder import build_plan
 from gearshift.devices.backends.trt_process import BuildProcesses
 from gearshift.export import calibrate, export, fit_ood
+from gearshift.runtime import diagnosis
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -122,6 +123,13 @@ def gpu(monkeypatch, request):
         monkeypatch.setattr(BuildProcesses, "build", lambda _, order: build_plan(standin.trt, order))
     yield standin.gpu
     assert not standin.gpu.leaks()
+
+
+@pytest.fixture(autouse=True)
+def doctor_in_this_process(monkeypatch, request):
+    """Where the stand-ins are."""
+    if not request.node.get_closest_marker("child_builds"):
+        monkeypatch.setattr(diagnosis, "call_in_child", lambda call, *arguments, **_: call(*arguments))
 
 
 @pytest.fixture(autouse=True)

@@ -15,7 +15,8 @@ from torchvision import transforms
 
 from ..bundle.framing import Framing
 from ..calibration.card import Card
-from ..devices.pixels import Picture, read_image, resize
+from ..calibration.dataset import Dataset
+from ..devices.pixels import Picture, Scale, read_image, resize
 
 MAX_WORKERS = 12
 WHOLE_SHARE = 0.5  # of the draws show the picture to its edges, where the gears will see it so
@@ -29,7 +30,10 @@ class Augmentation(NamedTuple):
 
 
 class _Augmented(data.Dataset[np.ndarray]):
-    def __init__(self, draws: Sequence[tuple[Path, int]], framing: Framing, wanted: Augmentation) -> None:
+    def __init__(
+        self, draws: Sequence[tuple[Path, int]], framing: Framing, wanted: Augmentation, scale: Scale
+    ) -> None:
+        self.scale = scale
         self.draws, self.framing, self.side = draws, framing, wanted.side
         self.crop = transforms.RandomResizedCrop(wanted.side, (wanted.smallest_crop, 1))
         self.change = transforms.Compose(
@@ -46,7 +50,7 @@ class _Augmented(data.Dataset[np.ndarray]):
         path, seed = self.draws[index]
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            return np.asarray(self.change(self._framed(read_image(path))))[..., ::-1]
+            return np.asarray(self.change(self._framed(read_image(path, scale=self.scale))))[..., ::-1]
 
     def _framed(self, picture: Picture) -> Image.Image:
         if self.framing.fit == "crop":
@@ -58,30 +62,33 @@ class _Augmented(data.Dataset[np.ndarray]):
 
 
 class _Deployed(data.Dataset[np.ndarray]):
-    def __init__(self, paths: Sequence[Path], size: tuple[int, int], card: Card) -> None:
-        self.paths, self.size, self.framing = paths, size, card.framing
+    def __init__(self, paths: Sequence[Path], size: tuple[int, int], card: Card, scale: Scale) -> None:
+        self.paths, self.size, self.framing, self.scale = paths, size, card.framing, scale
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def __getitem__(self, index: int) -> np.ndarray:
-        return resize(read_image(self.paths[index]), self.size, self.framing)
+        return resize(read_image(self.paths[index], scale=self.scale), self.size, self.framing)
 
 
 class Batches:
     """Normalised images on `device`."""
 
-    def __init__(self, card: Card, device: torch.device) -> None:
+    def __init__(self, card: Card, device: torch.device, *folders: Dataset | None) -> None:
         self._card, self._device = card, device
+        self._scale = Scale([path for folder in folders if folder for path in folder.paths])
 
     def augmented(
         self, draws: Sequence[tuple[Path, int]], wanted: Augmentation, batch: int
     ) -> Iterator[Tensor]:
-        return self._load(_Augmented(draws, self._card.framing, wanted), _chunks(len(draws), batch))
+        return self._load(
+            _Augmented(draws, self._card.framing, wanted, self._scale), _chunks(len(draws), batch)
+        )
 
     def deployed(self, paths: Sequence[Path], size: tuple[int, int], batch: int = 64) -> Iterator[Tensor]:
         """Resized as the runtime will resize them."""
-        return self._load(_Deployed(paths, size, self._card), _chunks(len(paths), batch))
+        return self._load(_Deployed(paths, size, self._card, self._scale), _chunks(len(paths), batch))
 
     def _load(self, images: data.Dataset[np.ndarray], chunks: list[list[int]]) -> Iterator[Tensor]:
         # On a CPU, workers would only take cores from training.

@@ -124,7 +124,7 @@ def train(
             ladder = Ladder(card, source, unlabelled, recipe, seed, cluster, flip)
             network = ladder.train(module, checkpoint, saved, teacher)
         else:
-            batches, fitter = Batches(card, cluster.device), sed.soup if soup else fit_head
+            batches, fitter = Batches(card, cluster.device, source), sed.soup if soup else fit_head
             sizes = sizes_for(module.to(cluster.device), card.size, resolutions and recipe.grid.resolutions)
             if tact and not takes_any_size(module):
                 log.info("A transformer learns at one size, so only %s is kept.", size_name(card.size))

@@ -31,7 +31,7 @@ def load_with_processor(source: str) -> tuple[Any, Any]:
         if type(config) not in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
             raise GearshiftError(f"{source} is a {config.model_type} model, not an image classifier.")
         model, loading = transformers.AutoModelForImageClassification.from_pretrained(
-            source, trust_remote_code=False, output_loading_info=True
+            source, trust_remote_code=False, output_loading_info=True, attn_implementation="eager"
         )
         processor = transformers.AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
     except GearshiftError:

@@ -22,7 +22,7 @@ from ..calibration.card import Card
 from ..calibration.dataset import Dataset
 from ..core.errors import GearshiftError
 from ..core.progress import log, track
-from ..devices.pixels import read_image, resize
+from ..devices.pixels import Scale, read_image, resize
 from ..devices.pixels.augmenting import changes_for
 from .anyda.losses import information
 from .anyda.pseudo_labels import is_even
@@ -40,11 +40,13 @@ class TactAdapt:
     def __init__(self, network: Frozen, card: Card, augment: str, known_even: bool, cluster: Cluster) -> None:
         self.network, self.card, self.augment, self.cluster = network, card, augment, cluster
         self.known_even = known_even
+        self._scale: Scale | None = None
 
     def learn(
         self, source: Dataset, target: Dataset, steps: int | None, learning_rate: float | None, seed: int
     ) -> Frozen:
         steps, learning_rate = steps or STEPS, learning_rate or LEARNING_RATE
+        self._scale = Scale(source.paths + target.paths)
         backbone, device = self.network.backbone.eval(), self.cluster.device
         heads = [(size, head.layer.to(device)) for size, head in self.network.heads.items()]
         answers, share, even = self._answers(target.sample(MOST_FRAMES).paths, *heads[0])
@@ -91,7 +93,10 @@ class TactAdapt:
 
     def _views(self, path: Path, size: Size, which: Iterable[int]) -> np.ndarray:
         """The first is the picture as it is."""
-        picture, changes = resize(read_image(path), size, self.card.framing), changes_for(self.augment, VIEWS)
+        picture, changes = (
+            resize(read_image(path, scale=self._scale), size, self.card.framing),
+            changes_for(self.augment, VIEWS),
+        )
         return np.stack([changes[at - 1](picture) if at else picture for at in which])
 
     def _features(self, pictures: np.ndarray) -> Tensor:

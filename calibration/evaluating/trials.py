@@ -1,7 +1,7 @@
 """Running one gear on folders of labelled photos, or on a camera's frames."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,7 @@ from ...core.errors import GearshiftError
 from ...core.files import StrPath
 from ...core.progress import log, track
 from ...core.text import printable
-from ...devices.pixels import cropped, read_image
+from ...devices.pixels import Scale, cropped
 from ...devices.pixels.timestamps import time_taken
 from ...devices.sources import Frame, Source, find_streams
 from ...devices.sources.files import read_stills, read_video
@@ -60,18 +60,20 @@ class Photos:
     def run(self, classifier: Classifier, gear: Gear) -> Trial:
         trial = Trial(gear, Tally(self.classes))
         for path in track(self.images.paths, f"Evaluating {gear.name}"):
-            result, truth = classifier(path), self.images.label_of(path)
+            picture = self.images.read(path)
+            result, truth = classifier(picture), self.images.label_of(path)
             trial.latencies_ms.append(result.latency_ms)
             trial.known.append((result.ood_score, result.ood))
             if truth != NO_LABEL:
                 trial.raw.add(truth, *self.classes.answer(result))
-                trial.raw.keep_if_worst(path.name, lambda path=path: read_image(path))
-        for path in track(self.unknown.paths, f"Unknown images on {gear.name}") if self.unknown else ():
-            result = classifier(path)
+                trial.raw.keep_if_worst(path.name, lambda picture=picture: picture)
+        unknown = self.unknown or replace(self.images, paths=[])
+        for path in track(unknown.paths, f"Unknown images on {gear.name}") if unknown else ():
+            result = classifier(picture := unknown.read(path))
             trial.unknown.append((result.ood_score, result.ood))
             if self.is_one_class:  # then a miss is a wrong answer
                 trial.raw.add(classifier.labels.index(UNKNOWN), *self.classes.answer(result))
-                trial.raw.keep_if_worst(path.name, lambda path=path: read_image(path))
+                trial.raw.keep_if_worst(path.name, lambda picture=picture: picture)
         return trial
 
     def in_order(self, classifier: Classifier, adapt: str, order: list[int]) -> tuple[float, float]:
@@ -147,4 +149,6 @@ class Camera:
             log.info("%s on %s", task, self._source)
             return read_video(self._source, str(self._source))
         photos, full_size = track(self._photos, task), bool(self._view.regions)
-        return read_stills(photos, lambda error: log.warning("%s Skipped.", error), full_size)
+        return read_stills(
+            photos, Scale(self._photos), lambda error: log.warning("%s Skipped.", error), full_size
+        )

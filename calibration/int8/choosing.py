@@ -1,6 +1,6 @@
 """Choosing an INT8 gear's ranges, and the layers that stay in float, by trial."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from ..scoring import outputs_of, session_of
 from .activations import Layer, observe
 from .forms import LARGEST_STEP, Ranges, in_int8, int8_nodes, layers_of, stored_weights, with_half_remainder
 from .rounding import Feedback, rounded
+from .sensitivity import harm_of_each
 from .stem import with_fast_stem
 
 TRIAL_SHARE = 6  # one image in so many is kept apart to judge the trials
@@ -23,6 +24,7 @@ COVERAGES = (1.0, 0.95, 0.5)
 GOOD_ENOUGH = 0.12  # the features' error, beside their length; about 93% of fine-grained answers then stay
 WORTH_IT = 0.8  # of the error, for layers to stay in float
 MOST_IN_FLOAT = 0.25  # of the work
+FEW_JUDGES = 6  # for each layer's own trial
 SMALL_SIDE = 128
 
 
@@ -67,36 +69,34 @@ class _Trials:
     def best(self, form: Form) -> Trial:
         trials = (self._try(form, self._seen.ranges(share), self._layers) for share in COVERAGES)
         best = min(trials, key=lambda trial: trial.error)
-        for layers in self._without_the_sensitive(best.ranges):
+        if best.error <= GOOD_ENOUGH:
+            return best
+        for layers in self._without_the_sensitive(form, best):
+            trial = self._try(form, best.ranges, layers)
+            best = trial if trial.error < WORTH_IT * best.error else best
             if best.error <= GOOD_ENOUGH:
                 break
-            if (trial := self._try(form, best.ranges, layers)).error < WORTH_IT * best.error:
-                best = trial
         return best
 
-    def _without_the_sensitive(self, ranges: Ranges) -> Iterator[list[Layer]]:
-        """Ever fewer layers. The one that a rounded input harms most goes first, with that input's maker."""
-        work = self._seen.work
+    def _without_the_sensitive(self, form: Form, whole: Trial) -> Iterator[list[Layer]]:
+        """Ever fewer layers, each time with half of the harm. Those that do most for their work go first."""
+        work, judges = self._seen.work, self._judges[:: max(len(self._judges) // FEW_JUDGES, 1)]
+        harm = harm_of_each(self._model, whole.model, self._layers, judges)
+        least_work = sum(work.values()) / len(work)  # since converting costs something too
+        left = sorted(
+            self._layers, key=lambda layer: harm[layer.node.name] / (work[layer.node.name] + least_work)
+        )
 
-        def harm(layer: Layer) -> float:
-            return float(np.ptp(ranges[layer.node.input[0]])) * self._seen.gains.get(layer.node.name, 0)
+        def total(figures: Mapping[str, float]) -> float:
+            return sum(figures[layer.node.name] for layer in left)
 
-        worst_first, in_float = sorted(self._layers, key=harm, reverse=True), set()
-        for count, layer in enumerate(worst_first, 1):
-            in_float |= {layer.node.name, *self._makers(layer.node.input[0])}
-            if sum(work[name] for name in in_float) > MOST_IN_FLOAT * sum(work.values()):
-                return
-            if count.bit_count() == 1:
-                yield [each for each in self._layers if each.node.name not in in_float]
-
-    def _makers(self, tensor: str) -> Iterator[str]:
-        """The layer before a tensor, unless more than an activation lies between."""
-        makers = {node.output[0]: node for node in self._model.graph.node}
-        node = makers.get(tensor)
-        while node and node.op_type in ("Relu", "Clip", "MaxPool"):
-            node = makers.get(node.input[0])
-        if node and node.name in self._seen.work:
-            yield node.name
+        all_work, wanted = total(work), total(harm) / 2
+        while left[1:] and total(work) > (1 - MOST_IN_FLOAT) * all_work:
+            left.pop()
+            if total(harm) <= wanted:
+                wanted = total(harm) / 2
+                yield list(left)
+        yield left
 
     def _try(self, form: Form, ranges: Ranges, layers: list[Layer]) -> Trial:
         model = in_int8(self._model, form, layers, ranges)

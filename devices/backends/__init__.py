@@ -10,6 +10,7 @@ from ...core.cache import Cache
 from ...core.errors import FROM_JETPACK, EngineError, GearshiftError, first_line, is_jetson, needs_extra
 from ...core.progress import log
 from .contract import Backend, Block, Buffer, Engine, Program, Spec, Step, runs_on
+from .ort_guard import check_onnxruntime
 from .racing import speed_up
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "Program",
     "Spec",
     "Step",
+    "check_onnxruntime",
     "open_backend",
     "runs_on",
 ]
@@ -92,6 +94,7 @@ def _tensorrt(cache: Cache) -> Backend:
 
 
 def _cuda(_: Cache) -> Backend:
+    check_onnxruntime()
     with _optional("gpu"):
         from .ort_cuda import CudaBackend, has_cuda_provider
     if not has_cuda_provider():
@@ -106,6 +109,7 @@ def _cuda(_: Cache) -> Backend:
 
 
 def _cpu(cache: Cache) -> Backend:
+    check_onnxruntime()
     with _optional("cpu"):
         from .ort import OrtBackend
     return OrtBackend(cache)

@@ -10,7 +10,7 @@ import filelock
 
 from ...bundle.reading import GraphFile
 from ...core.cache import Cache
-from ...core.errors import EngineError, NotCached, OutOfMemory
+from ...core.errors import EngineError, NotCached, OutOfMemory, WrongResults
 from ...core.progress import log
 
 T = TypeVar("T")
@@ -46,7 +46,9 @@ class EngineCache:
             except EngineError as error:
                 problem = f"the cached one is unusable. {str(error).rstrip('.')}"
         if failure := self._cache.read(f"{key}{FAILED}"):  # or every start would spend minutes failing
-            raise EngineError(f"{failure.decode(errors='replace')} `gearshift build` tries again.")
+            reason = failure.decode(errors="replace")
+            kind = WrongResults if WrongResults.WORDS in reason else EngineError
+            raise kind(f"{reason} `gearshift build` tries again.")
 
         lock = filelock.FileLock(self._cache.folder / "build.lock")  # builds would spoil each other's timings
         try:

@@ -5,7 +5,7 @@ import math
 import msgspec
 
 from ...bundle.reading import Bundle
-from ...core.errors import EngineError
+from ...core.errors import WrongResults
 from .contract import Backend, Engine, Step
 
 
@@ -28,8 +28,8 @@ def check_probes(bundle: Bundle, name: str, backend: Backend, engine: Engine) ->
             actual = outputs[tensor].host[: len(data)].cast("f").tolist()
             error = math.dist(actual, expected) / max(math.hypot(*expected), 1e-6)
             if not error <= probe.tolerance:  # NaN fails too
-                raise EngineError(
-                    f"{name} gives wrong results on the {backend.name} backend: '{tensor}' is {error:.0%} "
+                raise WrongResults(
+                    f"{name} {WrongResults.WORDS} on the {backend.name} backend: '{tensor}' is {error:.0%} "
                     f"from the bundle's probe, where {probe.tolerance:.0%} is allowed. "
                     "Choose another precision or backend."
                 )

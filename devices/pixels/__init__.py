@@ -5,13 +5,27 @@ from ...core.errors import needs_extra
 with needs_extra("cpu"):
     from .augmenting import add_views
     from .cropping import Motion, cropped, turned
-    from .images import Picture, as_jpeg, as_picture, decoded, find_images, is_blank, read_image, shrunk
+    from .depth import Scale
+    from .freezing import FreezeDetector
+    from .images import (
+        Picture,
+        as_jpeg,
+        as_picture,
+        decoded,
+        find_images,
+        is_blank,
+        lacks_colour,
+        read_image,
+        shrunk,
+    )
     from .resize import resize, resize_into, seen_part
     from .tampering import TamperDetector, ViewChange
 
 __all__ = [
+    "FreezeDetector",
     "Motion",
     "Picture",
+    "Scale",
     "TamperDetector",
     "ViewChange",
     "add_views",
@@ -21,6 +35,7 @@ __all__ = [
     "decoded",
     "find_images",
     "is_blank",
+    "lacks_colour",
     "read_image",
     "resize",
     "resize_into",

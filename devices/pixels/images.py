@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ...core.errors import GearshiftError, first_line
+from .depth import Scale, in_8_bits, is_deep
 from .jpeg import open_strictly
 
 with suppress(ImportError):
@@ -30,6 +31,7 @@ IMAGE_SUFFIXES = frozenset(
 )
 MAX_PIXELS, LARGE_PIXELS, STRIP_PIXELS = 120_000_000, 16_000_000, 1_000_000
 MAX_SENT_PIXELS = 52_000_000  # a phone's photo
+GLANCE, NO_COLOUR = 32, 2  # cells along a side, and the levels by which their channels may differ
 ORIENTATION = 0x0112  # in EXIF
 
 
@@ -54,9 +56,9 @@ def as_picture(image: object, full_size: bool = False) -> Picture:
     return cv2.cvtColor(image, cv2.COLOR_GRAY2BGR if channels == 1 else cv2.COLOR_BGRA2BGR)
 
 
-def read_image(path: Path, full_size: bool = False) -> Picture:
+def read_image(path: Path, full_size: bool = False, scale: Scale | None = None) -> Picture:
     """A very large photo comes smaller, unless its `full_size` is needed for regions or boxes."""
-    return _read(path, path, full_size, MAX_PIXELS)
+    return _read(path, path, full_size, MAX_PIXELS, scale=scale)
 
 
 def decoded(data: bytes | memoryview, full_size: bool = False, name: str = "the picture") -> Picture:
@@ -67,7 +69,12 @@ def decoded(data: bytes | memoryview, full_size: bool = False, name: str = "the 
 
 
 def _read(
-    file: Path | BytesIO, path: Path, full_size: bool, most: int, formats: list[str] | None = None
+    file: Path | BytesIO,
+    path: Path,
+    full_size: bool,
+    most: int,
+    formats: list[str] | None = None,
+    scale: Scale | None = None,
 ) -> Picture:
     too_large = GearshiftError(
         f"Cannot read {path}: it has over {most // 10**6} megapixels. Scale it down first."
@@ -76,8 +83,11 @@ def _read(
         with Image.open(file, "r", formats) as image:
             if image.width * image.height > most:
                 raise too_large
+            data = file.read_bytes if isinstance(file, Path) else file.getvalue
             if image.format in ("JPEG", "MPO"):
-                image = open_strictly(file.read_bytes() if isinstance(file, Path) else file.getvalue())
+                image = open_strictly(data())
+            elif is_deep(image) and (picture := in_8_bits(data(), scale)) is not None:
+                return picture
             if not full_size and (factor := _reduction(image)) > 1:  # a JPEG can be decoded that small
                 image.draft(None, (image.width // factor, image.height // factor))
             return _from_pil(image, 1 if full_size else _reduction(image))
@@ -127,6 +137,15 @@ def is_blank(picture: Picture) -> bool:
     """One flat colour, as from a camera that is starting or has failed. A sparse look settles most frames."""
     first = picture[0, 0].tobytes()
     return all(part.tobytes() == first * (part.size // 3) for part in (picture[::97, ::97], picture))
+
+
+def lacks_colour(picture: Picture) -> bool:
+    """As from a camera that has turned to infrared. By day, even bare asphalt has a little."""
+    step = max(1, min(picture.shape[:2]) // (4 * GLANCE))
+    blue, green, red = cv2.split(
+        cv2.resize(picture[::step, ::step], (GLANCE, GLANCE), interpolation=cv2.INTER_AREA)
+    )
+    return max(cv2.norm(blue, green, cv2.NORM_INF), cv2.norm(red, green, cv2.NORM_INF)) <= NO_COLOUR
 
 
 def find_images(folder: Path) -> list[Path]:
@@ -185,7 +204,7 @@ def _reduced(image: Image.Image, factor: int) -> Image.Image:
 
 
 def _white(image: Image.Image) -> float | None:
-    """Of deep grey. Only 16-bit files say where white is; otherwise take the usual value that fits."""
+    """Of deep grey. Here, a 16-bit one uses all its bits; otherwise take the usual value that fits."""
     if image.mode.startswith("I;16"):
         return 65535
     if image.mode not in ("I", "F"):

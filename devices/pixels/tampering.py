@@ -20,7 +20,7 @@ from ...core.box import Box
 from .cropping import cropped
 from .images import Picture
 
-ViewChange = Literal["moved", "covered", "blurred"]
+ViewChange = Literal["moved", "covered", "blurred", "frozen"]
 
 SIDE, TILES, GLANCE = 128, (8, 8), (32, 32)
 LEARNING, MEMORY, CONFIRMING = 8, 50, 2  # in looks

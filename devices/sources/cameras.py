@@ -1,6 +1,5 @@
 """The kinds of camera, and the routes to each, best first."""
 
-import math
 import os
 import re
 from abc import ABC, abstractmethod
@@ -10,12 +9,13 @@ from pathlib import Path
 
 import cv2
 
+from ...core.children import Crashed, call_in_child
 from ...core.errors import GearshiftError
 from ...core.urls import Url
 from ..view import Demand
-from .gstreamer import has_element, has_gstreamer, why_it_stops, why_unbuildable
+from .gstreamer import explain, has_element, has_gstreamer
 from .knocking import PORTS, is_reachable, knock
-from .routes import FfmpegRoute, PipelineRoute, Route, UsbRoute
+from .routes import OPEN_TIMEOUT_S, FfmpegRoute, PipelineRoute, Route, UsbRoute
 
 SINK = "appsink drop=true max-buffers=1"
 DECODER = "nvv4l2decoder"
@@ -174,10 +174,12 @@ def opencv_version() -> str:
 
 
 def _in_hardware(source: str, demand: Demand, full: Size | None, apology: str = "") -> PipelineRoute:
-    """Frames are dropped and shrunk before they leave NVIDIA's memory, which gives only 4-byte pixels."""
-    dropping = f" ! videorate drop-only=true max-rate={math.ceil(demand.fps)}" if demand.fps else ""
+    """Frames are shrunk before they leave NVIDIA's memory, which gives only 4-byte pixels.
+
+    The sink drops those that are not wanted. `videorate` would abort on a stream that carries no timing.
+    """
     size = f",{_caps(demand.least_size(full))}" if full else ""
-    pipeline = f"{source}{dropping} ! nvvidconv ! video/x-raw,format=BGRx{size} ! {SINK} sync=false"
+    pipeline = f"{source} ! nvvidconv ! video/x-raw,format=BGRx{size} ! {SINK} sync=false"
     return PipelineRoute(pipeline, in_hardware=True, apology=apology)
 
 
@@ -190,10 +192,13 @@ def _no_decoder(instead: str) -> str:
 
 
 def _why_no_pictures(pipeline: str, advice: str = "") -> str:
-    if problem := why_unbuildable(pipeline):
-        where = " NVIDIA's come with the package nvidia-l4t-gstreamer." * ('no element "nv' in problem)
-        return str(GearshiftError(f"Its pipeline cannot be built: {problem}.{where}"))
-    problem = why_it_stops(pipeline)
+    try:
+        unbuildable, problem = call_in_child(explain, pipeline, patience_s=OPEN_TIMEOUT_S)
+    except Crashed as crash:
+        unbuildable, problem = None, f"it {crash}"
+    if unbuildable:
+        where = " NVIDIA's come with the package nvidia-l4t-gstreamer." * ('no element "nv' in unbuildable)
+        return str(GearshiftError(f"Its pipeline cannot be built: {unbuildable}.{where}"))
     return str(GearshiftError(f"Its pipeline gives no pictures{f': {problem}' * bool(problem)}.{advice}"))
 
 

@@ -57,7 +57,7 @@ def _by_best_route(
     frames_by: Callable[[Route], Generator[Frame | Skipped, None, None]],
     demand: Callable[[], Demand],
 ) -> Generator[Frame | Skipped, None, None]:
-    """Until it is lost. A hardware pipeline is opened anew when it should drop or shrink otherwise."""
+    """Until it is lost. A hardware pipeline is opened anew when it should shrink frames otherwise."""
     needs = demand(), camera.size
     routes = camera.routes(*needs)
     if routes[1:] and camera.is_away():  # or its return would fall to whichever route was being tried

@@ -11,7 +11,7 @@ from typing import TypeVar
 from ...core.errors import GearshiftError
 from ...core.progress import log
 from ...core.text import printable
-from ..pixels import read_image
+from ..pixels import Scale, read_image
 from ..pixels.timestamps import time_taken
 from .streams import Frame, Frames, Wanted
 
@@ -28,11 +28,13 @@ def read_ahead(items: Generator[T, None, None]) -> Generator[T, None, None]:
             yield item
 
 
-def read_stills(paths: Iterable[Path], report: Callable[[GearshiftError], None], full_size: bool) -> Frames:
+def read_stills(
+    paths: Iterable[Path], scale: Scale, report: Callable[[GearshiftError], None], full_size: bool
+) -> Frames:
     taken = 0.0
     for number, path in enumerate(paths):
         try:  # for motion and events, stills count as a second apart
-            picture, taken = read_image(path, full_size), time_taken(path) or taken + 1
+            picture, taken = read_image(path, full_size, scale), time_taken(path) or taken + 1
             yield Frame(picture, printable(str(path)), number, time.time(), number, still=True, taken=taken)
         except GearshiftError as error:
             report(error)

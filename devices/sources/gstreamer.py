@@ -5,13 +5,19 @@ Its own tools would need the pipeline on a command line, where other users could
 
 import ctypes
 import functools
+import os
 import re
 from ctypes import POINTER, byref, c_char_p, c_int, c_uint32, c_uint64, c_void_p
+from typing import Any, cast
 
 import cv2
 
 NULL, PLAYING, ERROR_MESSAGES, FATAL_ERRORS = 1, 4, 2, 1  # GStreamer's own numbers
 PATIENCE_NS = 2 * 10**9
+
+# OpenCV's own complaints would stand beside ours, and can quote a camera's password.
+if "OPENCV_LOG_LEVEL" not in os.environ:
+    cast(Any, getattr(cv2.utils, "logging", cv2)).setLogLevel(0)
 
 
 class _Error(ctypes.Structure):
@@ -22,11 +28,11 @@ def has_gstreamer() -> bool:
     return bool(re.search(r"GStreamer:\s+YES", cv2.getBuildInformation()))
 
 
+@functools.cache
 def has_element(name: str) -> bool:
     return has_gstreamer() and _library() is not None and not why_unbuildable(name)
 
 
-@functools.lru_cache  # or the elements' numbers would make each attempt's reason look new
 def why_unbuildable(pipeline: str) -> str | None:
     if not (gst := _library()):
         return None
@@ -36,7 +42,13 @@ def why_unbuildable(pipeline: str) -> str | None:
     return _said(gst, error)
 
 
-def why_it_stops(pipeline: str) -> str | None:
+def explain(pipeline: str) -> tuple[str | None, str | None]:
+    """Why it cannot be built, or else why it stops. This may crash or hang, as running it may."""
+    unbuildable = why_unbuildable(pipeline)
+    return unbuildable, None if unbuildable else _why_it_stops(pipeline)
+
+
+def _why_it_stops(pipeline: str) -> str | None:
     """Starts it, and gives the first error."""
     if not (gst := _library()):
         return None

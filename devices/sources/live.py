@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import replace
@@ -16,6 +17,7 @@ from .streams import Frame, Offline, Status, Stream
 
 STALE_S = 1.0
 SILENT_S, SILENT_FRAMES = 6.3, 3  # longer than a read's timeout and the first retry
+FIRST_FRAME_S = 12.0  # before which a camera is still connecting
 REFRESH_S = 0.2  # between beats, a frame that has waited this long gives way to a newer one
 
 Interval = Callable[[float], float]  # from a source's frame rate, to the least seconds between answers
@@ -37,6 +39,7 @@ class Feed:
         self._status: Status | Offline | None = None
         self._told: Status | Offline | None = None
         self._heard, self._fps, self._torn = time.monotonic(), 30.0, False
+        self._gaps_s = deque[float](maxlen=2)  # between its last frames, also across connections
         self._next_due: float | None = None
         self._video_start: float | None = None
         self.thread = threading.Thread(target=self._fill, name="gearshift camera", daemon=True)
@@ -56,7 +59,9 @@ class Feed:
     def check_silence(self) -> None:
         """From outside its thread, which may be held in a call for much longer."""
         silent_s = time.monotonic() - self._heard
-        if self._status in (None, "online") and silent_s > max(SILENT_S, SILENT_FRAMES / self._fps):
+        usual_s = max(1 / self._fps, min(self._gaps_s.copy(), default=0))
+        patience_s = max(SILENT_S, SILENT_FRAMES * usual_s) if self._gaps_s or self._torn else FIRST_FRAME_S
+        if self._status in (None, "online") and silent_s > patience_s:
             self._put(Offline("Its pictures arrive damaged." if self._torn else "It sends no pictures."))
 
     def stop(self) -> None:
@@ -79,6 +84,7 @@ class Feed:
                         break
                     self._torn = item == "damaged"
                     if not (self._torn or isinstance(item, Offline)):
+                        self._gaps_s.append(time.monotonic() - self._heard)
                         self._heard = time.monotonic()
                     if not isinstance(item, str):
                         self._put(item)

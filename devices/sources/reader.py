@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ...core.errors import GearshiftError
 from ...core.progress import log
+from ..pixels import Scale
 from ..view import Demand
 from .files import read_ahead, read_stills, read_video
 from .live import Feed, Interval
@@ -120,7 +121,7 @@ class Reader:
             if isinstance(origin, Path):
                 frames = read_video(origin, name)
             else:
-                frames = read_stills(origin, self._report, full_size=bool(stream.view.regions))
+                frames = read_stills(origin, Scale(origin), self._report, full_size=bool(stream.view.regions))
             yield name, "online"
             try:
                 with closing(frames):

@@ -1,30 +1,25 @@
 """The ways to open a camera. Each gives its frames until the connection is lost."""
 
-import os
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, cast
 
 import cv2
 
 from ..pixels import as_picture
 from .decoding import Decoding, Grabbed, Grabs, KeyFrames, Retrieved
-from .gstreamer import why_unbuildable
+from .pipeline_process import capture_apart
 
 OPEN_TIMEOUT_S, READ_TIMEOUT_S = 10, 5
+SLOW_S = 30  # for what may take long over a picture: a snapshot's address, or a user's pipeline
 # FFmpeg would study seconds of a stream before its first frame. The decoder finds out all that it needs.
 FFMPEG_OPTIONS = {"rtsp_flags": "prefer_tcp", "analyzeduration": "1", "fpsprobesize": "0"}
-
-# OpenCV's own complaints would stand beside ours, and can quote a camera's password.
-if "OPENCV_LOG_LEVEL" not in os.environ:
-    cast(Any, getattr(cv2.utils, "logging", cv2)).setLogLevel(0)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Route(ABC):
-    in_hardware: bool = False  # its pipeline drops and shrinks frames as the run allows
+    in_hardware: bool = False  # its pipeline shrinks frames as the run allows
     apology: str = ""  # for the log, where better routes have failed
 
     @abstractmethod
@@ -38,7 +33,7 @@ class FfmpegRoute(Route):
     def grabs(self, decoding: Decoding) -> Grabs:
         from .video import VideoDecoder, av, video_stream
 
-        timeouts = OPEN_TIMEOUT_S, READ_TIMEOUT_S
+        timeouts = SLOW_S if self.target.startswith("http") else OPEN_TIMEOUT_S, READ_TIMEOUT_S
         with (
             suppress(av.FFmpegError),  # its message quotes the address
             av.open(
@@ -82,20 +77,19 @@ class PipelineRoute(Route):
     target: str = field(repr=False)  # may hold a password
 
     def grabs(self, decoding: Decoding) -> Grabs:
-        if why_unbuildable(self.target):  # OpenCV would start what is left of it, and wait for ever
-            return
-        timeouts = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, 1000 * OPEN_TIMEOUT_S]
-        timeouts += [cv2.CAP_PROP_READ_TIMEOUT_MSEC, 1000 * READ_TIMEOUT_S]
-        knows_timeouts = (cv2.getVersionMajor(), cv2.getVersionMinor()) >= (4, 7)
-        capture = cv2.VideoCapture(self.target, cv2.CAP_GSTREAMER, timeouts * knows_timeouts)
-        try:
-            while capture.grab():
-                yield Grabbed(partial(_retrieve, capture))
-        finally:
-            capture.release()  # a CSI camera that is not released stays locked
+        patience_s = OPEN_TIMEOUT_S if self.in_hardware else SLOW_S
+        with capture_apart(self.target) as capture:
+
+            def retrieve() -> Retrieved | None:
+                picture = capture.retrieve()
+                return None if picture is None else (picture, None)
+
+            while capture.grab(patience_s):
+                patience_s = READ_TIMEOUT_S if self.in_hardware else SLOW_S
+                yield Grabbed(retrieve)
 
 
-def _retrieve(capture: cv2.VideoCapture, jpegs: Decoding | None = None) -> Retrieved | None:
+def _retrieve(capture: cv2.VideoCapture, jpegs: Decoding | None) -> Retrieved | None:
     if (data := capture.retrieve()[1]) is None:
         return None
     return jpegs.jpeg(data.tobytes()).retrieve() if jpegs else (as_picture(data), None)

@@ -26,6 +26,7 @@ with needs_extra("cpu"):
 
 THREADS = 4  # at most: each holds a frame back
 USUAL_FPS = 30
+MOST_STRETCH = 4
 RAISE_ON_DAMAGE = ("hevc", "mjpeg")  # the other decoders mark the frame
 
 
@@ -62,6 +63,7 @@ class VideoDecoder:
         self._units = Units(codec.name, codec.extradata or b"") if codec.name in ("h264", "hevc") else None
         self._numbers = FrameNumbers(self._units) if self._units and not self._units.is_hevc else None
         self._recent = deque([_Place(_Group(), 0)], threads)  # those that the threads are working on
+        self._stated_aspect = stream.sample_aspect_ratio
         self._held: list[av.VideoFrame] = []
         self._reformatter = VideoReformatter()
 
@@ -88,9 +90,15 @@ class VideoDecoder:
         return frames
 
     def picture(self, frame: av.VideoFrame) -> Picture:
-        """Upright, as a player shows a phone's video."""
-        picture = self._reformatter.reformat(frame, format="bgr24").to_ndarray()
+        """As a player shows it: with square pixels, and upright."""
+        width = round(frame.width * self._pixel_aspect())
+        picture = self._reformatter.reformat(frame, width, frame.height, "bgr24").to_ndarray()
         return turned(picture, round(-frame.rotation / 90) % 4 * 90)
+
+    def _pixel_aspect(self) -> float:
+        """The container's word counts before the stream's, which may come only with its first frame."""
+        aspect = self._stated_aspect or self._codec.sample_aspect_ratio or 1
+        return float(aspect) if 1 / MOST_STRETCH <= aspect <= MOST_STRETCH else 1
 
     def _place_of(self, packet: av.Packet) -> _Place:
         group, number = self._recent[-1]

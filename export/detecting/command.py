@@ -2,14 +2,21 @@
 
 from typing import Any
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from ...bundle.reading import Bundle
 from ...calibration.dataset import Dataset
-from ...calibration.detection import STAND_INS, check_false_alarms, fewest_for_threshold, hold_back
+from ...calibration.detection import (
+    FEWEST_WITHOUT_COLOUR,
+    STAND_INS,
+    check_false_alarms,
+    fewest_for_threshold,
+    hold_back,
+)
 from ...core.errors import GearshiftError, needs_extra
 from ...core.files import StrPath
 from ...core.progress import log
+from ...devices.pixels import lacks_colour
 from ..writer import write_bundle
 
 METHODS = ("auto", "pds", "birdm", "knn")
@@ -56,6 +63,8 @@ def fit_ood(
             detector = fit.birdm(backbone, others)
         else:
             detector = fit.on_features(method)
+        if sum(map(lacks_colour, known.sample(MOST_EXAMPLES).pictures())) < FEWEST_WITHOUT_COLOUR:
+            detector = replace(detector, colour_only=[*range(len(opened.manifest.labels))])
         graphs = [graph for graph in opened.manifest.graphs if graph.role != "detector"] + fit.graphs
         gears = [fit.gears[gear.name] for gear in opened.manifest.gears]
         writer.commit(**asdict(opened.manifest) | {"gears": gears, "graphs": graphs, "detector": detector})

@@ -25,7 +25,7 @@ from ...training.birdm.fitting import fit_birdm
 from ...training.pretrained import BACKBONE
 from ..graphs.detectors import image_detector
 from ..graphs.measures import count_macs, shapes_for_one_image
-from ..graphs.parser_rules import suit_the_parser
+from ..graphs.parser_rules import suit_tensorrt
 from ..models.tracing import trace_module
 from ..samples import gear_probes, sample_photos
 from ..writer import BundleWriter
@@ -92,7 +92,7 @@ class Fit:
         )
         self.comparison.append({"method": "birdm", "settings": backbone, "auroc": measured, "chosen": True})
         traced = trace_module(scorer, card.size)
-        suit_the_parser(traced, card.size)
+        suit_tensorrt(traced, card.size)
         macs = count_macs(traced.graph, shapes_for_one_image(traced, card.size))
         model = image_detector(traced, card)
         probes = [{"detector_image": probe["image"]} for probe in gear_probes(card.size, card.framing)]

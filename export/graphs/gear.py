@@ -14,10 +14,10 @@ from ...core.errors import GearshiftError
 from ..pooling import Pooling
 from .builder import BATCH, FLOAT, Op, constant, extend, finish, set_outputs
 from .measures import PRODUCTS, count_macs, shapes_for_one_image
-from .parser_rules import suit_the_parser
+from .parser_rules import suit_tensorrt
 
 RESHAPES = ("Identity", "Flatten", "Reshape", "Squeeze", "Unsqueeze")
-SQUASHES = ("Softmax", "Sigmoid", "QLinearSoftmax", "QLinearSigmoid")
+SQUASHES = ("Softmax", "Sigmoid", "HardSigmoid", "QLinearSoftmax", "QLinearSigmoid")
 # What models do to probabilities that leaves them probabilities: rounding, clamping, scaling and averaging.
 MILD = (
     *RESHAPES,
@@ -48,7 +48,7 @@ class NetworkGraph:
     def __init__(self, model: ir.Model, size: Size, samples: np.ndarray) -> None:
         """`samples` are its scores for a few photos, which show probabilities that no last Softmax does."""
         self._model, self._size = model, size
-        suit_the_parser(model, size)
+        suit_tensorrt(model, size)
         shapes = shapes_for_one_image(model, size)
         scores = model.graph.outputs[0]
         self._outputs = math.prod(shapes[scores])
@@ -57,7 +57,10 @@ class NetworkGraph:
         unsquashed = _before(self._logits, "Sigmoid")
         sum_to_one = self._outputs > 1 and np.allclose(samples.sum(1), 1, atol=0.02)
         in_range = samples.min() >= 0 and (self._outputs > 1 or samples.max() <= 1)
-        self._needs_log = self._logits is scores and in_range and (sum_to_one or _squashed(scores))
+        is_a_score = self._outputs == 1 and not _last_linear(scores)[0]  # as anomaly models give
+        self._needs_log = (
+            self._logits is scores and in_range and (sum_to_one or is_a_score or _squashed(scores))
+        )
         self.gives_probabilities = self._needs_log or self._logits is not scores
         self.rescaled = self._needs_log and self._outputs > 1 and not sum_to_one
         layer, biases = _last_linear(_before(unsquashed, "LogSoftmax"))
@@ -171,13 +174,21 @@ def _before(value: ir.Value, op_type: str) -> ir.Value:
 
 
 def _squashed(value: ir.Value, depth: int = 8) -> bool:
-    """Whether every way back from a value soon meets a softmax or a sigmoid."""
+    """Whether every way back from a value soon meets a softmax, a sigmoid, or a clip to 0..1."""
     node = value.producer()
+    if node and _clips_to_a_share(node):
+        return True
     if not node or not depth or node.op_type not in MILD:
         return bool(node and node.op_type in SQUASHES)
     inputs = node.inputs[:1] if node.op_type in RESHAPES else node.inputs
     computed = [each for each in inputs if each and ir.convenience.get_const_tensor(each) is None]
     return bool(computed) and all(_squashed(each, depth - 1) for each in computed)
+
+
+def _clips_to_a_share(node: ir.Node) -> bool:
+    ends = [each and ir.convenience.get_const_tensor(each) for each in node.inputs[1:]]
+    known = [end.numpy().item() for end in ends if end is not None] if node.op_type == "Clip" else []
+    return len(known) == 2 and 0 <= known[0] < known[1] <= 1
 
 
 def _last_linear(logits: ir.Value) -> tuple[ir.Node | None, list[ir.Value]]:

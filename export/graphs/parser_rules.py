@@ -1,4 +1,4 @@
-"""Rewriting what TensorRT 10.3's parser refuses: reductions over computed axes, and powers of integers."""
+"""Rewriting what TensorRT 10.3's parser refuses, and what TensorRT is reported to compute wrongly."""
 
 import numpy as np
 import onnx_ir as ir
@@ -8,8 +8,57 @@ from .builder import FLOAT, extend
 from .measures import values_for_one_image
 
 
-def suit_the_parser(model: ir.Model, size: Size) -> None:
-    """Axes follow from ranks, which no image changes. If one did, the parity check would fail."""
+def suit_tensorrt(model: ir.Model, size: Size) -> None:
+    _drop_nan_guards(model.graph)
+    _fold_tables(model, size)
+    _suit_the_parser(model, size)
+
+
+def _drop_nan_guards(graph: ir.Graph) -> None:
+    """PyTorch's fused attention zeroes rows that are wholly masked, and no picture has one."""
+    for node in [node for node in graph if node.op_type == "Where"]:
+        test, _, kept = (value and value.producer() for value in node.inputs)
+        if (
+            test
+            and kept
+            and (test.op_type, kept.op_type) == ("IsNaN", "Softmax")
+            and test.inputs[0] is kept.outputs[0]
+        ):
+            node.outputs[0].replace_all_uses_with(kept.outputs[0], replace_graph_outputs=True)
+
+
+def _fold_tables(model: ir.Model, size: Size) -> None:
+    """What no pixel changes: a transformer's resized table of positions, and its mask that hides nothing."""
+    from_pixels = set[ir.Value | None](model.graph.inputs)
+    for node in model.graph:
+        if node.op_type != "Shape" and from_pixels.intersection(node.inputs):
+            from_pixels.update(node.outputs)
+    nodes = [
+        node
+        for node in model.graph
+        if node.op_type in ("Resize", "Where") and node.outputs[0] not in from_pixels
+    ]
+    if not nodes:
+        return
+    op, found = (
+        extend(model.graph, "folded").op,
+        values_for_one_image(model, size, [node.outputs[0] for node in nodes]),
+    )
+    for at, node in enumerate(nodes):
+        value, users = node.outputs[0], node.successors()
+        if node.op_type == "Resize":
+            value.replace_all_uses_with(op.initializer(ir.tensor(found[value]), f"resized_{at}"))
+        elif not found[value].any() and all(user.op_type == "Add" for user in users):
+            for user in users:
+                [other] = (each for each in user.inputs if each and each is not value)
+                user.outputs[0].replace_all_uses_with(other, replace_graph_outputs=True)
+
+
+def _suit_the_parser(model: ir.Model, size: Size) -> None:
+    """It takes no computed axes, and no powers of integers.
+
+    Axes follow from ranks, which no image changes. If one did, the parity check would fail.
+    """
     graph = model.graph
     reductions = [
         (node, axes)

@@ -21,6 +21,7 @@ from .onnx_file import MAX_BYTES
 from .tflite_metadata import embedded_labels, stated_range, ultralytics_facts
 from .variant import Variant
 
+CONVERTER = Path(__file__).with_name("tflite_converter.py")
 FROM_THE_SOURCE = "Export the model that it was made from, as ONNX."
 
 
@@ -57,7 +58,7 @@ def _converted(path: Path) -> onnx.ModelProto:
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "model.onnx")
         flags = ["--tflite", str(path.resolve()), "--opset", str(OPSET), "--output", str(out)]
-        command = python_command("from tf2onnx.convert import main; main()")
+        command = python_command(f"import runpy; runpy.run_path({str(CONVERTER)!r}, run_name='__main__')")
         done = subprocess.run([*command, *flags], capture_output=True, text=True, errors="replace")
         if done.returncode:
             reason = (done.stderr.strip().splitlines() or ["it crashed"])[-1].rstrip(".")

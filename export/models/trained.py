@@ -34,7 +34,7 @@ def _under_nearest_head(frozen: Frozen, card: Card, size: Size) -> Variant:
         return replace(variant, is_ours=True, temperature=head.temperature, accuracy=head.accuracy)
 
     def refit(card: Card, images: Dataset) -> Variant:
-        batches = Batches(card, torch.device("cpu"))
+        batches = Batches(card, torch.device("cpu"), images)
         return under(fit_at(frozen.backbone, size, batches, images, len(card.labels)), card)
 
     nearest = min(frozen.heads, key=lambda own: abs(math.log(math.prod(own) / math.prod(size))))

@@ -3,7 +3,7 @@
 import math
 import time
 from array import array
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Container, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...bundle.manifest import ELAPSED, Gear
@@ -76,10 +76,12 @@ class Chain:
         times: Sequence[float] = (),
         upcoming: "Sequence[Picture]" = (),
         are_regions: bool = False,
+        without_colour: Container[int] = (),
     ) -> Batch:
         """`states` says whose each picture is; None is nobody's. Without pictures, the last run again.
 
-        `upcoming` are the pictures of the batch that follows at once.
+        `upcoming` are the pictures of the batch that follows at once. `without_colour` are the places of
+        those whose frames have none.
         """
         from ...devices.pixels import is_blank
 
@@ -111,6 +113,8 @@ class Chain:
             zip(_floats(buffers["top"], count), scores, strict=True)
         ):
             unknown = None if score is None else not score <= threshold  # NaN is unknown
+            if at in without_colour and manifest.detector and raw[0][0] in manifest.detector.colour_only:
+                unknown = True
             if unknown or at in blank or not math.isfinite(raw[1][0]):
                 adapted, kept[at] = raw, None  # nor may an unknown thing borrow confidence
             if form in gear.recall_thresholds:

@@ -5,7 +5,7 @@ from functools import partial
 
 from ...bundle.manifest import Gear
 from ...bundle.reading import RESTORE, Bundle
-from ...core.errors import EngineError, GearshiftError
+from ...core.errors import EngineError, GearshiftError, WrongResults
 from ...core.files import digest_of
 from ...core.progress import log
 from ...devices.backends import Backend, Engine
@@ -65,7 +65,7 @@ class Engines:
             if len(loaded) == most:
                 break
         if failed and not loaded:
-            _, kind, reason = failed[0]
+            _, kind, reason = next((each for each in failed if each[1] is WrongResults), failed[0])
             raise kind(reason + f" {len(failed) - 1} more gears failed too." * (len(failed) > 1))
         for gear, _, reason in failed:
             log.warning("Dropped %s. %s", gear.name, reason)

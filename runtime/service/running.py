@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,6 @@ from ...core.errors import GearshiftError
 from ...core.files import StrPath
 from .config import Config, config_of
 from .hangups import Hangups
-from .stdout import stdout_to_ourselves
 
 if TYPE_CHECKING:
     from .serving import Service
@@ -49,11 +48,9 @@ def opened(
     with closing(Hangups()) as hangups:
         first = read()
 
-        from ...devices.sources import has_gstreamer
         from .serving import Service
 
-        guard = stdout_to_ourselves if first.jsonl in (None, "-") and has_gstreamer() else nullcontext
-        with guard(), closing(Service(first, sources, config)) as service:
+        with closing(Service(first, sources, config)) as service:
             hangups.start(partial(service.reload, read))
             yield service
 

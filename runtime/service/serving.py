@@ -155,7 +155,11 @@ class Service:
         site = self._site
         others = [Stream(each.camera, None, View(), live=True) for each in self._frigates_statuses()]
         are_all_known = not site.choice or self._frigate.names is not None
-        return Cameras([*site.streams, *others], outdated, site.manifests, site.rules.ignored, are_all_known)
+        models = site.scheduler.models.values()
+        fallbacks = {model.bundle.short_name: model.fallback for model in models if model.fallback}
+        return Cameras(
+            [*site.streams, *others], outdated, site.manifests, site.rules.ignored, are_all_known, fallbacks
+        )
 
     def _between_steps(self, task: Callable[[], None]) -> None:
         with self._lock:

@@ -163,6 +163,7 @@ class LiveView(Output):
         self.recent.keep_only(cameras)
         self._cameras = cameras  # in one step, as the server's thread reads it
         self._are_all_known, self._models = message.are_all_known, message.models
+        self._fallbacks = dict(message.fallbacks)
 
     async def _latest(self, _: web.Request) -> web.Response:
         cameras = self._cameras.items()
@@ -183,7 +184,7 @@ class LiveView(Output):
         ok = self._are_all_known and set(cameras.values()) <= {"online", "ended"} and not failing
         dropped = dropped_by_name(self._guards)
         health = {"ok": ok, "cameras": cameras, "dropped_outputs": dropped, "failing_outputs": failing}
-        health["restarted_threads"] = dict(restarts)
+        health |= {"restarted_threads": dict(restarts), "fallbacks": self._fallbacks}
         return json_reply(health | self._pace._asdict(), 200 if ok else 503)
 
     async def _accept_view(self, request: web.Request) -> web.Response:

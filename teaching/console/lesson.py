@@ -14,7 +14,6 @@ from ...core.cache import Cache
 from ...core.errors import GearshiftError
 from ...core.text import printable
 from ...devices.backends import open_backend
-from ...devices.pixels import read_image
 from ...runtime.service.console_file import FORMAT
 from ..command import give_lesson
 from ..features import outputs_of, usual_gears
@@ -85,7 +84,7 @@ def _guesses_of(old: Bundle, answers: list[Answer], lesson: Lesson, backend: str
     guesses = {each.digest: each.guess for each in answers}
     if fresh := [each for each in lesson.examples if each.digest not in guesses]:
         with closing(open_backend(backend, cache, old)) as device:
-            pictures = (read_image(each.path) for each in fresh)
+            pictures = (each.read() for each in fresh)
             probs = outputs_of(old, usual_gears(old, device, cache)[0], device, pictures).probs
         guesses |= {
             each.digest: old.manifest.labels[at] for each, at in zip(fresh, probs.argmax(1), strict=True)

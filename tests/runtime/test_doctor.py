@@ -142,3 +142,12 @@ def test_a_board_without_the_dla_compiler(monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "tensorrt", raising=False)
     assert "apt install nvidia-l4t-dla-compiler" in doctor(tmp_path)["backends"]["tensorrt"]["detail"]
+
+
+@pytest.mark.child_builds
+def test_a_backend_that_aborts_is_outlived(monkeypatch, bundle, tmp_path):
+    write_board(tmp_path, {"tensorrt.py": "import os; os.abort()"})
+    monkeypatch.syspath_prepend(tmp_path)
+    report = doctor(tmp_path, check=bundle)
+    assert "crashed (Abort" in report["backends"]["tensorrt"]["detail"]
+    assert report["check"]["backend"] == "cpu" and report["check"]["passed"]

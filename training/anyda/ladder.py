@@ -60,7 +60,7 @@ class Ladder:
         self.target = (
             target.sample(max(recipe.steps * recipe.batch * cluster.size, POOL_IMAGES)) if target else None
         )
-        self.batches = Batches(card, cluster.device)
+        self.batches = Batches(card, cluster.device, source, target)
         self.adapt_from = int(recipe.steps * recipe.source_share) if target else recipe.steps
         side = recipe.train_side(max(recipe.grid.resolutions))
         self.augmentation = Augmentation(side, recipe.smallest_crop, recipe.distorted_share, flip)
@@ -125,10 +125,12 @@ class Ladder:
         return CATCH_UPS if self.taught and is_cut and step >= self.adapt_from else 0
 
     def _hold_back(self) -> list[Path]:
-        """The last tenth of each class, less from large ones, leaves the source."""
+        """The last tenth of each class, less from large ones, leaves the source with its copies."""
         groups = self.source.by_class()
         most = max(HELD_IMAGES[1] // len(groups), 1)
-        held = {path for group in groups for path in group[len(group) - min(len(group) // 10, most) :]}
+        last = {path for group in groups for path in group[len(group) - min(len(group) // 10, most) :]}
+        originals = {self.source.originals[path] for path in last} if len(last) >= HELD_IMAGES[0] else ()
+        held = {path for path in self.source.paths if originals and self.source.originals[path] in originals}
         if len(held) < HELD_IMAGES[0]:
             log.info("There are too few images to hold some back, so `calibrate` must fit the scores.")
             return []
@@ -182,7 +184,10 @@ class Ladder:
         device = self.cluster.device
         with self.cluster.fast_math():
             return cache_features(
-                frozen.module.to(device), Batches(frozen.card, device), paths, frozen.card.size
+                frozen.module.to(device),
+                Batches(frozen.card, device, self.source, self.target),
+                paths,
+                frozen.card.size,
             )
 
     def _round(self, first: int, steps: int) -> Iterator[Batch]:

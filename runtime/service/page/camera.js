@@ -54,7 +54,7 @@ export function cameraCard(name, { isTaught, onWrong }) {
     card.classList.toggle("online", !problem);
     status.textContent = camera.stale ? "stuck" : camera.status;
     trouble.textContent = problem ?? "";
-    accept.hidden = !camera.view_change;
+    accept.hidden = !camera.view_change || camera.view_change === "frozen";
     card.classList.toggle("view-lost", Boolean(camera.view_change));
 
     const [across, down] = camera.size ?? [], counts = new Map();

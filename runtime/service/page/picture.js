@@ -22,6 +22,7 @@ export function picture(camera) {
 
 /** Why a camera of /latest has no answers to trust, if it has none. */
 export function troubleOf({ status, reason, stale, view_change }) {
+  if (view_change === "frozen") return reason;
   if (view_change) return `It looks ${view_change}, so it gives no answers until its usual view is back, or you accept this one.`;
   if (stale) return "It is stuck: no frame has been answered for a while.";
   return { online: null, ended: "It has ended.", offline: `Offline. ${reason ?? ""}` }[status];

@@ -8,6 +8,11 @@ from .....core.errors import GearshiftError
 PERSON = "person"  # whose sub label is the name from face recognition
 
 
+def is_live(camera: str) -> bool:
+    """Frigate plays recordings through cameras of its own making."""
+    return not camera.startswith("_replay_")
+
+
 class Choice(NamedTuple):
     models: tuple[tuple[str, str | None], ...]  # by Frigate's label; without any, all objects but people
     usual_model: str | None

@@ -10,7 +10,7 @@ from .....core.progress import log
 from ....messages import FrigateCameras
 from ..inbox import Inbox
 from .api import Camera, FrigateApi, Refused, Settings, Unreachable
-from .choice import Choice
+from .choice import Choice, is_live
 
 MAX_CAMERAS = 256
 RETRY_S, LONGEST_RETRY_S, PERSIST_S, CHECK_S = 0.5, 4.0, 150.0, 30.0
@@ -90,7 +90,11 @@ class Link:
 
     def _list_cameras(self) -> None:
         cameras = self._settings.cameras.items() if self._settings else ()
-        tracking = {name for name, each in cameras if any(map(self.choice.follows, each.objects.track))}
+        tracking = {
+            name
+            for name, each in cameras
+            if is_live(name) and any(map(self.choice.follows, each.objects.track))
+        }
         names = sorted(tracking | self._heard_of) if self._settings else None
         self.inbox.tell(FrigateCameras(names, self.down and f"Frigate cannot be used: {self.down}."))
 

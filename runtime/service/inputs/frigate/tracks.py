@@ -18,11 +18,12 @@ from ....messages import CameraFrame, CropResult, TrackStatus
 from ....result import Result
 from ..inbox import Interrupted
 from .api import Corners
+from .choice import is_live
 from .link import Link, is_set_within
 from .sub_labels import SubLabels
 
 MAX_TRACKS = 256
-STANDS_S = 2.0  # without a newer picture
+STANDS_S = 6.0  # without a newer picture, for which Frigate itself waits up to 5 s
 SAVING_S = 1.0  # Frigate saves an event just after it tells of its end
 FORGOTTEN_S = 150  # Frigate speaks of each object at least once a minute, so its end was lost
 
@@ -77,7 +78,7 @@ class Tracks:
             track.last = message
             self._sub_labels.remember(seen.id, None)  # however long it stays
             track.news.set()
-        elif choice.follows(seen.label) and not seen.false_positive:
+        elif choice.follows(seen.label) and is_live(seen.camera) and not seen.false_positive:
             if len(self._tracks) >= MAX_TRACKS:  # most likely its end was lost
                 oldest = self._tracks.pop(next(iter(self._tracks)))
                 oldest.last.type = "end"

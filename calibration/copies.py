@@ -1,0 +1,76 @@
+"""Finding turned and mirrored copies of one photo, as augmented data sets have.
+
+A picture's detail is unrolled around its middle, where a turn is a shift and a mirror a reversal. Pictures
+that match as they lie are not counted here, since all those of a fixed camera do.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from ..devices.pixels import Picture
+
+SIDE, RINGS, ANGLES = 48, 12, 64
+SAME_PHOTO, BY_TURNING = 0.55, 0.15  # a correlation, and how much of it the turn must bring
+NEIGHBOURS, AT_ONCE = 8, 256
+EXPORTED = ".rf."  # in a name from Roboflow, after that of the photo
+
+Rings = np.ndarray  # [ANGLES, RINGS], of length 1
+
+
+def rings_of(picture: Picture) -> Rings:
+    step = max(1, min(picture.shape[:2]) // (4 * SIDE))
+    small = cv2.resize(picture[::step, ::step], (SIDE, SIDE), interpolation=cv2.INTER_AREA)
+    grey = cv2.GaussianBlur(cv2.cvtColor(small, cv2.COLOR_BGR2GRAY).astype(np.float32), (0, 0), 0.8)
+    detail = grey - cv2.GaussianBlur(grey, (0, 0), 2.5)
+    even = detail / (cv2.blur(abs(detail), (9, 9)) + 1)
+    middle = (SIDE - 1) / 2
+    rings = cv2.warpPolar(even, (RINGS, ANGLES), (middle, middle), 0.44 * SIDE, cv2.INTER_LINEAR)
+    rings = (rings - rings.mean(0)) * np.sqrt(np.arange(RINGS))  # outer ones hold more of the picture
+    return (rings / (np.linalg.norm(rings) + 1e-6)).astype(np.float16)
+
+
+def originals_among(paths: Sequence[Path], rings: Sequence[Rings]) -> list[int]:
+    """For each picture of one class, the place of the first that shows the same photo."""
+    firsts = list(range(len(paths)))
+
+    def first_of(at: int) -> int:
+        while firsts[at] != at:
+            firsts[at] = firsts[firsts[at]]
+            at = firsts[at]
+        return at
+
+    for pair in (*_named_alike(paths), *_turned(rings)):
+        earlier, later = sorted(map(first_of, pair))
+        firsts[later] = earlier
+    found = [first_of(at) for at in range(len(paths))]
+    sizes = Counter(found)  # parts that lie at any angle all match, and are no copies
+    return [first if 2 * sizes[first] <= len(paths) else at for at, first in enumerate(found)]
+
+
+def _named_alike(paths: Sequence[Path]) -> Iterator[tuple[int, int]]:
+    seen: dict[str, int] = {}
+    for at, path in enumerate(paths):
+        if EXPORTED in path.name:
+            yield seen.setdefault(path.name.partition(EXPORTED)[0], at), at
+
+
+def _turned(rings: Sequence[Rings]) -> Iterator[tuple[int, int]]:
+    """No turn changes a spectrum's magnitudes, so those pick the few pairs that are worth a comparison."""
+    spectra = np.fft.rfft(np.array(rings, np.float32), axis=1).astype(np.complex64)
+    magnitudes = abs(spectra).reshape(len(rings), -1)
+    magnitudes /= np.linalg.norm(magnitudes, axis=1, keepdims=True) + 1e-9
+    count = min(NEIGHBOURS + 1, len(rings))
+    for start in range(0, len(rings), AT_ONCE):
+        rows = slice(start, start + AT_ONCE)
+        nearest = np.argpartition(-magnitudes[rows] @ magnitudes.T, count - 1)[:, :count]
+        turned, mirrored = (
+            2 * np.fft.irfft(np.einsum("iar,ijar->ija", own, spectra[nearest]), 2 * ANGLES)
+            for own in (spectra[rows].conj(), spectra[rows])
+        )
+        best = np.maximum(turned.max(2), mirrored.max(2))
+        for row, column in np.argwhere((best > SAME_PHOTO) & (best > turned[..., 0] + BY_TURNING)):
+            yield start + int(row), int(nearest[row, column])
