@@ -16,11 +16,12 @@ SECRETS = {
 }
 JETSON_RELEASE = Path("/etc/nv_tegra_release")
 FROM_JETPACK = "Run sudo apt install nvidia-jetpack, and make the environment with --system-site-packages."
+FOR_NUMPY_1 = '"numpy<2" "ml_dtypes<0.6" scipy'  # the newest of the other two need numpy 2
 # There, the extras `cpu` and `gpu` would bring an OpenCV that hides JetPack's.
 ON_A_JETSON = {
     "cv2": FROM_JETPACK,
     "numpy": "Run sudo apt install python3-numpy, and make the environment with --system-site-packages.",
-    "onnxruntime": "TensorRT needs none. For the CPU, or to teach, run pip install onnxruntime.",
+    "onnxruntime": f"Only the CPU and teaching need it: run pip install onnxruntime {FOR_NUMPY_1}.",
 }
 
 
@@ -67,7 +68,7 @@ def needs_extra(extra: str) -> Iterator[None]:
         ) from error
     except ImportError as error:
         clash = "numpy" in str(error).lower() or "_ARRAY_API" in str(error) or not str(error)
-        remedy = 'It was built for numpy 1: pip install "numpy<2".' if clash else "Install it again."
+        remedy = f"It was built for numpy 1: pip install {FOR_NUMPY_1}." if clash else "Install it again."
         raise GearshiftError(
             f"A package that this needs cannot load: {first_line(error)}. {remedy}"
         ) from error
@@ -90,9 +91,10 @@ def check_format(what: object, kind: str, found: int, known: int) -> None:
 
 
 def _install_advice(extra: str, package: str) -> str:
+    pins = f" {FOR_NUMPY_1}" * is_jetson()
     if is_jetson():
         if package in ON_A_JETSON:
             return ON_A_JETSON[package]
         if not (extra := re.sub("^[cg]pu,?", "", extra)):
-            return f"Run pip install {package}."
-    return f'It comes with gearshift[{extra}]: in the gearshift checkout, run pip install ".[{extra}]".'
+            return f"Run pip install {package}{pins}."
+    return f'It comes with gearshift[{extra}]: in the gearshift checkout, run pip install ".[{extra}]"{pins}.'

@@ -6,6 +6,8 @@ RUN apt-get update && apt-get install -y --no-install-recommends \
 RUN python3 -m venv --system-site-packages /opt/env
 ENV PATH=/opt/env/bin:$PATH GEARSHIFT_CACHE=/cache
 COPY . /opt/gearshift
-RUN pip install --no-cache-dir --upgrade pip && pip install --no-cache-dir "/opt/gearshift[tensorrt,serve,teach]" onnxruntime
+RUN pip install --no-cache-dir --upgrade pip
+# JetPack's OpenCV was built for numpy 1.
+RUN pip install --no-cache-dir "/opt/gearshift[tensorrt,serve,teach]" onnxruntime "numpy<2" "ml_dtypes<0.6"
 WORKDIR /site
 ENTRYPOINT ["gearshift"]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -31,12 +32,26 @@ def on_arm(tmp_path):
     for name in ("lib", "lib64"):
         root.with_name(name).symlink_to(python.parents[1] / "aarch64-conda-linux-gnu" / "sysroot" / "lib64")
     emulator = program("qemu-aarch64-static"), "-cpu", "cortex-a76", "-L", root.parent
+    # The kernel here starts no Arm program, so child processes go through a script.
+    script, again = tmp_path / "python", f"{shlex.join(map(str, emulator))} {python}"
+    script.write_text(f"#!/bin/sh\nexec {again} -c \"import sys; sys.executable = '$0'; $2\"")
+    script.chmod(0o755)
+    start = f"import sys; sys.executable = {str(script)!r}; from gearshift.cli import main; main()"
 
-    def run(*arguments):
-        command = *emulator, python, "-I", "-c", "from gearshift.cli import main; main()", *arguments
-        return subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, text=True, check=True).stdout
+    def run(*arguments, check=True):
+        command = *emulator, python, "-I", "-c", start, *arguments
+        return subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, text=True, check=check).stdout
 
     return run
+
+
+def test_doctor_outlives_onnx_runtime_where_cores_are_off(on_arm, tmp_path):
+    (tmp_path / "root/proc/cpuinfo").write_text(CORE.format(0))
+    (cores := tmp_path / "root/sys/devices/system/cpu").mkdir(parents=True)
+    for name, value in {"possible": "0-5", "present": "0-5", "online": "0", "offline": "1-5"}.items():
+        (cores / name).write_text(f"{value}\n")
+    cpu = json.loads(on_arm("doctor", "--json", check=False))["backends"]["cpu"]
+    assert not cpu["ok"] and "cores are switched off, as 1-5" in cpu["detail"] and "nvpmodel" in cpu["detail"]
 
 
 def test_every_gear_passes_its_probes(on_arm, guarded, photos):

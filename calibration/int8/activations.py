@@ -1,7 +1,7 @@
 """What flows through a gear on real images: each tensor's extremes, and each layer's second moments."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from ...devices.backends.ort import open_session
 
 PLACES = 100  # at most, of each image in each layer
+FLOORS = {"HardSwish": -3.0, "HardSigmoid": -3.0, "Sigmoid": -10.0}
 ROWS_AT_ONCE = 1024
 MOST_COLUMNS = 8192  # a wider layer's moments would fill the memory, so it is rounded plainly
 
@@ -69,9 +70,6 @@ class Activations(NamedTuple):
     extremes: dict[str, np.ndarray]  # by tensor: [images, least and greatest]
     # By layer:
     moments: dict[str, np.ndarray]  # [groups, columns, columns]
-    gains: dict[
-        str, float
-    ]  # from noise on its input to noise on a typical filter, beside that filter's signal
     work: dict[str, int]
 
     def ranges(self, coverage: float) -> dict[str, np.ndarray]:
@@ -98,20 +96,19 @@ def observe(
     del opened.graph.output[:]
     opened.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, tensors))
     session, random = open_session(opened.SerializeToString()), np.random.default_rng(0)
-    partners = _rectified_sums(model.graph, tensors)
+    partners, floors = _rectified_sums(model.graph, tensors), _floors(model.graph)
     extremes: dict[str, list[tuple[float, float]]] = {name: [] for name in tensors}
     sums, values = [(layer, _Moments()) for layer in layers if layer.has_rows], {}
     for picture in pictures:
         values = dict(zip(tensors, map(np.asarray, session.run(None, {"image": picture[None]})), strict=True))
         for name, value in values.items():
             mattering = np.maximum(value, -values[partners[name]]) if name in partners else value
-            extremes[name].append((mattering.min(), value.max()))
+            extremes[name].append((max(mattering.min(), floors.get(name, -math.inf)), value.max()))
         for layer, moments in sums:
             moments.add(layer.rows(values[layer.node.input[0]], random))
     return Activations(
         {name: np.nan_to_num(np.array(each, np.float32)) for name, each in extremes.items()},
         {layer.node.name: moments.total() for layer, moments in sums},
-        {layer.node.name: moments.gain(layer.filters) for layer, moments in sums},
         {layer.node.name: values[layer.node.output[0]].size * layer.filters.shape[1] for layer in layers},
     )
 
@@ -124,12 +121,25 @@ def _rectified_sums(graph: onnx.GraphProto, tensors: Sequence[str]) -> dict[str,
     return {x: y for pair in sums for x, y in (pair, pair[::-1]) if reads[x] == 1 and {x, y} <= set(tensors)}
 
 
+def _floors(graph: onnx.GraphProto) -> dict[str, float]:
+    """For each tensor that is read only by an activation, the value below which that gives about zero."""
+    readers = defaultdict[str, list[onnx.NodeProto]](list)
+    for node in graph.node:
+        for name in node.input:
+            readers[name].append(node)
+    floors = {}
+    for name, (first, *others) in readers.items():
+        is_swish = len(others) == 1 and others[0].op_type == "Mul" and first.output[0] in others[0].input
+        if first.op_type in FLOORS and (is_swish or not others):
+            floors[name] = FLOORS[first.op_type]
+    return floors
+
+
 class _Moments:
     """Rows are gathered first, since a product of few rows spends its time on memory."""
 
     def __init__(self) -> None:
         self._waiting: list[np.ndarray] = []
-        self._last: np.ndarray
         self._total = np.zeros((), np.float32)
 
     def add(self, rows: np.ndarray) -> None:
@@ -140,10 +150,5 @@ class _Moments:
     def total(self) -> np.ndarray:
         if self._waiting:
             rows, self._waiting = np.concatenate(self._waiting, 1), []
-            self._last, self._total = rows[:, -PLACES:].copy(), self._total + rows.transpose(0, 2, 1) @ rows
+            self._total = self._total + rows.transpose(0, 2, 1) @ rows
         return self._total
-
-    def gain(self, filters: np.ndarray) -> float:
-        groups, _, columns = self._last.shape
-        signals = (self._last @ filters.reshape(groups, -1, columns).transpose(0, 2, 1)).std(1).ravel()
-        return float(np.median(np.linalg.norm(filters, axis=1) / (signals + 1e-12)))

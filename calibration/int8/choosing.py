@@ -22,8 +22,10 @@ TRIAL_SHARE = 6  # one image in so many is kept apart to judge the trials
 # coarsens every step.
 COVERAGES = (1.0, 0.95, 0.5)
 GOOD_ENOUGH = 0.12  # the features' error, beside their length; about 93% of fine-grained answers then stay
-WORTH_IT = 0.8  # of the error, for layers to stay in float
+WORTH_IT = 0.9  # of the error, for layers to stay in float
 MOST_IN_FLOAT = 0.25  # of the work
+# Depthwise networks lose more answers to the same error, and less speed to layers in float.
+GOOD_ENOUGH_IF_DEPTHWISE, MOST_IN_FLOAT_IF_DEPTHWISE = 0.06, 0.8
 FEW_JUDGES = 6  # for each layer's own trial
 SMALL_SIDE = 128
 
@@ -46,8 +48,8 @@ def quantise(name: str, gear: onnx.ModelProto, pictures: Sequence[np.ndarray]) -
         log.info("%s keeps %d sensitive layers of %d in float.", name, in_float, len(layers))
     if depthwise := sum(layer.is_depthwise for layer in layers):
         log.info(
-            "%s has depthwise layers (%d), as MobileNets do. They lose more in INT8 and gain less speed, as "
-            "do the float steps between them. `build` times it, and `run` uses it only if it pays.",
+            "%s may be no faster than FP32 on a CPU: it has depthwise layers (%d), as MobileNets do, and "
+            "converting for the float steps between them is slow. `run` uses it only if it pays.",
             name,
             depthwise,
         )
@@ -63,18 +65,21 @@ class _Trials:
         self._seen = observe(model, int8_nodes(model.graph, layers), layers, _varied(others))
         moments = self._seen.moments
         self._feedback = {name: Feedback.of(moments.pop(name)) for name in list(moments)}
+        is_depthwise = any(layer.is_depthwise for layer in layers)
+        self._good_enough = GOOD_ENOUGH_IF_DEPTHWISE if is_depthwise else GOOD_ENOUGH
+        self._most_in_float = MOST_IN_FLOAT_IF_DEPTHWISE if is_depthwise else MOST_IN_FLOAT
         self._wanted = self._features(model, "cpu")
         self._steps: dict[tuple[str, Form], np.ndarray] = {}
 
     def best(self, form: Form) -> Trial:
         trials = (self._try(form, self._seen.ranges(share), self._layers) for share in COVERAGES)
         best = min(trials, key=lambda trial: trial.error)
-        if best.error <= GOOD_ENOUGH:
+        if best.error <= self._good_enough:
             return best
         for layers in self._without_the_sensitive(form, best):
             trial = self._try(form, best.ranges, layers)
             best = trial if trial.error < WORTH_IT * best.error else best
-            if best.error <= GOOD_ENOUGH:
+            if best.error <= self._good_enough:
                 break
         return best
 
@@ -91,7 +96,7 @@ class _Trials:
             return sum(figures[layer.node.name] for layer in left)
 
         all_work, wanted = total(work), total(harm) / 2
-        while left[1:] and total(work) > (1 - MOST_IN_FLOAT) * all_work:
+        while left[1:] and total(work) - work[left[-1].node.name] >= (1 - self._most_in_float) * all_work:
             left.pop()
             if total(harm) <= wanted:
                 wanted = total(harm) / 2

@@ -16,8 +16,9 @@ from gearshift.runtime import Classifier
 
 @pytest.fixture
 def jetson(bundle, tmp_path):
-    command = f"{old_opencv_python()} {HERE / 'jetson_elements.py'} {sysconfig.get_path('purelib')}"
-    (program := tmp_path / "gearshift").write_text(f'#!/bin/sh\nexec {command} "$@"')
+    paths = f"PYTHONPATH={HERE / 'jetson'} SITE_PACKAGES={sysconfig.get_path('purelib')}"
+    command = f"{paths} exec {old_opencv_python()} -c 'from gearshift.cli import main; main()'"
+    (program := tmp_path / "gearshift").write_text(f'#!/bin/sh\n{command} "$@"')
     program.chmod(0o755)
 
     def run(*arguments, **environment):
@@ -39,7 +40,7 @@ def test_csi_asks_for_a_rate_that_the_sensor_has_and_keeps_stdout_clean(jetson):
         assert "not film 30 frames a second at this size, so it films 20" in service.log()
 
 
-def test_frames_are_dropped_and_shrunk_in_the_pipeline_as_a_reload_asks(jetson, tmp_path):
+def test_frames_are_shrunk_in_the_pipeline_as_a_reload_asks(jetson, tmp_path):
     def configure(fps, region):
         config.write_text(f"fps = {fps}\n[cameras.a]\nsource = '{camera.url}'\nregions.right = {region}")
 
@@ -49,22 +50,33 @@ def test_frames_are_dropped_and_shrunk_in_the_pipeline_as_a_reload_asks(jetson, 
         with jetson("--config", config) as service:
             lines = wait_for(lambda: service.lines()[:8] if service.lines()[7:] else None)
             assert pipelines(service)[-1].endswith(
-                "nvv4l2decoder ! videorate drop-only=true max-rate=5 ! nvvidconv ! "
+                "nvv4l2decoder ! nvvidconv ! "
                 "video/x-raw,format=BGRx,width=640,height=360 ! appsink drop=true max-buffers=1 sync=false"
             )
             assert {line["label"] for line in lines} == {"red"}
-            assert (lines[-1]["frame"] - lines[2]["frame"]) / (
-                lines[-1]["time"] - lines[2]["time"]
-            ) < 12  # of 25
 
             configure(20, [1200, 700, 80, 20])
             service.process.send_signal(signal.SIGHUP)
-            wait_for(lambda: re.search("max-rate=20.*width=1280,height=720", pipelines(service)[-1]))
+            wait_for(lambda: re.search("width=1280,height=720", pipelines(service)[-1]))
             before = len(service.lines())
             wait_for(lambda: service.lines()[before + 3 :])
             assert "warning" not in service.log()
 
 
+def test_a_stream_that_carries_no_timing(jetson):
+    with rtsp_camera("red", encoder="untimed") as camera, jetson(camera.url, "--fps=5") as service:
+        assert wait_for(lambda: service.lines()[5:])[0]["label"] == "red"
+        assert "warning" not in service.log()
+
+
+@pytest.mark.parametrize("fate", ["aborts", pytest.param("hangs", marks=pytest.mark.slow)])
+def test_a_pipeline_that_aborts_or_hangs_is_started_again(jetson, fate):
+    with jetson("csi://1", "--capture-size", "160x120", DECODER=fate) as service:
+        wait_for(lambda: service.lines() and service.lines()[-1]["frame"] > 6)
+        assert service.stop() == 0
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("decoder", "udp"), [("refuses", False), ("works", True)])
 def test_ffmpeg_reads_what_the_hardware_cannot_and_what_may_lose_parts_of_frames(jetson, decoder, udp):
     with rtsp_camera("red", udp_only=udp) as camera, jetson(camera.url, DECODER=decoder) as service:
@@ -78,6 +90,7 @@ def test_ffmpeg_reads_a_camera_that_speaks_only_udp(bundle):
         assert next(results).label == "red"
 
 
+@pytest.mark.slow
 def test_a_pipeline_that_fails_says_why_without_its_secrets(jetson):
     reasons = {
         "videotestsrc ! nosuchthing": 'cannot be built: no element "nosuchthing"',

@@ -1,27 +1,33 @@
 """The TensorRT backend and its engine cache, over the stand-in."""
 
 import hashlib
+import json
 import platform
 import shutil
 import subprocess
 import sys
 import threading
 from contextlib import closing
+from urllib.request import urlopen
 
 import filelock
 import pytest
 import standin
 from helpers import picture, set_accuracies
-from servers import wait_for
+from servers import free_port, wait_for
 
 from gearshift.bundle.reading import Bundle
 from gearshift.core.cache import Cache
 from gearshift.devices.backends import open_backend
 from gearshift.devices.backends.tensorrt import TensorRTBackend
+from gearshift.devices.backends.trt_builder import build_plan
+from gearshift.devices.backends.trt_process import BuildProcesses
 from gearshift.runtime import Classifier, GearshiftError, build
 from gearshift.runtime.chaining.adapters import adapter_of
 from gearshift.runtime.chaining.chain import Chain
 from gearshift.runtime.model import chain_for
+from gearshift.runtime.service.config import Config
+from gearshift.runtime.service.serving import Service
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -254,3 +260,21 @@ def test_the_workspace_fits_what_is_free(bundle, gpu, tmp_path, monkeypatch):
     (meminfo := tmp_path / "meminfo").write_text("MemFree:  524288 kB\nMemAvailable:  1572864 kB\n")
     monkeypatch.setattr("gearshift.devices.backends.cuda.MEMINFO", meminfo)
     assert workspace("a board") == 256
+
+
+def test_auto_goes_on_with_the_cpu_where_every_gear_answers_wrongly(bundle, gpu, monkeypatch, caplog):
+    def wrongly(_, order):
+        plan, timings = build_plan(standin.trt, order)
+        return plan.replace(b"Relu", b"Sign"), timings
+
+    monkeypatch.setattr(BuildProcesses, "build", wrongly)
+    for budget in ({}, {"deadline_ms": 60_000}):  # the second reads the failures from the cache
+        with Classifier(bundle, **budget) as classifier:
+            assert (classifier(picture("red")).label, classifier.backend) == ("red", "cpu")
+    assert caplog.text.count("so it runs on the CPU") == 2
+    with pytest.raises(GearshiftError, match="wrong results"):
+        classify(bundle)
+
+    with closing(Service(Config(bundle=str(bundle), http=(port := free_port())), [], None)):
+        health = json.load(urlopen(f"http://127.0.0.1:{port}/health"))
+    assert "No gear gives right results on tensorrt" in health["fallbacks"]["colours"]

@@ -35,6 +35,14 @@ def test_each_gear_is_a_model_that_its_config_describes(cli, calibrated, tmp_pat
         assert bool(config.optimization.execution_accelerators.gpu_execution_accelerator) == (
             backend != "cpu"
         )
+        for tensorrt in config.optimization.execution_accelerators.gpu_execution_accelerator:
+            settings, shape = tensorrt.parameters, "x".join(map(str, image.dims))
+            assert settings["trt_profile_min_shapes"] == f"image:1x{shape}"
+            assert settings["trt_profile_max_shapes"] == f"image:{config.max_batch_size}x{shape}"
+            assert (
+                settings["trt_engine_cache_enable"] == "1"
+                and folder.name in settings["trt_engine_cache_path"]
+            )
         batch = np.stack([picture(colour, size=tuple(image.dims[:2])) for colour in LABELS])
         [scores] = session.run(None, {image.name: batch})
         assert [each.name for each in session.get_outputs()] == [probs.name] and scores.shape[1:] == tuple(

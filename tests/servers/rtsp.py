@@ -15,6 +15,7 @@ X264 = "x264enc tune=zerolatency speed-preset=ultrafast key-int-max=10"
 ENCODERS = {
     "h264": f"{X264} ! rtph264pay",
     "gradual": f"{X264} intra-refresh=true ! rtph264pay",
+    "untimed": "openh264enc gop-size=10 ! rtph264pay",
     "h265": "x265enc tune=zerolatency speed-preset=ultrafast key-int-max=10 ! rtph265pay",
 }
 

@@ -8,7 +8,7 @@ import pytest
 from helpers import LABELS, film, picture, strange, write_image, write_photos, write_video
 from servers import free_port, mjpeg_camera
 
-from gearshift.runtime import GearshiftError
+from gearshift.runtime import Classifier, GearshiftError
 from gearshift.teaching import collect, pool, teach
 
 
@@ -70,3 +70,35 @@ def test_a_camera_is_watched_for_a_while(bundle, tmp_path):
     assert "s3cret" not in json.dumps(picked) and (tmp_path / "e" / picked["file"]).exists()
     with pytest.raises(GearshiftError, match=r"gave no picture.*refuse"):
         collect(bundle, f"http://127.0.0.1:{free_port()}/", out=tmp_path / "e", seconds=0.5)
+
+
+def test_both_states_of_a_small_lamp_are_offered_once(bundle, tmp_path):
+    noise, scene = np.random.default_rng(0), picture("green", size=(360, 640))
+    for at in range(12):
+        frame = (scene + noise.normal(0, 3, scene.shape)).clip(0, 255).astype(np.uint8)
+        if at in (5, 6, 9):
+            frame[100:105, 300:305] = 255
+        write_image(tmp_path / f"frames/{at:02}.png", frame)
+    assert [each["frame"] for each in collect(bundle, tmp_path / "frames", out=tmp_path / "e")] == [0, 5]
+    assert not collect(bundle, tmp_path / "frames", out=tmp_path / "e")
+
+
+def test_infrared_is_unknown_and_asked_for_until_it_is_taught(bundle, tmp_path):
+    def scene(level, seed, is_night):
+        day = np.uint8(picture("red", seed) // 16 + level)
+        return day[..., [1, 1, 1]] if is_night else day
+
+    def teach_and_try(is_night):
+        for label, level in levels.items():
+            for seed in range(8):
+                write_image(tmp_path / f"e/{label}/{seed}-{is_night}.png", scene(level, seed, is_night))
+        teach(bundle, tmp_path / "e", tmp_path / "b", false_alarms=1e-9)
+        with Classifier(tmp_path / "b") as classifier:
+            return [classifier(scene(levels["full"], 99, night)).ood for night in (False, True)]
+
+    levels = {"empty": 40, "full": 180}
+    assert teach_and_try(False) == [False, True]
+    write_image(tmp_path / "night/a.png", scene(180, 3, True))
+    [picked] = collect(tmp_path / "b", tmp_path / "night", out=tmp_path / "e")
+    assert picked["reason"] == "unknown"
+    assert teach_and_try(True) == [False, False]

@@ -5,6 +5,7 @@ import socket
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import safetensors.torch
 import timm
@@ -206,6 +207,19 @@ def test_a_bare_backbone_exports_to_be_taught(photos, tmp_path):
     teach(tmp_path / "b", photos, tmp_path / "taught")
     assert [Classifier(tmp_path / "taught")(picture(each, 99)).label for each in LABELS] == LABELS
     suits_tensorrt(tmp_path / "taught")
+    assert not operators_in(tmp_path / "b") & {"IsNaN", "Where", "Resize"}
+
+
+def operators_in(bundle):
+    graphs = (onnx.load(path, load_external_data=False).graph for path in bundle.glob("r[0-9]*.onnx"))
+    return {node.op_type for graph in graphs for node in graph.node}
+
+
+@pytest.mark.slow
+def test_fused_attention_is_exported_plain(tmp_path):
+    vit = timm.models.VisionTransformer(32, 16, num_classes=3, embed_dim=32, depth=1, num_heads=2)
+    export(vit, tmp_path / "b", resolutions=[32], mean=[0.5], std=[0.5])
+    assert operators_in(tmp_path / "b") & {"IsNaN", "Where", "Softmax"} == {"Softmax"}
 
 
 def test_hugging_face_models_that_are_no_classifiers(tmp_path):

@@ -325,3 +325,13 @@ def test_heic_photos_are_read_upright_like_any_other(bundle, photos, tmp_path, m
     monkeypatch.setattr(Image, "ID", [each for each in Image.ID if each != "HEIF"])
     with pytest.raises(GearshiftError, match="HEIC photos need pip install pi-heif"):
         Classifier(bundle)(file)
+
+
+@pytest.mark.parametrize("last", ["Clip(logits, low, high)", "Min(logits, high)"])
+def test_one_score_between_0_and_1_is_taken_as_it_is(tmp_path, last):
+    redness = np.float32([[0.5], [-0.1], [-0.1]]), np.float32([0.25])
+    ends = constants(low="float {0.0}", high="float {1.0}")
+    model = write_model(tmp_path / "m.onnx", last=f"{ends} scores = {last}", weights=redness)
+    export(model, tmp_path / "b", labels=["good", "faulty"], mean=[0], std=[1])
+    results = [Classifier(tmp_path / "b")(np.full((32, 32, 3), bgr, np.uint8)) for bgr in (0, (0, 0, 255))]
+    assert [(each.label, round(each.score, 2)) for each in results] == [("good", 0.75), ("faulty", 0.75)]

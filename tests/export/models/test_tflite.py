@@ -1,5 +1,6 @@
 """TFLite files from TensorFlow's converter, through the real tf2onnx and LiteRT."""
 
+import json
 import subprocess
 import sys
 import zipfile
@@ -104,6 +105,28 @@ def test_a_conversion_that_changes_the_answers_is_refused(files, tmp_path, monke
     weight.CopyFrom(onnx.numpy_helper.from_array(-onnx.numpy_helper.to_array(weight), weight.name))
     with pytest.raises(GearshiftError, match="away from its own"):
         export(files / "int8.tflite", tmp_path / "b")
+
+
+def test_googles_bird_model_answers_and_scores_as_litert_does(data, tmp_path):
+    export((birds := data.parent / "cases/birds") / "model.tflite", tmp_path / "b", fp16=False)
+    with Classifier(tmp_path / "b") as classifier:
+        for photo, index in json.loads((birds / "expected.json").read_text())["photos"].items():
+            result = classifier(data / photo)
+            assert result.index == index and result.score > 0.6
+
+
+def test_a_dense_layer_that_flattens_its_own_input_keeps_its_bias(files, tmp_path):
+    """Older converters left the flattening to the layer."""
+    model = schema.ModelT.InitFromPackedBuf((files / "float.tflite").read_bytes(), 0)
+    [graph] = model.subgraphs
+    mean = next(each for each in graph.operators if isinstance(each.builtinOptions, schema.ReducerOptionsT))
+    mean.builtinOptions.keepDims, pooled = True, graph.tensors[mean.outputs[0]]
+    pooled.shape, pooled.shapeSignature = [1, 1, 1, 3], None
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    (tmp_path / "m.tflite").write_bytes(builder.Output())
+    export(tmp_path / "m.tflite", tmp_path / "b", labels=NAMES)
+    assert answers(tmp_path / "b", files) == NAMES
 
 
 def test_a_file_that_is_cut_off(files, tmp_path):

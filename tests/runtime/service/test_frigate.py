@@ -115,17 +115,19 @@ def test_a_change_is_posted_once_and_a_stray_picture_never(running):
     assert frigate.labels("pair") == ["red", "blue"]
 
 
-def test_nothing_is_posted_for_what_is_unknown_ignored_or_a_person(running):
+def test_nothing_is_posted_for_what_is_unknown_ignored_a_person_or_a_replay(running):
     frigate, service = running
     show(frigate, service, "odd", strange(), strange(1))
     show(frigate, service, "ignored", *(picture("green", seed) for seed in range(1, 4)))
     frigate.see("someone", picture("red"), label="person")
-    for name in ("odd", "ignored", "someone"):
+    frigate.cameras["_replay_feeder"] = ["bird"]
+    frigate.see("replayed", picture("red"), camera="_replay_feeder")
+    for name in ("odd", "ignored", "someone", "replayed"):
         frigate.end(name)
     drain(frigate)
     assert not (frigate.posts["odd"] or frigate.posts["ignored"] or frigate.posts["someone"])
     assert answers(service, "odd")[0]["ood"] and not answers(service, "ignored")[-1]["ood"]
-    assert not answers(service, "someone")
+    assert not answers(service, "someone") + answers(service, "replayed")
     assert wait_for(lambda: list(frigate.kept.glob("unknown/*.jpg")))
 
 
@@ -238,6 +240,7 @@ def test_what_frigate_refuses_is_named(bundle, tmp_path, fault):
         assert "s3cret" not in service.log()
 
 
+@pytest.mark.slow
 def test_each_kind_of_object_has_its_model_and_a_doubtful_label_waits(bundle, own_bundle, tmp_path):
     edit_manifest(own_bundle, lambda manifest: manifest.update(labels=["x" * 120, "background", "spaniel"]))
     models = f"[models.birds]\nbundle = '{bundle}'\n[models.dogs]\nbundle = '{own_bundle}'"
@@ -256,6 +259,7 @@ def test_each_kind_of_object_has_its_model_and_a_doubtful_label_waits(bundle, ow
             if answers(service, doubtful)[0]["score"] < 0.7:
                 break
         drain(frigate)
+        time.sleep(4)  # Frigate may still have a better picture
         assert not frigate.posts[doubtful]
         assert [frigate.labels(name) for name in ("long", "nothing", "dog", "car")] == [
             ["x" * 100],
