@@ -78,7 +78,7 @@ def test_quiet_real_cameras_are_not_frozen(data):
 @pytest.mark.slow
 def test_a_frozen_camera_is_offline_and_ends_its_events_until_it_moves(bundle, tmp_path):
     def state():
-        return next(iter(json.loads(service.get("latest")[1])["cameras"].values()))
+        return next(iter(json.loads(service.get("latest")[1]).values()))
 
     with (
         mjpeg_camera(view := film(tmp_path / "view.jpg", SCENE)) as camera,

@@ -92,7 +92,7 @@ def test_infrared_is_unknown_and_asked_for_until_it_is_taught(bundle, tmp_path):
         for label, level in levels.items():
             for seed in range(8):
                 write_image(tmp_path / f"e/{label}/{seed}-{is_night}.png", scene(level, seed, is_night))
-        teach(bundle, tmp_path / "e", tmp_path / "b", false_alarms=1e-9)
+        teach(bundle, tmp_path / "e", tmp_path / "b", false_alarms=0.001)
         with Classifier(tmp_path / "b") as classifier:
             return [classifier(scene(levels["full"], 99, night)).ood for night in (False, True)]
 

@@ -16,7 +16,7 @@ gi.require_version("Gst", "1.0")
 from gi.repository import Gst  # noqa: E402
 
 site.addsitedir(os.environ["SITE_PACKAGES"])
-from gearshift.devices.sources import gstreamer  # noqa: E402
+from gearshift.devices.sources import gstreamer, pipeline_process  # noqa: E402
 
 FATE = os.environ.get("DECODER")
 Gst.init(None)
@@ -56,4 +56,5 @@ class Capture:
 
 
 cv2.VideoCapture, why_unbuildable = Capture, gstreamer.why_unbuildable
-gstreamer.why_unbuildable = lambda pipeline: why_unbuildable(rewritten(pipeline))
+for module in (gstreamer, pipeline_process):
+    module.why_unbuildable = lambda pipeline: why_unbuildable(rewritten(pipeline))
