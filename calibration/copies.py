@@ -1,7 +1,7 @@
-"""Finding turned and mirrored copies of one photo, as augmented data sets have.
+"""Finding turned, mirrored and brightened copies of one photo, as augmented data sets have.
 
 A picture's detail is unrolled around its middle, where a turn is a shift and a mirror a reversal. Pictures
-that match as they lie are not counted here, since all those of a fixed camera do.
+that match as they lie must do so almost exactly, since all those of a fixed camera are alike.
 """
 
 from collections import Counter
@@ -15,6 +15,7 @@ from ..devices.pixels import Picture
 
 SIDE, RINGS, ANGLES = 48, 12, 64
 SAME_PHOTO, BY_TURNING = 0.55, 0.15  # a correlation, and how much of it the turn must bring
+AS_IT_LIES = 0.98
 NEIGHBOURS, AT_ONCE = 8, 256
 EXPORTED = ".rf."  # in a name from Roboflow, after that of the photo
 
@@ -43,7 +44,7 @@ def originals_among(paths: Sequence[Path], rings: Sequence[Rings]) -> list[int]:
             at = firsts[at]
         return at
 
-    for pair in (*_named_alike(paths), *_turned(rings)):
+    for pair in (*_named_alike(paths), *_matching(rings)):
         earlier, later = sorted(map(first_of, pair))
         firsts[later] = earlier
     found = [first_of(at) for at in range(len(paths))]
@@ -58,7 +59,7 @@ def _named_alike(paths: Sequence[Path]) -> Iterator[tuple[int, int]]:
             yield seen.setdefault(path.name.partition(EXPORTED)[0], at), at
 
 
-def _turned(rings: Sequence[Rings]) -> Iterator[tuple[int, int]]:
+def _matching(rings: Sequence[Rings]) -> Iterator[tuple[int, int]]:
     """No turn changes a spectrum's magnitudes, so those pick the few pairs that are worth a comparison."""
     spectra = np.fft.rfft(np.array(rings, np.float32), axis=1).astype(np.complex64)
     magnitudes = abs(spectra).reshape(len(rings), -1)
@@ -72,5 +73,7 @@ def _turned(rings: Sequence[Rings]) -> Iterator[tuple[int, int]]:
             for own in (spectra[rows].conj(), spectra[rows])
         )
         best = np.maximum(turned.max(2), mirrored.max(2))
-        for row, column in np.argwhere((best > SAME_PHOTO) & (best > turned[..., 0] + BY_TURNING)):
+        in_place = turned[..., 0]
+        are_copies = (in_place > AS_IT_LIES) | (best > np.maximum(SAME_PHOTO, in_place + BY_TURNING))
+        for row, column in np.argwhere(are_copies):
             yield start + int(row), int(nearest[row, column])

@@ -204,11 +204,11 @@ class Scheduler:
 
 
 def _without_colour(crops: Sequence[Crop], manifest: Manifest) -> set[int]:
-    """The places of those whose whole frame has none, where that matters to the model."""
+    """The places of those that have none, nor their frames, where that matters to the model."""
     if not (manifest.detector and manifest.detector.colour_only):
         return set()
     from ..devices.pixels import lacks_colour
 
     frames = {id(crop.frame): crop.frame for crop in crops}
     grey = {key for key, frame in frames.items() if lacks_colour(frame.picture)}
-    return {at for at, crop in enumerate(crops) if id(crop.frame) in grey}
+    return {at for at, crop in enumerate(crops) if id(crop.frame) in grey and lacks_colour(crop.picture)}

@@ -7,7 +7,7 @@ from ..devices.pixels import Picture, lacks_colour
 
 CELLS = 12  # along each side
 LEVELS = 20  # near copies differ by no more in any cell
-DETAIL_LEVELS = 48
+DETAIL_LEVELS, BEYOND_NOISE = 20, 12  # the second in mean changes
 GLANCE = slice(None, None, 23)  # a few cells, which rule most pictures out
 
 Look = np.ndarray
@@ -19,11 +19,16 @@ def look_of(picture: Picture) -> Look:
     return np.append(cells, np.uint8(255 * lacks_colour(picture)))  # the night is no copy of the day
 
 
-def differ_in_a_detail(picture: Picture, other: Picture) -> bool:
-    """Such as a lamp, which is too small to change a cell."""
+def small_changes(picture: Picture, other: Picture) -> np.ndarray:
+    """For each cell, whether something in it changed by more than noise does, such as a lamp."""
     if picture.shape != other.shape:
-        return False
-    return cv2.norm(cv2.blur(picture, (2, 2)), cv2.blur(other, (2, 2)), cv2.NORM_INF) > DETAIL_LEVELS
+        return np.zeros((CELLS, CELLS), bool)
+    change = cv2.absdiff(cv2.blur(picture, (2, 2)), cv2.blur(other, (2, 2)))
+    least = max(DETAIL_LEVELS, BEYOND_NOISE * max(cv2.mean(change)))
+    rows, columns = np.divmod(np.flatnonzero(change > least) // 3, picture.shape[1])
+    changed = np.zeros((CELLS, CELLS), bool)
+    changed[rows * CELLS // picture.shape[0], columns * CELLS // picture.shape[1]] = True
+    return changed
 
 
 def difference(looks: np.ndarray, look: Look) -> np.ndarray:

@@ -21,13 +21,13 @@ from ..devices.backends import Backend
 from ..devices.pixels import Picture, decoded, find_images, read_image
 from .examples import DISCARDED, Reason, as_kept, save_example
 from .features import Outputs, outputs_of
-from .looks import Look, Looks, differ_in_a_detail, look_of
+from .looks import CELLS, Look, Looks, look_of, small_changes
 from .pool import Candidate, Pool
 
 MOST_PICKS = 500
 TYPICAL, UNKNOWN = 0.3, 0.15  # shares of a round. Only typical picks can show the everyday accuracy
 DETAILS = 0.15  # likewise, for crops that differ from another only in something small
-MOST_ALIKE = 8  # such crops of one scene
+MOST_ALIKE, MOST_STATES = 24, 3  # such crops of one scene, and of one place in it
 CHOICE = 3  # hard crops for each pick, among which variety decides
 KNOWN = 100  # of the examples that are there, which varied picks keep away from
 ROUNDS, TRIES = 10, 5  # of k-means, and for each of its first centres
@@ -64,9 +64,7 @@ def pick(pool: Pool, bundle: Bundle, gear: Gear, backend: Backend, folder: Path,
     pictures = chain(_pictures(candidates), map(read_image, known))
     outputs = outputs_of(bundle, gear, backend, pictures, to_teach=not is_taught)
     # A model may not even see such a detail, so its features would never pick one.
-    details = [at for at, each in enumerate(candidates) if id(each) in sights.details][
-        : ceil(DETAILS * count)
-    ]
+    details = sights.details(candidates)[: ceil(DETAILS * count)]
     outputs.strangeness[: len(candidates)] += [
         each.is_unknown for each in candidates
     ]  # also for lack of colour
@@ -86,22 +84,32 @@ class _Sights:
 
     def __init__(self, most: int) -> None:
         self._looks, self._alike = Looks(most), defaultdict[int, list[Callable[[], Picture]]](list)
-        self.details: set[int] = set()  # the ids of candidates
+        self._states = defaultdict[int, np.ndarray](
+            lambda: np.zeros((CELLS, CELLS), int)
+        )  # seen in each cell
+        self._details: dict[int, tuple[int, np.ndarray]] = {}  # by a candidate's id: its scene, and its cells
 
     def remember(self, look: Look, read: Callable[[], Picture]) -> None:
         self._alike[self._looks.add(look)].append(read)
 
     def takes(self, candidate: Candidate) -> bool:
-        alike, read = self._alike[self._looks.add(candidate.look)], partial(decoded, candidate.jpeg)
-        if alike:
-            if len(alike) >= MOST_ALIKE:
-                return False
-            picture = read()
-            if not all(differ_in_a_detail(picture, as_kept(other())) for other in alike):
-                return False
-            self.details.add(id(candidate))
+        scene, read = self._looks.add(candidate.look), partial(decoded, candidate.jpeg)
+        if alike := self._alike[scene]:
+            picture, new = read(), (self._states[scene] < MOST_STATES) & (len(alike) < MOST_ALIKE)
+            for other in alike:
+                if not (new := new & small_changes(picture, as_kept(other()))).any():
+                    return False
+            self._states[scene] += new
+            self._details[id(candidate)] = scene, new
         alike.append(read)
         return True
+
+    def details(self, candidates: Sequence[Candidate]) -> list[int]:
+        """The places of those that differ only in one. A lamp, with its few states, comes before a clock."""
+        found = {
+            at: self._details[id(each)] for at, each in enumerate(candidates) if id(each) in self._details
+        }
+        return sorted(found, key=lambda at: self._states[found[at][0]][found[at][1]].min())
 
 
 def _knows_the_classes(bundle: Bundle, folder: Path) -> bool:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ..devices.pixels import Picture
 from ..runtime.messages import CropResult
 from .examples import as_kept, encoded
-from .looks import LEVELS, Look, differ_in_a_detail, difference, look_of
+from .looks import LEVELS, Look, difference, look_of, small_changes
 
 Place = tuple[str, str | None]  # a camera and a region
 
@@ -44,7 +44,7 @@ class Pool:
         result, picture = crop.result, as_kept(crop.picture)
         place, look = (crop.camera, result.region), look_of(picture)
         last = self._last.get(place)
-        if last and difference(last[0], look) <= LEVELS and not differ_in_a_detail(last[1], picture):
+        if last and difference(last[0], look) <= LEVELS and not small_changes(last[1], picture).any():
             return
         self._last[place], number = (look, picture.copy()), next(self._offered)
         free = len(self._sample)

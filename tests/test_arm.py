@@ -31,7 +31,8 @@ def on_arm(tmp_path):
     (root / "cpuinfo").write_text("".join(map(CORE.format, range(os.cpu_count()))))
     for name in ("lib", "lib64"):
         root.with_name(name).symlink_to(python.parents[1] / "aarch64-conda-linux-gnu" / "sysroot" / "lib64")
-    emulator = program("qemu-aarch64-static"), "-cpu", "cortex-a76", "-L", root.parent
+    libraries = f"LD_LIBRARY_PATH={python.parents[1] / 'lib'}"
+    emulator = program("qemu-aarch64-static"), "-cpu", "cortex-a76", "-L", root.parent, "-E", libraries
     # The kernel here starts no Arm program, so child processes go through a script.
     script, again = tmp_path / "python", f"{shlex.join(map(str, emulator))} {python}"
     script.write_text(f"#!/bin/sh\nexec {again} -c \"import sys; sys.executable = '$0'; $2\"")

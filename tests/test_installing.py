@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 import tomllib
 from helpers import picture, write_image
-from servers import Service, require
+from servers import Service, require, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -56,8 +56,8 @@ def steps_in_the_dockerfile():
 def assert_it_teaches_and_serves(program, bundle, photos, tmp_path):
     taught, photo = tmp_path / "taught", write_image(tmp_path / "a.jpg", picture("red"))
     subprocess.run([program, "teach", bundle, photos, "--out", taught], check=True)
-    with Service(taught, "--http", 0, "--rotate", 0, program=program) as service:
-        assert b'"label":"red"' in service.get("classify", photo.read_bytes())[1]
+    with Service(taught, "--http", 0, program=program) as service:
+        wait_for(lambda: b'"label":"red"' in service.get("classify", photo.read_bytes())[1])
         assert service.stop() == 0
 
 

@@ -12,7 +12,7 @@ from PIL.ImageFile import ImageFile
 
 FULL = 65535
 WHITES, SELDOM_WHITES = (4095, 16383, FULL), (255, 1023)  # the last only where a highlight shows them
-SUFFIXES = (".png", ".tif", ".tiff")  # other formats say where white is
+SUFFIXES = (".pgm", ".png", ".ppm", ".tif", ".tiff")  # other formats say where white is
 BITS_PER_SAMPLE = 258  # in TIFF
 MOST_PIXELS = 40_000_000  # beyond any such camera
 
@@ -41,7 +41,8 @@ def is_deep(image: ImageFile) -> bool:
         return False
     if image.format == "TIFF":
         return image.mode != "I" and 16 in image.tag_v2.get(BITS_PER_SAMPLE, ())  # pyright: ignore
-    return image.format == "PNG" and any(";16" in str(tile[3]) for tile in image.tile)
+    layouts = str([tile[3] for tile in image.tile])
+    return image.format in ("PNG", "PPM") and (";16" in layouts or str(FULL) in layouts)
 
 
 def in_8_bits(data: bytes, scale: Scale | None) -> np.ndarray | None:

@@ -31,7 +31,8 @@ IMAGE_SUFFIXES = frozenset(
 )
 MAX_PIXELS, LARGE_PIXELS, STRIP_PIXELS = 120_000_000, 16_000_000, 1_000_000
 MAX_SENT_PIXELS = 52_000_000  # a phone's photo
-GLANCE, NO_COLOUR = 32, 2  # cells along a side, and the levels by which their channels may differ
+GLANCE = 32  # cells along a side
+NO_COLOUR, MOST_TINT, OVERLAID = 1, 4, 0.04  # in levels, in levels, and a share of the cells
 ORIENTATION = 0x0112  # in EXIF
 
 
@@ -140,12 +141,12 @@ def is_blank(picture: Picture) -> bool:
 
 
 def lacks_colour(picture: Picture) -> bool:
-    """As from a camera that has turned to infrared. By day, even bare asphalt has a little."""
+    """As from a camera that has turned to infrared, which may keep a faint tint and a coloured clock."""
     step = max(1, min(picture.shape[:2]) // (4 * GLANCE))
-    blue, green, red = cv2.split(
-        cv2.resize(picture[::step, ::step], (GLANCE, GLANCE), interpolation=cv2.INTER_AREA)
-    )
-    return max(cv2.norm(blue, green, cv2.NORM_INF), cv2.norm(red, green, cv2.NORM_INF)) <= NO_COLOUR
+    cells = cv2.resize(picture[::step, ::step], (GLANCE, GLANCE), interpolation=cv2.INTER_AREA).reshape(-1, 3)
+    colours = cells[:, ::2].astype(int) - cells[:, 1:2]
+    tint = np.median(colours, 0)
+    return bool(abs(tint).max() <= MOST_TINT and (abs(colours - tint).max(1) > NO_COLOUR).mean() <= OVERLAID)
 
 
 def find_images(folder: Path) -> list[Path]:

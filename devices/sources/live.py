@@ -17,7 +17,10 @@ from .streams import Frame, Offline, Status, Stream
 
 STALE_S = 1.0
 SILENT_S, SILENT_FRAMES = 6.3, 3  # longer than a read's timeout and the first retry
-FIRST_FRAME_S = 12.0  # before which a camera is still connecting
+SLOW_GAP_S, SLOW_FRAME_S = (
+    0.45,
+    12.0,
+)  # a camera that is as slow as a polled one, or still connecting, has longer
 REFRESH_S = 0.2  # between beats, a frame that has waited this long gives way to a newer one
 
 Interval = Callable[[float], float]  # from a source's frame rate, to the least seconds between answers
@@ -39,7 +42,7 @@ class Feed:
         self._status: Status | Offline | None = None
         self._told: Status | Offline | None = None
         self._heard, self._fps, self._torn = time.monotonic(), 30.0, False
-        self._gaps_s = deque[float](maxlen=2)  # between its last frames, also across connections
+        self._gaps_s = deque[float](maxlen=4)  # between its last frames, also across connections
         self._next_due: float | None = None
         self._video_start: float | None = None
         self.thread = threading.Thread(target=self._fill, name="gearshift camera", daemon=True)
@@ -59,13 +62,18 @@ class Feed:
     def check_silence(self) -> None:
         """From outside its thread, which may be held in a call for much longer."""
         silent_s = time.monotonic() - self._heard
-        usual_s = max(1 / self._fps, min(self._gaps_s.copy(), default=0))
-        patience_s = max(SILENT_S, SILENT_FRAMES * usual_s) if self._gaps_s or self._torn else FIRST_FRAME_S
-        if self._status in (None, "online") and silent_s > patience_s:
+        if self._status in (None, "online") and silent_s > self._patience_s():
             self._put(Offline("Its pictures arrive damaged." if self._torn else "It sends no pictures."))
 
     def stop(self) -> None:
         self._stop.set()
+
+    def _patience_s(self) -> float:
+        """A slow camera keeps its own pace, which may vary."""
+        if not (gaps_s := self._gaps_s.copy()):
+            return SILENT_S if self._torn else SLOW_FRAME_S
+        least_s = SLOW_FRAME_S if min(gaps_s) > SLOW_GAP_S else SILENT_S
+        return max(least_s, SILENT_FRAMES * max(1 / self._fps, min(max(gaps_s), SLOW_FRAME_S)))
 
     def _take_frame(self) -> Frame | None:
         frame, self._frame = self._frame, None

@@ -31,7 +31,8 @@ def _fold_tables(model: ir.Model, size: Size) -> None:
     """What no pixel changes: a transformer's resized table of positions, and its mask that hides nothing."""
     from_pixels = set[ir.Value | None](model.graph.inputs)
     for node in model.graph:
-        if node.op_type != "Shape" and from_pixels.intersection(node.inputs):
+        has_a_body = node.op_type in ("If", "Loop", "Scan")  # which may read anything
+        if has_a_body or (node.op_type != "Shape" and from_pixels.intersection(node.inputs)):
             from_pixels.update(node.outputs)
     nodes = [
         node

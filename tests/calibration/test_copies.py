@@ -51,6 +51,14 @@ def test_train_keeps_them_in_one_fold(copies):
     assert len(set(fold.values())) == 5
 
 
+def test_copies_that_are_only_brighter(tmp_path):
+    draw = np.random.default_rng(0)
+    write(
+        tmp_path / "a", [each * gain for each in [photo(draw) for _ in range(4)] for gain in (0.7, 1, 1, 1.1)]
+    )
+    assert len(set(Dataset.scan(tmp_path).originals.values())) == 4
+
+
 def test_a_part_that_lies_at_any_angle_is_no_copy(tmp_path):
     draw = np.random.default_rng(0)
     part = photo(draw)

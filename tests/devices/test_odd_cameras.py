@@ -5,6 +5,7 @@ import threading
 import time
 from fractions import Fraction
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import cycle
 from pathlib import Path
 
 import av
@@ -23,7 +24,9 @@ SCENE = picture("red")
 
 
 @pytest.mark.parametrize("bits", [12, 14, 16])
-@pytest.mark.parametrize(("suffix", "channels"), [(".png", 3), (".tif", 3), (".png", 1)])
+@pytest.mark.parametrize(
+    ("suffix", "channels"), [(".png", 3), (".tif", 3), (".png", 1), (".pgm", 1), (".ppm", 3)]
+)
 def test_one_scale_serves_a_whole_source(bundle, tmp_path, bits, suffix, channels):
     originals = {"bright": picture("blue")[..., :channels], "dark": picture("blue")[..., :channels] // 20}
     for name, each in originals.items():
@@ -98,9 +101,11 @@ def test_a_frozen_camera_is_offline_and_ends_its_events_until_it_moves(bundle, t
 def test_a_snapshot_address_that_takes_six_seconds_stays_online(bundle):
     jpeg = cv2.imencode(".jpg", SCENE)[1].tobytes()
 
+    delays = cycle([6.2, 0.1])
+
     class Slow(BaseHTTPRequestHandler):
         def do_GET(self):
-            time.sleep(6.2)
+            time.sleep(next(delays))
             self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Type: image/jpeg\r\n\r\n" + jpeg)
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Slow) as server:

@@ -3,6 +3,7 @@ import tracemalloc
 from collections import Counter
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from helpers import LABELS, film, picture, strange, write_image, write_photos, write_video
@@ -83,10 +84,21 @@ def test_both_states_of_a_small_lamp_are_offered_once(bundle, tmp_path):
     assert not collect(bundle, tmp_path / "frames", out=tmp_path / "e")
 
 
+def test_a_lamp_is_offered_from_a_large_frame_with_a_clock(bundle, tmp_path):
+    for at in range(16):
+        frame = np.full((1080, 1920, 3), 60, np.uint8)
+        cv2.putText(frame, f"{at:02}", (20, 40), 0, 0.8, (255, 255, 255), 2)
+        frame[500:505, 900:905, 2] = 255 if at == 13 else 60
+        write_image(tmp_path / f"frames/{at:02}.jpg", frame)
+    assert 13 in [each["frame"] for each in collect(bundle, tmp_path / "frames", out=tmp_path / "e", count=3)]
+
+
 def test_infrared_is_unknown_and_asked_for_until_it_is_taught(bundle, tmp_path):
     def scene(level, seed, is_night):
         day = np.uint8(picture("red", seed) // 16 + level)
-        return day[..., [1, 1, 1]] if is_night else day
+        night = day[..., [1, 1, 1]] + np.uint8([2, 0, 3])
+        night[:2, :12] = 0, 255, 255  # the camera's clock
+        return night if is_night else day
 
     def teach_and_try(is_night):
         for label, level in levels.items():
@@ -99,6 +111,6 @@ def test_infrared_is_unknown_and_asked_for_until_it_is_taught(bundle, tmp_path):
     levels = {"empty": 40, "full": 180}
     assert teach_and_try(False) == [False, True]
     write_image(tmp_path / "night/a.png", scene(180, 3, True))
-    [picked] = collect(tmp_path / "b", tmp_path / "night", out=tmp_path / "e")
+    [picked] = collect(tmp_path / "b", tmp_path / "night", out=tmp_path / "e", count=1)
     assert picked["reason"] == "unknown"
     assert teach_and_try(True) == [False, False]

@@ -126,11 +126,14 @@ class Ladder:
 
     def _hold_back(self) -> list[Path]:
         """The last tenth of each class, less from large ones, leaves the source with its copies."""
-        groups = self.source.by_class()
+        groups, held = self.source.by_class(), set[Path]()
         most = max(HELD_IMAGES[1] // len(groups), 1)
-        last = {path for group in groups for path in group[len(group) - min(len(group) // 10, most) :]}
-        originals = {self.source.originals[path] for path in last} if len(last) >= HELD_IMAGES[0] else ()
-        held = {path for path in self.source.paths if originals and self.source.originals[path] in originals}
+        for group in groups if len(self.source) // 10 >= HELD_IMAGES[0] else ():
+            originals = [self.source.originals[path] for path in group]
+            photos = list(dict.fromkeys(originals))
+            count = min(len(photos) // 10, most * len(photos) // len(group))
+            last = set(photos[len(photos) - count :])
+            held |= {path for path, original in zip(group, originals, strict=True) if original in last}
         if len(held) < HELD_IMAGES[0]:
             log.info("There are too few images to hold some back, so `calibrate` must fit the scores.")
             return []
