@@ -7,6 +7,7 @@ that match as they lie must do so almost exactly, since all those of a fixed cam
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -14,12 +15,15 @@ import numpy as np
 from ..devices.pixels import Picture
 
 SIDE, RINGS, ANGLES = 48, 12, 64
-SAME_PHOTO, BY_TURNING = 0.55, 0.15  # a correlation, and how much of it the turn must bring
-AS_IT_LIES = 0.98
+SAME_PHOTO, BY_TURNING = 0.7, 0.15  # a correlation, and how much of it the turn must bring
+AS_IT_LIES, SAME_HUE = 0.98, 0.015
 NEIGHBOURS, AT_ONCE = 8, 256
 EXPORTED = ".rf."  # in a name from Roboflow, after that of the photo
 
-Rings = np.ndarray  # [ANGLES, RINGS], of length 1
+
+class Rings(NamedTuple):
+    detail: np.ndarray  # [ANGLES, RINGS], of length 1
+    hue: np.ndarray  # each channel's share of the light
 
 
 def rings_of(picture: Picture) -> Rings:
@@ -31,7 +35,8 @@ def rings_of(picture: Picture) -> Rings:
     middle = (SIDE - 1) / 2
     rings = cv2.warpPolar(even, (RINGS, ANGLES), (middle, middle), 0.44 * SIDE, cv2.INTER_LINEAR)
     rings = (rings - rings.mean(0)) * np.sqrt(np.arange(RINGS))  # outer ones hold more of the picture
-    return (rings / (np.linalg.norm(rings) + 1e-6)).astype(np.float16)
+    light = small.mean((0, 1)) + 1
+    return Rings((rings / (np.linalg.norm(rings) + 1e-6)).astype(np.float16), light / light.sum())
 
 
 def originals_among(paths: Sequence[Path], rings: Sequence[Rings]) -> list[int]:
@@ -61,7 +66,8 @@ def _named_alike(paths: Sequence[Path]) -> Iterator[tuple[int, int]]:
 
 def _matching(rings: Sequence[Rings]) -> Iterator[tuple[int, int]]:
     """No turn changes a spectrum's magnitudes, so those pick the few pairs that are worth a comparison."""
-    spectra = np.fft.rfft(np.array(rings, np.float32), axis=1).astype(np.complex64)
+    details, hues = (np.array(part, np.float32) for part in zip(*rings, strict=True))
+    spectra = np.fft.rfft(details, axis=1).astype(np.complex64)
     magnitudes = abs(spectra).reshape(len(rings), -1)
     magnitudes /= np.linalg.norm(magnitudes, axis=1, keepdims=True) + 1e-9
     count = min(NEIGHBOURS + 1, len(rings))
@@ -74,6 +80,7 @@ def _matching(rings: Sequence[Rings]) -> Iterator[tuple[int, int]]:
         )
         best = np.maximum(turned.max(2), mirrored.max(2))
         in_place = turned[..., 0]
-        are_copies = (in_place > AS_IT_LIES) | (best > np.maximum(SAME_PHOTO, in_place + BY_TURNING))
+        are_brightened = (in_place > AS_IT_LIES) & (abs(hues[rows, None] - hues[nearest]).max(2) < SAME_HUE)
+        are_copies = are_brightened | (best > np.maximum(SAME_PHOTO, in_place + BY_TURNING))
         for row, column in np.argwhere(are_copies):
             yield start + int(row), int(nearest[row, column])

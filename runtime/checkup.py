@@ -4,7 +4,7 @@ import statistics
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
@@ -66,13 +66,13 @@ class Checkup(TypedDict):
 
 
 def check_up(
-    bundle: StrPath, source: StrPath | int | None, backend: str, cache: Cache, root: Path
+    bundle: StrPath, source: StrPath | int | None, backend: Callable[[], str], cache: Cache, root: Path
 ) -> Checkup:
     opened = Bundle(bundle)
     opened.verify()
     streams = [] if source is None else _streams_of(source)  # a typing error shows before the builds
     forget_failures(cache)
-    with closing(Model(opened, adapter_of(), None, backend, cache)) as model:
+    with closing(Model(opened, adapter_of(), None, backend(), cache)) as model:
         suitable = best_first(suitable_gears(opened, model.backend))
         gears = [_check_gear(opened, gear, model.backend) for gear in suitable]
         watched = _check_source(model, streams, root) if streams else None

@@ -1,5 +1,6 @@
 """`doctor`: the board, its sensors, and whether each backend really computes."""
 
+import functools
 import platform
 import tempfile
 from contextlib import closing
@@ -69,10 +70,10 @@ def doctor(
     if not Path(root).is_dir():
         raise GearshiftError(f"{root} is not a folder. --root names the one that holds sys, proc and etc.")
     packages = {name: found.version for name in PACKAGES for found in metadata.distributions(name=name)}
-    backends = {name: _try_apart(name, packages) for name in BACKENDS}
+    backends = functools.cache(lambda: {name: _try_apart(name, packages) for name in BACKENDS})
     checkup = None
-    if check is not None:
-        checkup = check_up(check, source, _safe(backend, backends), Cache(cache), Path(root))
+    if check is not None:  # which refuses a mistyped path before any backend is tried
+        checkup = check_up(check, source, lambda: _safe(backend, backends()), Cache(cache), Path(root))
     sensors = Sensors(Path(root), gpu=True)
     board, reading = describe_board(sensors.files), sensors.read()
     return Diagnosis(
@@ -80,7 +81,7 @@ def doctor(
         watts=reading.watts,
         python=platform.python_version(),
         packages=packages,
-        backends=backends,
+        backends=backends(),
         opencv=_try_opencv(on_jetson=board["l4t"] is not None),
         unpinned=sensors.unpinned(),
         check=checkup,

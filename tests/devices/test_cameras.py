@@ -180,6 +180,7 @@ def test_a_slow_reader_gets_the_newest_frame(classifier, view):
     assert after.label == "green" and after.frame > before.frame + 10
 
 
+@pytest.mark.slow
 def test_the_backlog_of_a_frozen_process_is_skipped(bundle, view):
     with mjpeg_camera(view) as camera, Service(bundle, camera.url, "--adapt", "off") as service:
         wait_for(lambda: len(service.lines()) > 20)

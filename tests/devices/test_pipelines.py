@@ -40,6 +40,7 @@ def test_csi_asks_for_a_rate_that_the_sensor_has_and_keeps_stdout_clean(jetson):
         assert "not film 30 frames a second at this size, so it films 20" in service.log()
 
 
+@pytest.mark.slow
 def test_frames_are_shrunk_in_the_pipeline_as_a_reload_asks(jetson, tmp_path):
     def configure(fps, region):
         config.write_text(f"fps = {fps}\n[cameras.a]\nsource = '{camera.url}'\nregions.right = {region}")

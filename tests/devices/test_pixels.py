@@ -114,4 +114,7 @@ def test_real_files_read_as_opencv_reads_them(data):
                 theirs[np.asarray(image.convert("RGBA"))[..., 3] == 0] = 255
         if path.name == "hopper_orientation_6.webp":  # and it leaves a WebP on its side
             theirs = cv2.imread(str(path.with_name("hopper.webp"))).astype(int)
+        deep = cv2.imread(str(path), cv2.IMREAD_ANYDEPTH)
+        if deep.dtype == np.uint16 and deep.max() < 4096:  # and it shows 12 bits nearly black
+            theirs = deep[..., None] / 16
         assert np.median(np.abs(ours - theirs)) <= 4, path

@@ -120,6 +120,7 @@ def test_no_event_comes_from_a_lost_view_unless_the_camera_is_meant_to_move(cli,
         ]
 
 
+@pytest.mark.slow
 def test_a_lost_view_is_unavailable_through_a_restart_until_it_is_accepted(cli, bundle, tmp_path):
     view, moved = film(tmp_path / "view.jpg", SCENE), [np.roll(SCENE, 30 * step, 1) for step in range(4)]
     with mjpeg_camera(view) as camera, broker(tmp_path) as mosquitto, Subscriber(mosquitto.port) as heard:

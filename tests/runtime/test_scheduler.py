@@ -88,6 +88,7 @@ def test_cameras_share_batches_and_an_overload_fairly(bundle, tmp_path, batches)
     assert max(batches) == 6 and sum(result.late for result in results) > 0.9 * len(results)
 
 
+@pytest.mark.slow
 def test_the_gear_is_for_all_cameras_and_rises_when_they_go(bundle, tmp_path):
     videos = [write_video(tmp_path / f"{at}.avi", [FRAME] * (6 if at else 20), fps=4) for at in range(5)]
     with Classifier(bundle, fps=4, realtime=True) as classifier:

@@ -186,6 +186,7 @@ def test_a_taught_bundle_is_replaced_only_when_asked_or_by_its_own_classes(cli, 
     assert inspect(out)["labels"] == LABELS
 
 
+@pytest.mark.slow
 def test_teaching_in_place_leaves_the_files_that_a_running_model_may_load(bundle, tmp_path):
     teach(bundle, root := write_examples(tmp_path / "e", 6), out := tmp_path / "b")
     first = contents(out).keys()
@@ -200,6 +201,7 @@ def test_teaching_in_place_leaves_the_files_that_a_running_model_may_load(bundle
     assert contents(out).keys() == contents(tmp_path / "fresh").keys() != first
 
 
+@pytest.mark.slow
 def test_calibrating_a_taught_bundle_keeps_int8_gears_in_use(bundle, calibrated, tmp_path):
     root = write_examples(tmp_path / "e")
     for start in (bundle, calibrated):

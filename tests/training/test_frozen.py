@@ -58,6 +58,7 @@ def test_an_unknown_folder_is_a_class_unless_snapshots_wrote_it(stripes, tmp_pat
     assert sorted(map(str.lower, load_net(tmp_path / "net").card.labels)) == ["green", "red"]
 
 
+@pytest.mark.slow
 def test_a_network_sees_the_edges_of_a_wide_picture_unless_it_is_asked_to_crop(tmp_path):
     def yard(gate, seed):
         return np.hstack([picture(gate, seed, (32, 16)), picture("blue", seed, (32, 64))])

@@ -116,6 +116,7 @@ def test_mqtt_with_tls_a_password_and_a_last_will(bundle, camera, tmp_path):
         wait_for(lambda: heard.on("t/availability") == ["online", "offline"])  # it was killed
 
 
+@pytest.mark.slow
 def test_a_blocked_broker_holds_up_neither_answers_nor_the_end(bundle, camera, view, tmp_path):
     with (
         broker(tmp_path) as mosquitto,
@@ -166,6 +167,7 @@ def test_a_queue_keeps_the_newest_and_counts_the_rest():
     assert (output.got, queue.dropped) == ([0, 97, 98, 99], 96)
 
 
+@pytest.mark.slow
 def test_a_reader_that_never_reads_does_not_hold_up_the_end(bundle, camera):
     regions = [f"--region=r{n}=0,0,1,1" for n in range(64)]
     command = [GEARSHIFT, "run", bundle, camera.url, "--gear", "r16-fp32", "--jsonl", "-", *regions]

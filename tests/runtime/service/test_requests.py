@@ -206,6 +206,7 @@ def test_a_jpeg_that_has_lost_its_middle_is_refused(service):
 
 
 @pytest.mark.parametrize(("regions", "flags"), [(8, {}), (256, {}), (256, {"fps": 10})])
+@pytest.mark.slow
 def test_a_request_is_answered_soon_whatever_the_cameras_want(bundle, tmp_path, monkeypatch, regions, flags):
     run_batch = Chain.run
 

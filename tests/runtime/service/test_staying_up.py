@@ -60,6 +60,7 @@ def test_nothing_is_kept_for_reporting_usage_unless_the_user_asks(bundle, tmp_pa
         pytest.skip("this build of ONNX Runtime reports nothing anyway")
 
 
+@pytest.mark.slow
 def test_a_stop_at_any_moment_of_the_start_ends_the_run(bundle, camera):
     arguments = bundle, camera.url, "--deadline-ms=50", "--http=0", f"--mqtt=127.0.0.1:{free_port()}"
     draw = random.Random(0)

@@ -6,6 +6,7 @@ import time
 from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import pytest
 from helpers import picture, write_image, write_video
 from servers import free_port, wait_for
 
@@ -77,6 +78,7 @@ def test_a_slow_receiver_does_not_hold_up_a_stop(monkeypatch, caplog):
         assert len(got) < 100 < queue.dropped and "Dropped" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_video_that_plays_as_a_camera_also_waits_for_its_events(cli, bundle, tmp_path):
     video = write_video(tmp_path / "a.avi", [picture("red")] * 30)
     with receiver(delay_s=2.1) as (port, got):
