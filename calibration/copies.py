@@ -17,6 +17,7 @@ from ..devices.pixels import Picture
 SIDE, RINGS, ANGLES = 48, 12, 64
 SAME_PHOTO, BY_TURNING = 0.7, 0.15  # a correlation, and how much of it the turn must bring
 AS_IT_LIES, SAME_HUE = 0.98, 0.015
+LEAST_DETAIL = 0.25  # of a picture
 NEIGHBOURS, AT_ONCE = 8, 256
 EXPORTED = ".rf."  # in a name from Roboflow, after that of the photo
 
@@ -31,6 +32,7 @@ def rings_of(picture: Picture) -> Rings:
     small = cv2.resize(picture[::step, ::step], (SIDE, SIDE), interpolation=cv2.INTER_AREA)
     grey = cv2.GaussianBlur(cv2.cvtColor(small, cv2.COLOR_BGR2GRAY).astype(np.float32), (0, 0), 0.8)
     detail = grey - cv2.GaussianBlur(grey, (0, 0), 2.5)
+    detail *= (abs(detail) > 0.5).mean() > LEAST_DETAIL  # a few marks on a plain ground match by chance
     even = detail / (cv2.blur(abs(detail), (9, 9)) + 1)
     middle = (SIDE - 1) / 2
     rings = cv2.warpPolar(even, (RINGS, ANGLES), (middle, middle), 0.44 * SIDE, cv2.INTER_LINEAR)

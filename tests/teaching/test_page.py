@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 
+import cv2
 import msgspec
 import numpy as np
 import pytest
@@ -12,6 +13,8 @@ from helpers import film, picture, write_image
 from playwright.sync_api import expect
 from servers import Service, free_port, mjpeg_camera, wait_for
 from servers.console import DESKTOP, PHONE, Console, browser, drag
+
+from gearshift.export.samples import sample_photos
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("screen", [DESKTOP, PHONE], ids=["desktop", "phone"])]
 HOSTILE = "<img src=x onerror=alert(1)>"
@@ -189,3 +192,19 @@ def test_the_live_view_shows_many_regions_and_no_old_answers(bundle, tmp_path, s
             expect(page.locator(".camera .trouble")).to_contain_text("Offline")
             expect(page.locator(".headline")).to_be_hidden()
             look(page, "offline")
+
+
+def test_a_lost_view_is_accepted_on_the_page(bundle, tmp_path, screen):
+    yard = cv2.resize(sample_photos()[1], (400, 300))
+    with (
+        mjpeg_camera(view := film(tmp_path / "view.jpg", yard)) as camera,
+        Service(bundle, camera.url, "--region=gate=0,0,100,100", "--fps=10", "--http=0") as service,
+        browser(service.url(), screen) as page,
+    ):
+        wait_for(lambda: service.lines()[12:])
+        film(view, np.roll(yard, 40, 1))
+        expect(page.get_by_text("It looks moved").first).to_be_visible()
+        look(page, "moved")
+        press(page, "This view is right")
+        expect(page.get_by_role("button", name="This view is right")).to_be_hidden()
+        wait_for(lambda: service.get("health")[0] == 200)

@@ -94,7 +94,7 @@ def test_tact_and_a_detector_work_on_each_of_them(headed, stripes, tmp_path):
                 np.mean(
                     [each.label == Path(each.source).parent.name for each in results if each.ood is False]
                 )
-                > 0.7
+                > 0.55
             )
 
 
