@@ -46,6 +46,8 @@ def readers_files(known_photos, tmp_path, monkeypatch):
         shutil.copytree(
             known_photos, name, ignore=None if name == "frames" else shutil.ignore_patterns("[2-5]*")
         )
+    for path in Path("frames").glob("*/*"):  # or they would be the very files that were trained on
+        path.write_bytes(path.read_bytes() + b"\0")
     for name in ("photo.jpg", "frame.jpg", "squirrels/a.jpg"):
         write_image(Path(name), strange())
     write_video(Path("a.avi"), [picture("red")] * 3).rename("feeder.mp4")

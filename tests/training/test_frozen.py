@@ -99,12 +99,11 @@ def test_tact_and_a_detector_work_on_each_of_them(headed, stripes, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_size_without_a_head_warns_or_is_refitted(headed, stripes, tmp_path, caplog):
-    export(headed.with_name("net"), tmp_path / "b", resolutions=[192])
-    assert "no head for 192 pixels" in caplog.text
-    borrowed = accuracy(tmp_path / "b", stripes[1], "r192-fp32")
+def test_a_size_without_a_head_is_refused_or_refitted(headed, stripes, tmp_path):
+    with pytest.raises(GearshiftError, match="no head for 192 pixels"):
+        export(headed.with_name("net"), tmp_path / "b", resolutions=[192])
     export(headed.with_name("net"), tmp_path / "b", resolutions=[192], images=stripes[0])
-    assert accuracy(tmp_path / "b", stripes[1], "r192-fp32") > borrowed + 0.15
+    assert accuracy(tmp_path / "b", stripes[1], "r192-fp32") > 0.7
 
 
 @pytest.mark.slow

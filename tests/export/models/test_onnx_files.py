@@ -283,7 +283,7 @@ def test_what_is_no_classifier_is_refused_as_such(tmp_path, takes, gives, option
 @pytest.mark.parametrize(("name", "side"), [("cifar10_tf2onnx_nhwc", 32), ("vww_person_softmax", 96)])
 @pytest.mark.slow
 def test_real_files(cli, data, photos, tmp_path, name, side):
-    export(model := data / f"onnx_models/{name}.onnx", tmp_path / "b")
+    export(model := data / f"onnx_models/{name}.onnx", tmp_path / "b", mean=[0], std=[1])
     frame, session = picture("green", size=(side, side)), ort.InferenceSession(model)
     rgb = (frame[None, ..., ::-1] / 255).astype(np.float32)
     own = session.run(None, {session.get_inputs()[0].name: rgb if side == 32 else rgb.transpose(0, 3, 1, 2)})[
