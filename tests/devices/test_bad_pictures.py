@@ -85,6 +85,7 @@ def test_a_camera_that_falls_silent_or_only_tears_goes_offline(bundle, view, mon
         freezing.kill()
 
 
+@pytest.mark.slow
 def test_the_reason_for_being_offline_is_in_latest_and_mqtt(bundle, view, tmp_path):
     small = film(tmp_path / "small.jpg", picture("blue", size=(30, 40)))
     with (

@@ -225,6 +225,7 @@ def test_a_usb_camera_is_asked_for_its_size_and_released(bundle, monkeypatch):
         Classifier(bundle, capture_size="720p")
 
 
+@pytest.mark.slow
 def test_frames_that_a_frame_rate_passes_over_are_not_called_dropped(bundle, view, caplog):
     caplog.set_level("INFO", "gearshift")
     classifier = Classifier(bundle, gear="r16-fp32", fps=4)

@@ -70,7 +70,8 @@ def test_a_stream_that_carries_no_timing(jetson):
         assert "warning" not in service.log()
 
 
-@pytest.mark.parametrize("fate", ["aborts", pytest.param("hangs", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("fate", ["aborts", "hangs"])
+@pytest.mark.slow
 def test_a_pipeline_that_aborts_or_hangs_is_started_again(jetson, fate):
     with jetson("csi://1", "--capture-size", "160x120", DECODER=fate) as service:
         wait_for(lambda: service.lines() and service.lines()[-1]["frame"] > 6)

@@ -120,6 +120,7 @@ def test_auto_prints_its_comparison_and_pds_chooses_its_settings(
     suits_tensorrt(own_bundle)
 
 
+@pytest.mark.slow
 def test_auto_tries_a_lens_check_that_every_gear_can_run(own_bundle, known_photos, monkeypatch):
     monkeypatch.setattr(sed, "CANDIDATES", [])
     monkeypatch.setattr(fitting, "winner", lambda aurocs: [*aurocs][-1])  # plain colours need no such check

@@ -36,6 +36,7 @@ def test_probabilities_are_summed_in_the_graph(bundle, photos, tmp_path):
         assert Classifier(out, gear="r16-int8", adapt=adapt)(picture("green")).label == "cool"
 
 
+@pytest.mark.slow
 def test_what_no_class_names_is_other_unless_it_is_dropped_by_name(bundle, tmp_path):
     classes = {"r": [0], "g": "green"}
     export(colour_network(), tmp_path / "b", labels=LABELS, resolutions=[16], classes=classes)

@@ -212,6 +212,7 @@ def test_versions_are_compared_used_and_survive_a_kill(bundle, tmp_path):
             assert wait_for(service.lines)[0]["label"] == "a/b"
 
 
+@pytest.mark.slow
 def test_a_discarded_picture_can_be_had_back_for_thirty_days(bundle, tmp_path, monkeypatch):
     site = new_site(tmp_path, bundle)
     with Console(site) as console:

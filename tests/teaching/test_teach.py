@@ -172,6 +172,7 @@ def test_folders_that_differ_only_in_case_are_one_class(bundle, tmp_path):
     assert teach(bundle, tmp_path / "e", tmp_path / "b")["examples"] == {"open": 7, "shut": 6}
 
 
+@pytest.mark.slow
 def test_a_taught_bundle_is_replaced_only_when_asked_or_by_its_own_classes(cli, bundle, tmp_path):
     door = write_examples(tmp_path / "door", 6, {"open": "green", "shut": "red"})
     bins = write_examples(tmp_path / "bins", 6, {"in": "green", "out": "red"})

@@ -207,6 +207,7 @@ def test_strange_messages_are_skipped(running):
     assert service.log().count("not as Frigate's") == 1
 
 
+@pytest.mark.slow
 def test_login_a_certificate_and_restarts(bundle, tmp_path):
     tls = self_signed(tmp_path, "/O=FRIGATE DEFAULT CERT/CN=*")
     flags = "--frigate-ca", tls[0], "--gear=r16-fp32"

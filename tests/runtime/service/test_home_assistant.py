@@ -82,6 +82,7 @@ def test_labels_counts_and_pictures_follow_the_events(bundle, tmp_path):
         wait_for(lambda: said("red count")[-1] == {})
 
 
+@pytest.mark.slow
 def test_a_service_tidies_up_after_itself_and_leaves_another_alone(bundle, tmp_path):
     with mjpeg_camera(film(tmp_path / "view.jpg", picture("red"))) as camera, broker(tmp_path) as mosquitto:
 

@@ -134,6 +134,7 @@ def test_a_blocked_broker_holds_up_neither_answers_nor_the_end(bundle, camera, v
         assert re.search(r"Dropped \d+ items meant for mqtt", service.log())
 
 
+@pytest.mark.slow
 def test_the_state_is_right_after_an_outage_that_overfills_the_queue(bundle, tmp_path, monkeypatch):
     reasons = itertools.count()
     monkeypatch.setattr(mqtt, "QUEUED_MESSAGES", 4)

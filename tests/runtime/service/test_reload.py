@@ -49,6 +49,7 @@ def site(bundle, tmp_path):
         yield Site(tmp_path, camera.url)
 
 
+@pytest.mark.slow
 def test_regions_cameras_and_the_bundle_change_while_the_camera_stays_connected(site, own_bundle):
     site.write("http = 0")
     with site.running() as service:
@@ -72,6 +73,7 @@ def test_regions_cameras_and_the_bundle_change_while_the_camera_stays_connected(
         assert len(connections) == 1 and service.log().count("Preview:") == 1
 
 
+@pytest.mark.slow
 def test_a_bad_reload_is_one_message_and_changes_nothing(site, own_bundle):
     shutil.copytree(own_bundle, site.folder / "torn")
     next((site.folder / "torn").glob("r256*.onnx")).write_bytes(b"")

@@ -246,6 +246,7 @@ def test_too_much_gets_a_quick_refusal(service):
     assert b'gearshift_requests_total{status="413"} 2' in service.get("metrics", **LOGIN)[1]
 
 
+@pytest.mark.slow
 def test_a_burst_shares_batches_shifts_down_and_leaves_a_camera_its_frames(own_bundle, tmp_path):
     set_accuracies(own_bundle, r256=0.9, r64=0.8, r16=0.7)
     photos = [png(picture(colour)) for colour in LABELS]

@@ -136,6 +136,7 @@ def test_an_output_that_raises_stops_no_answer(bundle, camera, tmp_path, monkeyp
     assert health["failing_outputs"] == {"http": "division by zero"}
 
 
+@pytest.mark.slow
 def test_more_idle_connections_than_handles_neither_hang_the_server_nor_fill_the_log(bundle, camera):
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 4096)), hard))

@@ -86,6 +86,7 @@ def test_a_video_that_plays_as_a_camera_also_waits_for_its_events(cli, bundle, t
     assert [body["event"] for _, _, body in got] == ["start", "end"]
 
 
+@pytest.mark.slow
 def test_a_run_on_files_waits_for_a_slow_receiver_and_fails_without_one(cli, bundle, tmp_path, monkeypatch):
     photo = write_image(tmp_path / "a.png", picture("red"))
     with receiver(delay_s=2.1) as (port, got):
