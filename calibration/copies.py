@@ -12,7 +12,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from ..devices.pixels import Picture
+from ..devices.pixels import Picture, in_cells
 
 SIDE, RINGS, ANGLES = 48, 12, 64
 SAME_PHOTO, BY_TURNING = 0.7, 0.15  # a correlation, and how much of it the turn must bring
@@ -28,8 +28,7 @@ class Rings(NamedTuple):
 
 
 def rings_of(picture: Picture) -> Rings:
-    step = max(1, min(picture.shape[:2]) // (4 * SIDE))
-    small = cv2.resize(picture[::step, ::step], (SIDE, SIDE), interpolation=cv2.INTER_AREA)
+    small = in_cells(picture, SIDE)
     grey = cv2.GaussianBlur(cv2.cvtColor(small, cv2.COLOR_BGR2GRAY).astype(np.float32), (0, 0), 0.8)
     detail = grey - cv2.GaussianBlur(grey, (0, 0), 2.5)
     detail *= (abs(detail) > 0.5).mean() > LEAST_DETAIL  # a few marks on a plain ground match by chance

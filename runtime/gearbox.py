@@ -65,8 +65,7 @@ class Gearbox:
         self, models: Models, budget: Budget, load: Load, root: Path, pause: Pause = nullcontext
     ) -> None:
         self.budget, self._models, self._load = budget, models, load
-        self._on_gpu = _uses_a_gpu(models)
-        sensors = Sensors(root, self._on_gpu) if budget.changes_with_conditions else None
+        sensors = Sensors(root, _uses_a_gpu(models)) if budget.changes_with_conditions else None
         if sensors:
             _require_sensors(budget, sensors.read())
         for name, model in models.items():

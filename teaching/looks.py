@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from ..devices.pixels import Picture, lacks_colour
+from ..devices.pixels import Picture, in_cells, lacks_colour
 
 CELLS = 12  # along each side
 LEVELS = 20  # near copies differ by no more in any cell
@@ -14,8 +14,7 @@ Look = np.ndarray
 
 
 def look_of(picture: Picture) -> Look:
-    step = max(1, min(picture.shape[:2]) // (8 * CELLS))
-    cells = cv2.resize(picture[::step, ::step], (CELLS, CELLS), interpolation=cv2.INTER_AREA)
+    cells = in_cells(picture, CELLS, samples=8)
     return np.append(cells, np.uint8(255 * lacks_colour(picture)))  # the night is no copy of the day
 
 

@@ -1,7 +1,7 @@
 """Running one gear on folders of labelled photos, or on a camera's frames."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -67,8 +67,9 @@ class Photos:
             if truth != NO_LABEL:
                 trial.raw.add(truth, *self.classes.answer(result))
                 trial.raw.keep_if_worst(path.name, lambda picture=picture: picture)
-        unknown = self.unknown or replace(self.images, paths=[])
-        for path in track(unknown.paths, f"Unknown images on {gear.name}") if unknown else ():
+        if not (unknown := self.unknown):
+            return trial
+        for path in track(unknown.paths, f"Unknown images on {gear.name}"):
             result = classifier(picture := unknown.read(path))
             trial.unknown.append((result.ood_score, result.ood))
             if self.is_one_class:  # then a miss is a wrong answer

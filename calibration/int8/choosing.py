@@ -76,14 +76,14 @@ class _Trials:
         best = min(trials, key=lambda trial: trial.error)
         if best.error <= self._good_enough:
             return best
-        for layers in self._without_the_sensitive(form, best):
+        for layers in self._without_the_sensitive(best):
             trial = self._try(form, best.ranges, layers)
             best = trial if trial.error < WORTH_IT * best.error else best
             if best.error <= self._good_enough:
                 break
         return best
 
-    def _without_the_sensitive(self, form: Form, whole: Trial) -> Iterator[list[Layer]]:
+    def _without_the_sensitive(self, whole: Trial) -> Iterator[list[Layer]]:
         """Ever fewer layers, each time with half of the harm. Those that do most for their work go first."""
         work, judges = self._seen.work, self._judges[:: max(len(self._judges) // FEW_JUDGES, 1)]
         harm = harm_of_each(self._model, whole.model, self._layers, judges)

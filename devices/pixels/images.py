@@ -128,6 +128,12 @@ def shrunk(picture: Picture, longest_side: int) -> Picture:
     return cv2.resize(picture, size, interpolation=cv2.INTER_AREA)
 
 
+def in_cells(picture: Picture, side: int, samples: int = 4) -> Picture:
+    """A small square copy. Along each side of a cell, only so many `samples` of a large picture are read."""
+    step = max(1, min(picture.shape[:2]) // (samples * side))
+    return cv2.resize(picture[::step, ::step], (side, side), interpolation=cv2.INTER_AREA)
+
+
 def as_jpeg(picture: Picture, longest_side: int, quality: int = 90) -> bytes:
     return cv2.imencode(".jpg", shrunk(picture, longest_side), [cv2.IMWRITE_JPEG_QUALITY, quality])[
         1
@@ -142,8 +148,7 @@ def is_blank(picture: Picture) -> bool:
 
 def lacks_colour(picture: Picture) -> bool:
     """As from a camera that has turned to infrared, which may keep a faint tint and a coloured clock."""
-    step = max(1, min(picture.shape[:2]) // (4 * GLANCE))
-    cells = cv2.resize(picture[::step, ::step], (GLANCE, GLANCE), interpolation=cv2.INTER_AREA).reshape(-1, 3)
+    cells = in_cells(picture, GLANCE).reshape(-1, 3)
     colours = cells[:, ::2].astype(int) - cells[:, 1:2]
     tint = np.median(colours, 0)
     return bool(abs(tint).max() <= MOST_TINT and (abs(colours - tint).max(1) > NO_COLOUR).mean() <= OVERLAID)

@@ -17,10 +17,8 @@ from .streams import Frame, Offline, Status, Stream
 
 STALE_S = 1.0
 SILENT_S, SILENT_FRAMES = 6.3, 3  # longer than a read's timeout and the first retry
-SLOW_GAP_S, SLOW_FRAME_S = (
-    0.45,
-    12.0,
-)  # a camera that is as slow as a polled one, or still connecting, has longer
+# A camera that is as slow as a polled one, or still connecting, has longer.
+SLOW_GAP_S, SLOW_FRAME_S = 0.45, 12.0
 REFRESH_S = 0.2  # between beats, a frame that has waited this long gives way to a newer one
 
 Interval = Callable[[float], float]  # from a source's frame rate, to the least seconds between answers
