@@ -32,7 +32,9 @@ def run_until(classifier, gear):
         assert time.monotonic() < give_up
 
 
-def test_slow_frames_shift_down_without_loading_or_losing_anything(bundle, tmp_path, monkeypatch, caplog):
+@pytest.fixture
+def delay(monkeypatch):
+    """Its one item is the seconds that each run of a graph takes at least."""
     bind, delay = OrtBackend.bind, [0.0]
 
     def slow_bind(*arguments):
@@ -40,6 +42,12 @@ def test_slow_frames_shift_down_without_loading_or_losing_anything(bundle, tmp_p
         return lambda: (time.sleep(delay[0]), program())
 
     monkeypatch.setattr(OrtBackend, "bind", slow_bind)
+    return delay
+
+
+def test_slow_frames_shift_down_without_loading_or_losing_anything(
+    bundle, tmp_path, monkeypatch, caplog, delay
+):
     monkeypatch.setitem(TIMES, "r256-fp32", 101)
     with Classifier(bundle, deadline_ms=110) as classifier:
         monkeypatch.setattr(OrtBackend, "load", None)
@@ -71,7 +79,8 @@ def test_the_budget_can_change_while_running(bundle, photos):
         ({"deadline_ms": 500}, {CPU_CAP: 1000}, "the clock cap fell to 1 MHz"),
     ],
 )
-def test_sensors_shift_gears(bundle, tmp_path, caplog, budget, change, reason):
+def test_sensors_shift_gears(bundle, tmp_path, caplog, delay, budget, change, reason):
+    delay[0] = 0.005  # on a fast machine, the real graphs would fit the deadline even at 1 MHz
     with Classifier(bundle, root=write_board(tmp_path), **budget) as classifier:
         assert [classifier(picture("red")).gear for _ in range(3)] == ["r256-fp32"] * 3
         write_board(tmp_path / "new", change)

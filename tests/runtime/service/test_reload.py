@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 from helpers import edit_manifest, film, picture
-from servers import Service, Subscriber, broker, mjpeg_camera, wait_for
+from servers import Service, Subscriber, broker, mjpeg_camera, retained, wait_for
 
 LEFT, RIGHT = "left = [0, 0, 0.5, 1]", "right = [0.5, 0, 0.5, 1]"
 
@@ -118,6 +118,5 @@ def test_events_go_on_and_a_removed_region_leaves_the_broker(site):
             events = [(each["event"], each["region"]) for each in map(json.loads, heard.on("t/a/events"))]
             assert events == [("start", "left"), ("start", "right"), ("end", "right")]
             assert "offline" not in heard.on("t/availability")
-            with Subscriber(mosquitto.port) as newcomer:
-                wait_for(lambda: newcomer.on("t/a/left/label") and newcomer.on("t/availability"))
-                assert not [message for message in newcomer.messages if "right" in str(message)]
+            wait_for(lambda: "right" not in str(retained(mosquitto.port)))
+            assert {"t/a/left/label", "t/availability"} <= retained(mosquitto.port).keys()
