@@ -16,7 +16,7 @@ from common import MIDDLE, WORK, data, report, run_parts, sized
 
 from gearshift.calibration import evaluate
 from gearshift.calibration.dataset import Dataset
-from gearshift.devices.pixels import find_images
+from gearshift.devices.vision import find_images
 from gearshift.training import train
 from gearshift.training.anyda.elastic import ElasticResNet, Grid
 from gearshift.training.anyda.ladder import Ladder

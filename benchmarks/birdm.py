@@ -15,11 +15,12 @@ import small_photos
 import torch
 from common import WORK, data, report, sized
 
+from gearshift.calibration.cross_validation import hold_back
 from gearshift.calibration.dataset import Dataset
-from gearshift.calibration.detection import auroc, hold_back, stand_ins
 from gearshift.calibration.neighbours import fill_bank
+from gearshift.calibration.ood import auroc, stand_ins
 from gearshift.training.birdm import network
-from gearshift.training.birdm.fitting import Maps, encode, fit_network, load_encoder, weigh_terms
+from gearshift.training.birdm.fit import Maps, encode, fit_network, load_encoder, weigh_terms
 from gearshift.training.cluster import Cluster
 from gearshift.training.pretrained import BACKBONE
 

@@ -19,7 +19,7 @@ from PIL import Image, ImageOps
 from torchvision.models import ResNet18_Weights
 
 from gearshift.devices.backends.ort import open_session
-from gearshift.devices.pixels import find_images
+from gearshift.devices.vision import find_images
 from gearshift.export import export
 from gearshift.runtime import Classifier
 

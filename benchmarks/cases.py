@@ -8,8 +8,8 @@ from common import WORK, data, report, run_parts, sized, skip
 from teach import DOCUMENTED, random_labels, starter
 
 from gearshift.calibration import evaluate
-from gearshift.devices.pixels import FreezeDetector, find_images, lacks_colour, read_image
 from gearshift.devices.sources.files import read_video
+from gearshift.devices.vision import FreezeDetector, find_images, lacks_colour, read_image
 from gearshift.export import export
 from gearshift.runtime import Classifier
 from gearshift.teaching import teach

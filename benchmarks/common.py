@@ -6,6 +6,7 @@ With GEARSHIFT_TINY=1 each runs at a tiny size, which shows that it works and me
 import os
 import shutil
 import statistics
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -89,6 +90,12 @@ def in_turns(calls: Mapping[str, Callable[[], object]], turns: int = 15, runs: i
                 call()
                 times[name].append(time.perf_counter() - start)
     return {name: 1000 * statistics.median(values) for name, values in times.items()}
+
+
+def python(script: str, *arguments: object) -> list[str]:
+    """What it prints, in a new process."""
+    command = [sys.executable, "-c", script, *map(str, arguments)]
+    return subprocess.run(command, cwd=WORK, stdout=subprocess.PIPE, text=True, check=True).stdout.split()
 
 
 def report(what: str, figure: str, target: str = "") -> None:

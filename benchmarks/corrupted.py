@@ -13,9 +13,10 @@ from common import report, sized
 from torch import nn
 from unknown import features, on_gear, tasks, trial
 
-from gearshift.calibration.detection import auroc, hold_back
-from gearshift.devices.pixels import read_image
-from gearshift.export.detecting.candidates import Candidate, scores_of
+from gearshift.calibration.cross_validation import hold_back
+from gearshift.calibration.ood import auroc
+from gearshift.devices.vision import read_image
+from gearshift.export.ood.candidates import Candidate, scores_of
 from gearshift.training import sed
 
 GEARS = ("r96-fp32", "r224-fp32")[: sized(None, 1)]

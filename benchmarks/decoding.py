@@ -1,4 +1,4 @@
-"""The CPU time that a 1080p camera of 25 frames a second costs at low rates, against the first release.
+"""The CPU time that a 1080p camera of 25 frames a second costs at low rates, against a loop over OpenCV.
 
 The gear is small, so that decoding is most of the work.
 """
@@ -10,8 +10,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from common import CHECKOUT, WORK, data, report, sized
-from first_release import first_release_bundle, first_release_code, python
+from common import CHECKOUT, WORK, data, python, report, resnet18_bundle, sized
 
 from gearshift.devices.sources.files import read_video
 
@@ -21,16 +20,28 @@ from servers import debian_python, mjpeg_camera, rtsp_camera
 SIZE, FPS, SECONDS, TURNS = sized((1920, 1080), (320, 240)), 25, sized(12, 1), sized(3, 1)
 KEY_FRAME_S, KILOBITS = 2, 4000  # as cameras commonly are set
 WATCH_SCRIPT = """
-import os, sys, time
+import sys, time
 from gearshift.runtime import Classifier
 bundle, url, fps, seconds = sys.argv[1:]
-results = Classifier(bundle, fps=float(fps), backend="cpu").stream(url)
+results = Classifier(bundle, fps=float(fps), gear="r96-fp32", backend="cpu").stream(url)
 next(results), next(results)
 answers, start, cpu = 0, time.monotonic(), time.process_time()
 while time.monotonic() - start < float(seconds):
     answers += bool(next(results))
 print(*(amount / (time.monotonic() - start) for amount in (time.process_time() - cpu, answers)), flush=True)
-os._exit(0)  # the first release can crash as it ends
+"""
+LOOP_SCRIPT = """
+import sys, time, cv2
+from gearshift.runtime import Classifier
+bundle, url, fps, seconds = sys.argv[1:]
+classifier, camera = Classifier(bundle, gear="r96-fp32", backend="cpu"), cv2.VideoCapture(url)
+classifier(camera.read()[1])
+answers, start, cpu = 0, time.monotonic(), time.process_time()
+while (elapsed := time.monotonic() - start) < float(seconds):
+    camera.grab()
+    if elapsed * float(fps) > answers:
+        answers += bool(classifier(camera.retrieve()[1]))
+print(*(amount / elapsed for amount in (time.process_time() - cpu, answers)))
 """
 ENCODE_SCRIPT = """
 import sys, gi
@@ -69,8 +80,8 @@ def footage() -> tuple[Path, Path]:
 
 
 def main() -> None:
-    code, (jpeg, video) = first_release_code(), footage()
-    bundle = first_release_bundle(96)
+    jpeg, video = footage()
+    bundle = resnet18_bundle()
     with mjpeg_camera(jpeg) as mjpeg, rtsp_camera(str(video)) as rtsp:
         for name, camera, fps, target in (
             ("MJPEG", mjpeg, 2, "0.25x"),
@@ -78,7 +89,7 @@ def main() -> None:
             ("H.264", rtsp, 0.4, ""),
         )[: sized(None, 2)]:
             runs = [
-                [python(WATCH_SCRIPT, bundle, camera.url, fps, SECONDS, code=each) for each in (code, None)]
+                [python(script, bundle, camera.url, fps, SECONDS) for script in (LOOP_SCRIPT, WATCH_SCRIPT)]
                 for _ in range(TURNS)
             ]
             (then, _), (now, rate) = np.median(np.array(runs, float), 0)

@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 from common import MODEL, WORK, data, report, resnet18_bundle, run_parts, sized
 
-from gearshift.bundle.reading import Bundle
+from gearshift.bundle.reader import Bundle
 from gearshift.runtime import Classifier, build
 
 TIMM_SCRIPT = f"""

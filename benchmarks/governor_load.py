@@ -9,7 +9,7 @@ from pathlib import Path
 from common import DOCS, data, report, resnet18_bundle, sized
 from matplotlib.figure import Figure
 
-from gearshift.cli.load import Load
+from gearshift.cli.busy_processes import BusyProcesses
 from gearshift.runtime import Classifier, Result, build
 
 PHASE_S, PHASES = sized(15, 1), 5  # idle, loaded, idle, loaded, idle
@@ -21,7 +21,10 @@ Run = list[tuple[float, Result]]
 
 def play(seconds: float, loads: bool, **options: object) -> Run:
     run: Run = []
-    with Classifier(resnet18_bundle(), realtime=True, **options) as classifier, closing(Load()) as load:
+    with (
+        Classifier(resnet18_bundle(), realtime=True, **options) as classifier,
+        closing(BusyProcesses()) as load,
+    ):
         start = time.monotonic()
         for result in chain.from_iterable(map(classifier.stream, repeat(VIDEO))):
             if (elapsed := time.monotonic() - start) >= seconds:

@@ -10,8 +10,8 @@ from collections import Counter, deque
 from boards import BOARDS, DEADLINE_MS, FPS, FRAMES, GEARS, NOISE, Board
 from common import report, sized
 
-from gearshift.runtime.governing.governor import Governor
-from gearshift.runtime.governing.outlook import Work
+from gearshift.runtime.governor.governor import Governor
+from gearshift.runtime.governor.slowdown import Work
 
 TIMES_MS, ACCURACIES = zip(*GEARS.values(), strict=True)
 SEEDS = range(int(sys.argv[1]) if len(sys.argv) > 1 else 0, 1000)[: sized(5, 1)]

@@ -3,9 +3,9 @@
 import numpy as np
 from common import data, report, resnet18_bundle, sized, skip
 
-from gearshift.bundle.reading import Bundle
+from gearshift.bundle.reader import Bundle
 from gearshift.calibration.dataset import Dataset
-from gearshift.calibration.scoring import session_of
+from gearshift.calibration.scores import session_of
 from gearshift.devices.backends.trt_builder import Order, build_plan
 
 SIDE = sized(224, 96)

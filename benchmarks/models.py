@@ -21,7 +21,7 @@ from common import MODEL, WORK, data, report, resnet18_bundle, run_parts, sized
 from PIL import Image, ImageOps
 
 from gearshift.devices.backends.ort import open_session
-from gearshift.devices.pixels import find_images
+from gearshift.devices.vision import find_images
 from gearshift.export import export
 from gearshift.runtime import Classifier
 

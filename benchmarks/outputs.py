@@ -10,11 +10,11 @@ import numpy as np
 import small_photos
 from common import WORK, data, resnet18_bundle, sized
 
-from gearshift.bundle.reading import Bundle
+from gearshift.bundle.reader import Bundle
 from gearshift.calibration.dataset import Dataset
 from gearshift.devices.backends.ort import open_session
-from gearshift.devices.pixels import read_image, resize
 from gearshift.devices.sources.files import read_video
+from gearshift.devices.vision import read_image, resize
 
 SETS = ("office31/webcam", "caltech101_imagenet", "imagenette_val")[sized(0, 1) :]
 VIDEOS = {"cockatoo.mp4": 89, "bottle-detection.mp4": 898}

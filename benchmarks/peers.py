@@ -15,9 +15,9 @@ import cv2
 import numpy as np
 from common import WORK
 
-from gearshift.bundle.reading import Bundle
+from gearshift.bundle.reader import Bundle
 from gearshift.devices.cores import usable_cores
-from gearshift.devices.pixels import resize
+from gearshift.devices.vision import resize
 
 Classify = Callable[[np.ndarray], int]
 

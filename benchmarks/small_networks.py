@@ -11,9 +11,9 @@ from functools import partial
 import numpy as np
 from common import WORK, data, report, sized
 
-from gearshift.bundle.reading import Bundle
+from gearshift.bundle.reader import Bundle
 from gearshift.calibration.dataset import Dataset
-from gearshift.calibration.scoring import outputs_of, session_of
+from gearshift.calibration.scores import run_graph, session_of
 from gearshift.export import calibrate, export
 
 MODELS = "timm:mobilenetv3_large_100.ra_in1k", "timm:efficientnet_b0.ra_in1k"
@@ -31,7 +31,7 @@ def measure(model: str) -> None:
     pictures = [picture for picture, _ in photos.resized((side, side), bundle.manifest.framing)]
     sessions = {form: session_of(bundle.graph_file(int8, form).path, form) for form in forms}
     exact = session_of(bundle.graph_file(f"r{side}-fp32", "cpu").path)
-    wanted, *found = (each.argmax(1) for each in outputs_of([exact, *sessions.values()], pictures, "probs"))
+    wanted, *found = (run_graph(each, pictures, "probs")[0].argmax(1) for each in (exact, *sessions.values()))
     agreements = {form: f"{np.mean(each == wanted):.1%}" for form, each in zip(sessions, found, strict=True)}
     for form in ("cpu", "gpu"):
         report(f"{model}, the {form}'s form: agreement with FP32", agreements.get(form, "left out"), "95%")

@@ -13,12 +13,11 @@ import cv2
 import numpy as np
 import parking
 import peers
-from common import MODEL, WORK, bundle_of, data, in_turns, report, resnet18_bundle, run_parts, sized
-from first_release import first_release_bundle, first_release_code, python
+from common import MODEL, WORK, bundle_of, data, in_turns, python, report, resnet18_bundle, run_parts, sized
 
-from gearshift.bundle.reading import Bundle
+from gearshift.bundle.reader import Bundle
 from gearshift.devices.backends import Step
-from gearshift.devices.pixels import find_images, read_image
+from gearshift.devices.vision import find_images, read_image
 from gearshift.runtime import Classifier
 
 RESNET50 = "resnet50.a1_in1k"
@@ -174,14 +173,8 @@ def _network(classifier: Classifier, crops: int) -> Callable[[], object]:
 
 def host() -> None:
     """With ONNX Runtime's call cut out, so that the graphs take no time."""
-    runs = (first_release_bundle(224), first_release_code()), (resnet18_bundle(), None)
-    turns = [[python(HOST_SCRIPT, bundle, VIDEO, code=code)[0] for bundle, code in runs] for _ in range(7)]
-    then, now = np.median(np.array(turns, float), 0)
-    report(
-        f"Host work for a 720p frame; the first release's {then:.2f} ms",
-        f"{now:.2f} ms; {now / then:.2f}x",
-        "0.5; 0.33x",
-    )
+    turns = [float(python(HOST_SCRIPT, resnet18_bundle(), VIDEO)[0]) for _ in range(7)]
+    report("Our own work for a 720p frame", f"{np.median(turns):.2f} ms", "0.5")
 
 
 if __name__ == "__main__":

@@ -13,10 +13,10 @@ import numpy as np
 import small_photos
 from common import MODEL, WORK, data, report, run_parts, sized
 
-from gearshift.bundle.reading import Bundle
+from gearshift.bundle.reader import Bundle
 from gearshift.calibration.dataset import Dataset
 from gearshift.devices.backends.ort import open_session
-from gearshift.devices.pixels import add_views, find_images, read_image, resize
+from gearshift.devices.vision import add_views, find_images, read_image, resize
 from gearshift.export import export
 from gearshift.runtime import Classifier
 from gearshift.training import tact_adapt, train

@@ -23,15 +23,15 @@ import numpy as np
 import parking
 from common import CHECKOUT, DOCS, WORK, data, report, run_parts, sized
 
-from gearshift.bundle.reading import Bundle
-from gearshift.calibration.detection import auroc
-from gearshift.calibration.scoring import session_of
+from gearshift.bundle.reader import Bundle
+from gearshift.calibration.ood import auroc
+from gearshift.calibration.scores import session_of
+from gearshift.console.starter import BEST, WITHOUT_TRANSFORMERS
 from gearshift.core.cache import Cache
 from gearshift.devices.backends import open_backend
 from gearshift.export import export, fit_ood
 from gearshift.runtime import Classifier
 from gearshift.teaching import collect, teach
-from gearshift.teaching.console.starter import BEST, WITHOUT_TRANSFORMERS
 from gearshift.teaching.features import outputs_of
 
 sys.path.append(str(CHECKOUT / "tests"))
@@ -92,7 +92,7 @@ def on_later_days(name: str, taught: Path, gear: str) -> tuple[float, float]:
     entry = bundle.gear(gear)
     probs, scores = (
         np.asarray(session_of(bundle.graph_file(graph or "", "cpu").path).run(None, features)[0])
-        for graph in (entry.head, entry.detector)
+        for graph in (entry.head, entry.ood_scorer)
     )
     right = np.array(bundle.manifest.labels)[probs.argmax(1)] == [label for _, label, _ in bays(later=True)]
     return float(right.mean()), float(np.mean(scores > entry.thresholds["cpu"]))

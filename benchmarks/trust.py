@@ -9,9 +9,9 @@ import numpy as np
 import parking
 from common import MODEL, TINY, WORK, data, in_turns, report, resnet18_bundle, run_parts, sized
 
-from gearshift.bundle.reading import Bundle
+from gearshift.bundle.reader import Bundle
 from gearshift.calibration.dataset import Dataset
-from gearshift.calibration.scoring import outputs_of, run_on, session_of
+from gearshift.calibration.scores import run_graph, run_on, session_of
 from gearshift.calibration.temperature import calibration_error
 from gearshift.export import calibrate, export
 from gearshift.runtime import Classifier
@@ -126,7 +126,7 @@ def int8() -> None:
         ]
         sessions = [session_of(bundle.graph_file(name, form).path, form) for name, form in graphs]
         pictures = [picture for picture, _ in wide.resized(gear.size, manifest.framing)]
-        outputs = outputs_of(sessions, pictures, "probs")
+        outputs = [run_graph(session, pictures, "probs")[0] for session in sessions]
         for (name, form), probs in zip(graphs, outputs, strict=True):
             right, same = probs.argmax(1) == wide.truth(), probs.argmax(1) == outputs[0].argmax(1)
             figure = f"{same.mean():.1%}; {right.mean():.1%}; {calibration_error(probs.max(1), right):.1%}"

@@ -14,14 +14,16 @@ import numpy as np
 import torch
 from common import WORK, data, in_turns, report, resnet18_bundle, run_parts, sized
 
-from gearshift.bundle.reading import Bundle
+from gearshift.bundle.reader import Bundle
+from gearshift.calibration.corruptions import spoilt
+from gearshift.calibration.cross_validation import hold_back
 from gearshift.calibration.dataset import Dataset
-from gearshift.calibration.detection import auroc, hold_back, stand_ins, threshold
-from gearshift.calibration.scoring import run_on
-from gearshift.calibration.spoiling import spoilt
-from gearshift.devices.pixels import find_images, read_image, resize
+from gearshift.calibration.heads import fit_head
+from gearshift.calibration.ood import auroc, stand_ins, threshold
+from gearshift.calibration.scores import run_on
+from gearshift.devices.vision import find_images, read_image, resize
 from gearshift.export import fit_ood
-from gearshift.export.detecting.candidates import (
+from gearshift.export.ood.candidates import (
     Candidate,
     Features,
     candidates_for,
@@ -29,11 +31,11 @@ from gearshift.export.detecting.candidates import (
     scores_of,
     winner,
 )
-from gearshift.export.detecting.fitting import SPOILT_COPIES
+from gearshift.export.ood.fit import SPOILT_COPIES
 from gearshift.runtime import Classifier
 from gearshift.training import sed
-from gearshift.training.birdm.fitting import fit_birdm
-from gearshift.training.head import fit_head
+from gearshift.training.birdm.fit import fit_birdm
+from gearshift.training.head import layer_of
 from gearshift.training.pretrained import BACKBONE
 
 GEAR = "r224-fp32"
@@ -137,9 +139,7 @@ def on_features() -> None:
 
         rows = rows.clean()
         classes, labels = np.unique(rows.labels, return_inverse=True)
-        head = fit_head(torch.from_numpy(rows.rows), torch.from_numpy(labels), len(classes)).requires_grad_(
-            False
-        )
+        head = layer_of(fit_head(rows.rows, labels, len(classes))).requires_grad_(False)
         for name, sureness in (
             ("top probability", lambda x: x.softmax(1).amax(1)),
             ("energy", lambda x: x.logsumexp(1)),
@@ -219,8 +219,8 @@ def soup() -> None:
         for weight in (0, 0.5)
     }
     for name, fit in fits.items():
-        head = fit(torch.from_numpy(source.rows), torch.from_numpy(labels), len(classes))
-        answers = classes[head(torch.from_numpy(target.rows)).argmax(1)]
+        head = fit(source.rows, labels, len(classes))
+        answers = classes[head.logits(target.rows).argmax(1)]
         report(f"Amazon to webcam, {name}", f"{(answers == target.labels).mean():.1%}")
 
 

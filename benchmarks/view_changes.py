@@ -14,9 +14,9 @@ import parking
 from common import data, report, run_parts, sized
 
 from gearshift.core.box import Box
-from gearshift.devices.pixels import Picture, TamperDetector, find_images, read_image
-from gearshift.devices.pixels.timestamps import time_taken
 from gearshift.devices.sources.files import read_video
+from gearshift.devices.vision import Picture, TamperDetector, find_images, read_image
+from gearshift.devices.vision.timestamps import time_taken
 
 WITHIN, EVERY = 3, 10  # frames
 SIDE = 416

@@ -1,6 +1,6 @@
 """A whole site under one budget, on the car park. About twenty minutes.
 
-Name parts to run only those: bays, cameras, against-the-first-release, reloads, many-regions.
+Name parts to run only those: bays, cameras, reloads, many-regions.
 """
 
 import json
@@ -17,10 +17,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import parking
-from common import CHECKOUT, MODEL, WORK, data, report, run_parts, sized
-from first_release import FIRST_RELEASE, first_release_code, python
+from common import CHECKOUT, WORK, data, python, report, run_parts, sized
 
-from gearshift.cli.load import Load
+from gearshift.cli.busy_processes import BusyProcesses
 from gearshift.runtime import build, inspect
 
 sys.path.append(str(CHECKOUT / "tests"))
@@ -44,7 +43,7 @@ def play(cameras: int, seconds: float, *flags: object, loads: bool = False) -> l
     with (
         (WORK / "site.log").open("a") as log,
         subprocess.Popen(map(str, command), stdout=subprocess.PIPE, stderr=log) as process,
-        closing(Load()) as load,
+        closing(BusyProcesses()) as load,
     ):
         for line in process.stdout:
             lines.append((time.monotonic(), line))
@@ -117,27 +116,13 @@ ends = {result.frame: time.perf_counter() for result in classifier.stream(video)
 print(1000 * statistics.median(after - before for before, after in pairwise(ends.values())))
 print(int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1000)
 """
-TRAIN_SCRIPT = """
-import sys
-from gearshift.training import train
-train(*sys.argv[1:], frozen=True)
-"""
-EXPORT_SCRIPT = """
-import sys
-from gearshift.export import calibrate, export
-export(sys.argv[1], sys.argv[2], resolutions=[int(side) for side in sys.argv[4:]])
-calibrate(sys.argv[2], sys.argv[3], max_drop=100)
-"""
 
 
-def frames_in_turns(gear: str, frames: int, *runs: tuple[Path, dict, Path | None]) -> list[list[float]]:
-    """For each bundle, regions and code: median milliseconds a frame, and peak megabytes."""
+def frames_in_turns(gear: str, frames: int, *runs: tuple[Path, dict]) -> list[list[float]]:
+    """For each bundle and regions: median milliseconds a frame, and peak megabytes."""
     video = parking.video(sized(frames, 3))
     turns = [
-        [
-            python(FRAME_SCRIPT, bundle, video, gear, json.dumps(regions), code=code)
-            for bundle, regions, code in runs
-        ]
+        [python(FRAME_SCRIPT, bundle, video, gear, json.dumps(regions)) for bundle, regions in runs]
         for _ in range(sized(9, 1))
     ]
     return [
@@ -146,38 +131,9 @@ def frames_in_turns(gear: str, frames: int, *runs: tuple[Path, dict, Path | None
     ]
 
 
-def against_the_first_release() -> None:
-    """Each release runs its own export of one model. We also run the older export."""
-    code, one, large = first_release_code(), {"bay": parking.bays()["bay01"]}, 224
-    if not (network := WORK / f"parking-{FIRST_RELEASE}.safetensors").exists():
-        python(
-            TRAIN_SCRIPT, parking.crops("parking-few", parking.photos(later=False)[:1]), network, code=code
-        )
-    models = {
-        "2 classes": (network, WORK / "parking-few"),
-        "1,000 classes": (f"timm:{MODEL}", data("imagenet_val_wide")),
-    }
-    for name, (model, images) in models.items():
-        old, new = (WORK / f"{name} {side}.bundle" for side in ("then", "now"))
-        for bundle, exporter in ((old, code), (new, None)):
-            if not bundle.exists():
-                python(EXPORT_SCRIPT, model, WORK / "partial.bundle", images, large, 64, code=exporter)
-                (WORK / "partial.bundle").rename(bundle)
-        for gear, regions, frames, target in (
-            ("r64-fp32", parking.bays(), 12, "2x"),
-            ("r64-int8", parking.bays(), 25, "3x"),
-            ("r64-int8", one, 500, "1x"),
-            (f"r{large}-int8", one, 100, "1x"),
-        ):
-            runs = (old, regions, code), (new, regions, None), (old, regions, None)
-            (then, _), (now, _), (on_old, _) = frames_in_turns(gear, frames, *runs)
-            what = f"{name}, {len(regions)} of {gear}: {then:.2f} ms to {now:.2f}; on the old bundle"
-            report(what, f"{then / now:.2f}x; {then / on_old:.2f}x", target)
-
-
 def many_regions() -> None:
     boxes = list(parking.bays().values())
-    runs = [(parking.bundle(), {str(at): boxes[at % 40] for at in range(count)}, None) for count in (25, 256)]
+    runs = [(parking.bundle(), {str(at): boxes[at % 40] for at in range(count)}) for count in (25, 256)]
     (few_ms, few_mb), (many_ms, many_mb) = frames_in_turns("r64-int8", 20, *runs)
     report(f"256 regions against 25 ({few_ms:.1f} ms): time", f"{many_ms / few_ms:.1f}x", "10.2x")
     report(f"256 regions against 25 ({few_mb:.0f} MB): memory", f"{many_mb - few_mb:+.0f} MB", "under 50")
@@ -213,4 +169,4 @@ def reloads() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(bays, reloads, many_regions, *sized([cameras, against_the_first_release], []))
+    run_parts(bays, reloads, many_regions, *sized([cameras], []))

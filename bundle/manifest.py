@@ -3,12 +3,12 @@
 import math
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct, structs
+from msgspec import Meta, Struct, field, structs
 
 from .framing import Framing
 
 FORMAT = 3
-UNSTATED_IMAGES = 200  # behind a figure in format 1 or 2, which did not count them
+ASSUMED_IMAGES = 200  # behind a figure that comes with no count
 MANIFEST = "manifest.json"
 MAX_CLASSES = 100_000
 MAX_SIDE = 4096
@@ -63,12 +63,12 @@ class Graph(Struct, frozen=True):
         return cls(name, role, {"cpu": form, "gpu": form})
 
 
-class Detector(Struct, frozen=True):
+class OodScorer(Struct, frozen=True):
     """How a bundle flags unknown frames."""
 
     method: str
     false_alarms: Share
-    # Where the detector looks at the frame itself, and not at a gear's features:
+    # Where it looks at the frame itself, and not at a gear's features:
     size: tuple[Side, Side] | None = None
     framing: Framing = Framing()
     macs: Annotated[int, Meta(ge=0)] = 0
@@ -100,7 +100,7 @@ class Gear(Struct, frozen=True):
     accuracy: Share | None = None  # on labelled images
     agreement: Share | None = None  # with the largest gear, where the images had no labels
     images: Annotated[int, Meta(ge=0)] | None = None  # that one of those two was measured on
-    detector: str | None = None  # the graph that scores how strange its frames are
+    ood_scorer: str | None = field(default=None, name="detector")  # the graph that scores strangeness
     thresholds: dict[Form, float] = {}  # a frame with a higher score is unknown
     region_thresholds: dict[Form, float] = {}  # the same for a region, where that is framed otherwise
     head: str | None = None  # the graph that gives `probs` from its features, in place of its own
@@ -113,6 +113,10 @@ class Gear(Struct, frozen=True):
         """With the figures of that form."""
         own = self.by_form.get(form)
         return structs.replace(self, accuracy=own.accuracy, agreement=own.agreement) if own else self
+
+    @property
+    def sample_size(self) -> int:
+        return self.images or ASSUMED_IMAGES
 
     @property
     def stem(self) -> str:
@@ -129,7 +133,7 @@ class Manifest(Struct, frozen=True):
     gears: Annotated[list[Gear], Meta(min_length=1)]
     graphs: list[Graph]
     files: dict[FileName, File]
-    detector: Detector | None = None
+    ood_scorer: OodScorer | None = field(default=None, name="detector")
     recall: Recall | None = None
     trained_on: list[str] = []  # fingerprints of a few of the training images
     multi_label: bool = False  # each label has a probability of its own, and no adapter applies
@@ -144,20 +148,24 @@ class Manifest(Struct, frozen=True):
     @property
     def is_one_class(self) -> bool:
         """Taught from good parts only, so whether a crop is unknown is the whole answer."""
-        return len(self.labels) == 1 and bool(self.detector) and not self.multi_label
+        return len(self.labels) == 1 and bool(self.ood_scorer) and not self.multi_label
 
     @property
     def widest_look(self) -> int:
         """The most pixels across a crop that any graph reads, with what its framing cuts off."""
         looks = [(gear.size, self.framing) for gear in self.gears]
-        looks += [(self.detector.size, self.detector.framing)] if self.detector and self.detector.size else []
+        looks += (
+            [(self.ood_scorer.size, self.ood_scorer.framing)]
+            if self.ood_scorer and self.ood_scorer.size
+            else []
+        )
         return math.ceil(max(max(size) / framing.crop for size, framing in looks))
 
     def __post_init__(self) -> None:
         graphs = {graph.name: graph for graph in self.graphs}
-        detectors = [gear.detector for gear in self.gears if gear.detector]
+        scorers = [gear.ood_scorer for gear in self.gears if gear.ood_scorer]
         heads = [gear.head for gear in self.gears if gear.head]
-        for name in ("top", *(gear.name for gear in self.gears), *heads, *detectors):
+        for name in ("top", *(gear.name for gear in self.gears), *heads, *scorers):
             if name not in graphs:
                 raise ValueError(f"it has no graph named '{name}'")
         for name in used_files(self.graphs):
@@ -165,13 +173,13 @@ class Manifest(Struct, frozen=True):
                 raise ValueError(f"it has no checksum for {name}")
         if self.class_ids and len(self.class_ids) != len(self.labels):
             raise ValueError("its class ids and labels differ in number")
-        if bool(detectors) != bool(self.detector):
+        if bool(scorers) != bool(self.ood_scorer):
             raise ValueError("its gears and its detector do not match")
         if self.recall and self.recall.index >= len(self.labels):
             raise ValueError("its operating point is for a class that it does not have")
         for gear in self.gears:
             for needed, thresholds in (
-                (gear.detector, gear.thresholds),
+                (gear.ood_scorer, gear.thresholds),
                 (self.recall, gear.recall_thresholds),
             ):
                 if needed and thresholds.keys() != graphs[gear.name].forms.keys():

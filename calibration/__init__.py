@@ -3,7 +3,7 @@
 from ..core.errors import needs_extra
 
 with needs_extra("cpu"):
-    from .evaluating.command import evaluate
-    from .explaining import explain
+    from .evaluation.command import evaluate
+    from .heat_map import explain
 
 __all__ = ["evaluate", "explain"]

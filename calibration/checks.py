@@ -29,7 +29,7 @@ class Checks:
                 f"{found.root} has {len(found)} usable images. Calibration needs at least {MIN_IMAGES}, "
                 "and a few hundred for a reliable check."
             )
-        self.for_ranges, rest = found.split(min(RANGE_IMAGES, len(found) // 4))
+        rest, self.for_ranges = found.split_off(found.sample(min(RANGE_IMAGES, len(found) // 4)).paths)
         for_gate = set(rest.sample(GATE_IMAGES).paths)
         self.images = replace(found, paths=sorted({*for_gate, *self._watched(found).paths}))
         self.in_gate = np.array([path in for_gate for path in self.images.paths])

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from ..devices.pixels import Picture, in_cells
+from ..devices.vision import Picture, in_cells
 
 SIDE, RINGS, ANGLES = 48, 12, 64
 SAME_PHOTO, BY_TURNING = 0.7, 0.15  # a correlation, and how much of it the turn must bring

@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,11 +12,10 @@ from ..bundle.framing import Framing, Size
 from ..core.errors import GearshiftError
 from ..core.files import StrPath, file_sha256
 from ..core.progress import log, track
-from ..core.text import label_of_folder, plain
-from ..devices.pixels import Picture, Scale, find_images, read_image, resize
-from ..devices.pixels.images import sub_folders
-from ..runtime.result import UNKNOWN, Result
-from ..runtime.service.outputs.snapshots import is_snapshot
+from ..core.text import SNAPSHOT_NAME, label_of_folder, plain
+from ..devices.vision import Picture, Scale, find_images, read_image, resize
+from ..devices.vision.images import sub_folders
+from ..runtime.types import UNKNOWN, Result
 from .copies import originals_among, rings_of
 
 NO_LABEL = -1
@@ -124,12 +123,6 @@ class Dataset:
             )
         }
 
-    def folds(self, count: int) -> list[int]:
-        """Each class is cut into `count` blocks by name, so that a camera's near copies stay together."""
-        groups = ([path for path in group if self.originals[path] == path] for group in self.by_class())
-        fold = {path: count * at // len(group) for group in groups for at, path in enumerate(group)}
-        return [fold[self.originals[path]] for path in self.paths]
-
     def fingerprints(self, most: int | None = FINGERPRINTS) -> list[str]:
         """Enough to tell these images again, and nothing of what they show."""
         return sorted(file_sha256(path)[:12] for path in (self.sample(most) if most else self).paths)
@@ -152,7 +145,9 @@ class Dataset:
 
     def without_flagged_snapshots(self) -> "Dataset":
         """A folder of snapshots holds the frames that fitted no class, which must not be learnt as one."""
-        kept = [path for path in self.paths if not (self.folder_of(path) == UNKNOWN and is_snapshot(path))]
+        kept = [
+            p for p in self.paths if not (self.folder_of(p) == UNKNOWN and SNAPSHOT_NAME.fullmatch(p.name))
+        ]
         if len(kept) < len(self):
             log.info("Leaving out the snapshots in %s: they fitted no class.", self.root / UNKNOWN)
         return replace(self, paths=kept)
@@ -204,13 +199,15 @@ class Dataset:
             log.warning("%s The images are used without labels.", error)
             return self
 
-    def split(self, count: int) -> tuple["Dataset", "Dataset"]:
-        """`count` images drawn at random, the same ones each time, and the rest."""
-        paths = random.Random(0).sample(self.paths, len(self))
-        return replace(self, paths=sorted(paths[:count])), replace(self, paths=sorted(paths[count:]))
+    def split_off(self, paths: Iterable[Path]) -> tuple["Dataset", "Dataset"]:
+        """The other images, and these."""
+        chosen = set(paths)
+        others = [path for path in self.paths if path not in chosen]
+        return replace(self, paths=others), replace(self, paths=sorted(chosen))
 
     def sample(self, count: int) -> "Dataset":
-        return self.split(count)[0]
+        """Drawn at random, the same ones each time."""
+        return replace(self, paths=sorted(random.Random(0).sample(self.paths, len(self))[:count]))
 
     def pictures(self, task: str = "") -> Iterator[Picture]:
         return map(self.read, track(self.paths, task) if task else self.paths)

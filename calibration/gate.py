@@ -7,7 +7,7 @@ import numpy as np
 from ..bundle.manifest import Figures, Gear
 from ..core.errors import GearshiftError
 from ..core.progress import log
-from .scoring import accuracy_drop, answers_of, as_two_classes, share
+from .scores import accuracy_drop, answers_of, as_two_classes, share
 
 LEAST_AGREEMENT = 90  # per cent
 AGREEMENT_FOR_A_POINT = 5  # most changed answers were wrong before too, so they cost no accuracy

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from ..bundle.manifest import Manifest
-from ..runtime.result import NONE, PRESENT_FROM, Result, labels_of
+from ..runtime.types import NONE, PRESENT_FROM, Result, labels_of
 from .dataset import ClassNames
 
 FAULTY = "anomaly"  # another name for what a model of one class must flag

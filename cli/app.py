@@ -10,7 +10,7 @@ from ..core.errors import GearshiftError
 from ..core.progress import log
 from . import device, teaching, workstation
 from .logs import Stderr, in_words
-from .stopping import unwind_on_sigterm
+from .signals import unwind_on_sigterm
 
 app = typer.Typer(
     help="Export an image classifier as many gears, and run the best one that fits.",

@@ -5,7 +5,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from ..devices.pixels import Picture
+from ..devices.vision import Picture
 from ..export.samples import sample_photos
 
 # Things that ImageNet has a class for. The third is CC0, by Lav Varshney.

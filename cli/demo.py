@@ -18,8 +18,8 @@ from ..core.progress import log
 from ..devices.sources import Source, find_streams
 from ..export import export
 from ..runtime import Classifier, Result, build, inspect
+from .busy_processes import BusyProcesses
 from .clip import write_clip
-from .load import Load
 from .tables import print_gears
 
 MODEL = "timm:resnet18.a1_in1k"
@@ -83,7 +83,7 @@ def _only_shifts_logged() -> Iterator[None]:
 def _show_shifting(classifier: Classifier, source: str, deadline_ms: float) -> None:
     """One line for each second, and on a terminal a live one for each frame."""
     console, frames, late, second = Console(), 0, 0, 0
-    with closing(Load()) as load, Live(console=console, transient=True, auto_refresh=False) as live:
+    with closing(BusyProcesses()) as load, Live(console=console, transient=True, auto_refresh=False) as live:
         start = time.monotonic()
         for result in _looped(classifier, source):
             elapsed = time.monotonic() - start

@@ -10,12 +10,13 @@ from typer import Argument, Option
 from .. import runtime
 from ..core.errors import GearshiftError
 from ..core.progress import log
-from ..runtime.options import RunOptions, with_parameters
-from ..runtime.result import UNKNOWN
-from ..runtime.service.running import opened
+from ..runtime.options import with_parameters
+from ..runtime.types import UNKNOWN
+from ..service.command import started
+from ..service.options import RunOptions
 from .flags import flags_of, split_flags
 from .options import Augment, Backend, Bundle, Cache, Json, Region, Root, Views, named_regions
-from .stopping import as_service
+from .signals import as_service
 from .tables import print_diagnosis, print_evaluation, print_gears
 
 
@@ -56,7 +57,7 @@ def run(
     given, without = split_flags(flags)
     if region:
         given["regions"] = named_regions(region, given.get("regions"))
-    with as_service() as stop, opened(bundle, sources or (), config, without, given) as service:
+    with as_service() as stop, started(bundle, sources or (), config, without, given) as service:
         stop.through(service.stop)
         service.serve()
 

@@ -9,12 +9,12 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from ..bundle.manifest import UNTAUGHT
-from ..runtime.checkup import GearCheck, SourceCheck, Times
-from ..runtime.diagnosis import Diagnosis
-from ..runtime.inspection import BundleReport
+from ..runtime.tools.checkup import GearCheck, SourceCheck, Times
+from ..runtime.tools.doctor import Diagnosis
+from ..runtime.tools.inspect import BundleReport
 
 if TYPE_CHECKING:
-    from ..calibration.evaluating.summary import Detection, Summary
+    from ..calibration.evaluation.summary import Detection, Summary
     from ..teaching.report import Report
 
 BAR = 24
@@ -64,7 +64,7 @@ def print_gears(report: BundleReport) -> None:
 
 def print_lesson(report: "Report") -> None:
     """The tables of what `teach` returned."""
-    from ..teaching.holding_back import FEWEST
+    from ..calibration.cross_validation import FEWEST
 
     examples = report["examples"]
     if len(examples) == 1:
@@ -92,7 +92,7 @@ def print_lesson(report: "Report") -> None:
 
 def print_evaluation(summary: "Summary") -> None:
     """The tables of what `evaluate` returned."""
-    from ..calibration.evaluating.tables import tables_of
+    from ..calibration.evaluation.tables import tables_of
 
     print(f"{summary['model']}: {summary['images']} images on {summary['backend']}")
     for title, headers, rows in tables_of(summary):

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from ..core.errors import needs_extra
 from ..core.progress import log
 from .options import HELP, Backend, Bundle, Cache, Json, Region, Replace, named_regions
-from .stopping import as_service
+from .signals import as_service
 from .tables import print_lesson
 
 
@@ -79,11 +79,11 @@ def console(
     """Add cameras, draw regions, label and teach in a browser, while the site runs."""
     with as_service() as stop:
         with needs_extra("serve,teach"):
-            from ..teaching.console.opening import opened
+            from ..console.app import opened
 
-        with opened(site, http) as runner:
-            stop.through(runner.stop)
-            runner.serve()
+        with opened(site, http) as supervisor:
+            stop.through(supervisor.stop)
+            supervisor.serve()
 
 
 COMMANDS = {"console": console, "collect": collect, "teach": teach}

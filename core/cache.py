@@ -5,7 +5,6 @@ import math
 import os
 import re
 import weakref
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -46,10 +45,6 @@ class Cache:
 
     def holds(self, name: str) -> bool:
         return os.access(self.folder / name, os.F_OK)
-
-    def first_of(self, names: Sequence[str]) -> str:
-        """The first that exists, or else the first."""
-        return next((name for name in names if self.holds(name)), names[0])
 
     def write(self, name: str, data: bytes) -> None:
         (path := self.folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -49,10 +49,6 @@ class WrongResults(EngineError):
     WORDS = "gives wrong results"  # by which one is known when it is read back from a cache
 
 
-class NotCached(EngineError):
-    """A read-only cache lacks the engine."""
-
-
 def is_jetson() -> bool:
     return JETSON_RELEASE.exists()
 

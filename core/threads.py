@@ -3,7 +3,8 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import accumulate, repeat
 from typing import TypeVar
 
 from .errors import GearshiftError, first_line
@@ -32,3 +33,8 @@ def persist(name: str, work: Callable[[], T]) -> T:
             if (cause := str(GearshiftError(first_line(error)))) != said:  # which masks any password
                 log.warning("The %s thread failed: %s. Starting it again.", name, said := cause)
             time.sleep(RESTART_S)
+
+
+def back_off(first_s: float, longest_s: float) -> Iterator[float]:
+    """The waits between tries, each twice the last."""
+    return accumulate(repeat(2), lambda wait_s, factor: min(factor * wait_s, longest_s), initial=first_s)

@@ -5,11 +5,11 @@ from ..devices.backends import check_onnxruntime
 
 check_onnxruntime()
 with needs_extra("cpu,export"):
-    from .calibrating.command import calibrate
-    from .detecting.command import fit_ood
-    from .exporting import export
-    from .extracting import extract
+    from .command import export
+    from .extraction import extract
     from .graphs.lame import lame_graph
     from .graphs.tact import tact_graph
+    from .ood.command import fit_ood
+    from .precisions.command import calibrate
 
 __all__ = ["calibrate", "export", "extract", "fit_ood", "lame_graph", "tact_graph"]

@@ -8,8 +8,8 @@ import onnx
 from msgspec.structs import replace
 
 from ..bundle.manifest import ELAPSED, Gear, Graph
+from ..calibration.heads import Head
 from ..devices.backends.ort import open_session
-from .graphs.gear import Head
 from .graphs.lame import lame_graph
 from .graphs.stream import stream_graph
 from .graphs.tact import tact_adapter
@@ -58,10 +58,8 @@ def add_top(
     random = np.random.default_rng(0)
     ranks = np.stack([random.permutation(classes) for _ in range(2)])  # so that no two scores tie
     probs, adapted = np.split(((ranks + 1) / classes).astype(np.float32), 2)
-    form = writer.add_graph(
-        "top", top_graph(classes, watched, multi_label), [{"probs": probs, "adapted": adapted}]
-    )
-    return Graph.in_one_form("top", "top", form)
+    model = top_graph(classes, watched, multi_label)
+    return writer.add_in_one_form("top", "top", model, [{"probs": probs, "adapted": adapted}])
 
 
 def add_tact(

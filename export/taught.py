@@ -1,16 +1,15 @@
 """A bundle that keeps another's gears, byte for byte, under new heads and detectors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-import onnx
 
-from ..bundle.manifest import Detector, Gear, Graph, Role, used_files
-from ..bundle.reading import Bundle
+from ..bundle.manifest import Gear, OodScorer, used_files
+from ..bundle.reader import Bundle
+from ..calibration.heads import ValidatedHead
 from ..calibration.neighbours import Bank
 from .graphs.detectors import knn_graph
-from .graphs.gear import Head
 from .graphs.head import head_graph
 from .methods import add_methods, add_tact
 from .writer import BundleWriter, Tensors
@@ -20,12 +19,9 @@ class Fitted(NamedTuple):
     """What was learnt from one gear's features."""
 
     gear: str
-    head: Head
-    temperature: float | None
+    validated: ValidatedHead
     bank: Bank
     threshold: float
-    accuracy: float | None
-    held_back: int  # the examples that show it
     centre: np.ndarray  # of the features
 
 
@@ -39,7 +35,7 @@ def write_taught(
     start: Bundle,
     fitted: Mapping[str, Fitted],
     labels: list[str],
-    detector: Detector,
+    ood_scorer: OodScorer,
     trained_on: list[str],
 ) -> None:
     """After `keep_gears`. `fitted` has an entry for every gear. Copies of one gear may share theirs."""
@@ -47,13 +43,15 @@ def write_taught(
     distinct = {each.gear: each for each in fitted.values()}
     for name, each in distinct.items():
         probes = _probes(each.centre)
-        graphs.append(_graph(writer, f"head-{name}", "head", head_graph(each.head, each.temperature), probes))
-        graphs.append(_graph(writer, f"knn-{name}", "detector", knn_graph(each.bank), probes))
+        head = head_graph(each.validated.head, each.validated.temperature)
+        graphs.append(writer.add_in_one_form(f"head-{name}", "head", head, probes))
+        graphs.append(writer.add_in_one_form(f"knn-{name}", "detector", knn_graph(each.bank), probes))
 
     gears = [_taught(gear, start, fitted[gear.name]) for gear in start.manifest.gears]
     originals = [gear for gear in gears if gear.precision == "fp32"]  # whose TACT graphs their copies use
     width = len(fitted[gears[0].name].centre)
-    gears, tact = add_tact(writer, gears, [fitted[gear.name].head for gear in originals], width, None)
+    heads = [fitted[gear.name].validated.head for gear in originals]
+    gears, tact = add_tact(writer, gears, heads, width, None)
     writer.commit(
         model=start.manifest.model,
         labels=labels,
@@ -61,7 +59,7 @@ def write_taught(
         framing=start.manifest.framing.uncropped(),
         gears=gears,
         graphs=graphs + add_methods(writer, len(labels), width) + tact,
-        detector=detector,
+        ood_scorer=ood_scorer,
         trained_on=trained_on,
         even_views=True,
         taught=True,
@@ -69,25 +67,19 @@ def write_taught(
 
 
 def _taught(gear: Gear, start: Bundle, fitted: Fitted) -> Gear:
+    estimate = fitted.validated.estimate
     return Gear(
         gear.name,
         gear.size,
         gear.precision,
         gear.macs,
-        fitted.accuracy,
-        images=None if fitted.accuracy is None else fitted.held_back,
-        detector=f"knn-{fitted.gear}",
+        estimate["accuracy"],
+        images=None if estimate["accuracy"] is None else estimate["held_back"],
+        ood_scorer=f"knn-{fitted.gear}",
         thresholds=dict.fromkeys(start.graph(gear.name).forms, fitted.threshold),
         head=f"head-{fitted.gear}",
-        temperature=fitted.temperature,
+        temperature=fitted.validated.temperature,
     )
-
-
-def _graph(
-    writer: BundleWriter, name: str, role: Role, model: onnx.ModelProto, probes: Sequence[Tensors]
-) -> Graph:
-    form = writer.add_graph(name, model, probes)
-    return Graph.in_one_form(name, role, form)
 
 
 def _probes(centre: np.ndarray) -> list[Tensors]:

@@ -12,10 +12,10 @@ import msgspec
 import onnx
 
 from ..bundle.manifest import Form, Gear
-from ..bundle.reading import Bundle
+from ..bundle.reader import Bundle
 from ..core.errors import GearshiftError
 from ..core.files import write_atomically
-from ..runtime.chaining.engines import MOST_ROWS
+from ..runtime.inference.engines import MOST_ROWS
 
 CONFIG, LABELS = "config.pbtxt", "labels.txt"
 OURS = "# Written by gearshift extract, which replaces this file and 1/model.onnx.\n"

@@ -22,15 +22,17 @@ from ..bundle.manifest import (
     MANIFEST,
     File,
     Form,
+    Graph,
     GraphForm,
     Manifest,
     Precision,
     Probe,
+    Role,
     used_files,
 )
-from ..bundle.reading import Bundle
+from ..bundle.reader import Bundle
 from ..bundle.use import files_in_use
-from ..calibration.scoring import session_of
+from ..calibration.scores import session_of
 from ..core.errors import GearshiftError
 from ..core.files import StrPath, file_sha256, sync, write_atomically
 from ..core.text import plain
@@ -78,6 +80,12 @@ class BundleWriter:
             files = self._add_tensors("inputs", inputs), self._add_tensors(name, outputs)
             entries.append(Probe(rows, *files, TOLERANCES[precision]))
         return GraphForm(file, entries, weights)
+
+    def add_in_one_form(
+        self, name: str, role: Role, model: onnx.ModelProto, probes: Sequence[Tensors]
+    ) -> Graph:
+        """A small FP32 graph, which every kind of device reads."""
+        return Graph.in_one_form(name, role, self.add_graph(name, model, probes))
 
     def add_weights(self, name: str, models: Sequence[onnx.ModelProto]) -> str | None:
         """Move the models' weights into one file, where equal tensors are stored once."""

@@ -1,12 +1,33 @@
 """The device side: run a bundle's best gear within a budget."""
 
+from collections.abc import Collection
+from typing import Any
+
 from ..core.errors import GearshiftError
-from .building import build
+from ..core.files import StrPath
+from ..devices.view_store import accept_view
 from .classifier import Classifier
-from .diagnosis import doctor
-from .inspection import inspect
-from .result import Result
-from .service.running import run
-from .views import accept_view
+from .tools.build import build
+from .tools.doctor import doctor
+from .tools.inspect import inspect
+from .types import Result
 
 __all__ = ["Classifier", "GearshiftError", "Result", "accept_view", "build", "doctor", "inspect", "run"]
+
+
+def run(
+    bundle: StrPath | None = None,
+    *sources: StrPath | int,
+    config: StrPath | None = None,
+    without: Collection[str] = (),
+    **options: Any,
+) -> None:
+    """Classify until the sources end, which cameras never do. On the main thread, SIGHUP reloads.
+
+    The keywords are `gearshift run`'s flags, as a config file spells them. They override the file's.
+    `without` names options to leave out of the file, as `--no-mqtt` and the like do.
+    """
+    from ..service.command import started  # only now, so that a Classifier's program stays light
+
+    with started(bundle, sources, config, without, options) as service:
+        service.serve()

@@ -10,25 +10,23 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..bundle.reading import Bundle
-from ..core.box import Box
+from ..bundle.reader import Bundle
 from ..core.cache import Cache
 from ..core.errors import GearshiftError
 from ..core.files import StrPath
 from ..core.text import printable
-from .chaining.state import MAX_STATES
-from .crop import Crop, StateKey
 from .gearbox import Load
-from .governing.budget import Budget
+from .governor.budget import Budget
+from .inference.state import MAX_STATES
 from .model import Model
 from .options import ClassifierOptions, keywords, with_parameters
-from .result import Result, labels_of
+from .proposers import BoxProposer, RegionProposer, cut
 from .scheduler import Scheduler
-from .tracks import Tracks, box_crops
+from .tracks import RecentTracks
+from .types import FrameResult, Result, StateKey, labels_of
 
 if TYPE_CHECKING:
-    from ..devices.pixels import TamperDetector
-    from ..devices.sources import Frame
+    from ..devices.vision import TamperDetector
 
 WATCHED_CAMERAS = 256  # for a changed view
 
@@ -40,18 +38,18 @@ class Classifier:
     def __init__(self, bundle: StrPath, **options: Any) -> None:
         given = ClassifierOptions(**options)
         budget, adapter = given.budget(), given.adapter()
-        self._view, self._realtime = given.view(), given.realtime
-        if picked := next(filter(None, self._view.crops_by_model()), None):
+        self._config, self._realtime = given.camera_config(), given.realtime
+        if picked := next(filter(None, self._config.crops_by_model()), None):
             raise GearshiftError(
                 f"A region picks the model '{picked}', but a Classifier has one. Use `run` with a config."
             )
         self._calls: Counter[str | None] = Counter()
-        self._tracks, self._process = Tracks(), os.getpid()
-        self._watches: dict[object, TamperDetector] = {}  # by camera, the longest unseen first
-        self._boxes: tuple[tuple[int, ...], dict[str, Box]] = (), {}  # of the regions, in the last frame
+        self._tracks, self._process = RecentTracks(), os.getpid()
+        self._tampering: dict[object, TamperDetector] = {}  # by camera, the longest unseen first
+        self._regions = RegionProposer(self._config)
         self._model = Model(Bundle(bundle), adapter, given.gear, given.backend, Cache(given.cache))
         try:
-            load = Load(self._view.crops_by_model())
+            load = Load(self._config.crops_by_model())
             self._scheduler = Scheduler({None: self._model}, budget, load, Path(given.root))
         except BaseException:
             self._model.close()
@@ -72,7 +70,7 @@ class Classifier:
 
     def __call__(self, image: object, camera: str | None = None) -> Result:
         """Classify a BGR uint8 array, a PIL image or a path. Naming a camera makes it part of a stream."""
-        if len(self._view.regions) > 1:
+        if len(self._config.regions) > 1:
             raise GearshiftError(
                 "A call gives one result, so it takes one region. Use `classify` for several."
             )
@@ -92,9 +90,9 @@ class Classifier:
         With a `camera`, the adapter's state follows each of `tracks` or, without them, each place in the
         list. One that is not seen for a minute is forgotten. `time` is in seconds, and now by default.
         """
-        from ..devices.pixels import as_picture, turned
-        from ..devices.pixels.timestamps import time_taken
         from ..devices.sources import Frame
+        from ..devices.vision import as_picture
+        from ..devices.vision.timestamps import time_taken
 
         self._check_process()
         if boxes is None and tracks is not None:
@@ -102,21 +100,17 @@ class Classifier:
         seconds = clock.time() if time is None else _seconds(time)
         path = Path(image) if isinstance(image, str | os.PathLike) else None
         source = printable(camera or (str(image) if path else "image"))
-        picture = as_picture(image, full_size=boxes is not None or bool(self._view.regions))
+        picture = as_picture(image, full_size=boxes is not None or bool(self._config.regions))
         taken = time_taken(path) if path and camera and time is None else None
         started = clock.monotonic()
         steady = started if time is None else seconds
+        proposer = self._regions if boxes is None else BoxProposer(boxes, tracks)
+        # Boxes of unrelated pictures have nothing to do with each other.
+        owner = (None, camera) if boxes is None or camera is not None else None
         with self._scheduler.lock:
-            picture = turned(picture, self._view.rotate)
             frame = Frame(picture, source, self._calls[camera], seconds, steady, camera is None, taken=taken)
-            if camera is not None and not self._view.moving:
-                regions = self._region_boxes(frame).values() if boxes is None else ()
-                frame = frame.checked_by(self._watch_of(camera), regions)
-            crops = (
-                self._region_crops(frame, camera)
-                if boxes is None
-                else box_crops(frame, camera, boxes, tracks)
-            )
+            tampering = None if camera is None or self._config.moving else self._tamper_detector(camera)
+            crops = cut(source, frame, proposer, self._config.rotate, owner, tampering).crops
             if self._model.adapter.has_state:
                 states = [crop.state for crop in crops if crop.state]
                 if boxes is not None:
@@ -131,14 +125,14 @@ class Classifier:
         An unreadable file is logged and the rest go on; GearshiftError is raised after the last result.
         """
         from ..devices.sources import Source, find_streams
-        from .messages import CropResult
-        from .watching import Watcher
+        from .pipeline import Pipeline
 
         self._check_process()
-        streams = find_streams([Source(source, self._view) for source in sources], self._realtime)
-        with closing(Watcher(self._scheduler, streams)) as watcher:
-            for messages in watcher.steps():
-                yield from (message.result for message in messages if isinstance(message, CropResult))
+        streams = find_streams([Source(source, self._config) for source in sources], self._realtime)
+        with closing(Pipeline(self._scheduler, streams)) as pipeline:
+            for records in pipeline.steps():
+                for record in records:
+                    yield from record.results if isinstance(record, FrameResult) else ()
                 self._check_process()
 
     def reset(self, camera: StrPath | int | None = None) -> None:
@@ -150,8 +144,8 @@ class Classifier:
         names = {camera, *_stream_names(camera)}
         with self._scheduler.lock:
             self._calls.pop(camera, None)  # pyright: ignore
-            self._watches.pop(camera, None)
-            self._scheduler.forget(lambda key: key.camera in names or (camera is None and bool(key.watcher)))
+            self._tampering.pop(camera, None)
+            self._scheduler.forget(lambda key: key.camera in names or (camera is None and bool(key.owner)))
 
     def set_budget(
         self,
@@ -183,28 +177,13 @@ class Classifier:
                 "Make one in each process, or start processes with multiprocessing's 'spawn'."
             )
 
-    def _watch_of(self, camera: str) -> "TamperDetector":
-        from ..devices.pixels import TamperDetector
+    def _tamper_detector(self, camera: str) -> "TamperDetector":
+        from ..devices.vision import TamperDetector
 
-        self._watches[camera] = self._watches.pop(camera, None) or TamperDetector()
-        if len(self._watches) > WATCHED_CAMERAS:
-            del self._watches[next(iter(self._watches))]
-        return self._watches[camera]
-
-    def _region_boxes(self, frame: "Frame") -> dict[str, Box]:
-        if (shape := frame.picture.shape) != self._boxes[0]:
-            self._boxes = shape, self._view.boxes(frame.source, shape, shape)
-        return self._boxes[1]
-
-    def _region_crops(self, frame: "Frame", camera: str | None) -> list[Crop]:
-        from ..devices.pixels import cropped
-
-        boxes = self._region_boxes(frame)
-        pictures = {part: cropped(frame.picture, boxes.get(part or "")) for part in self._view.parts}
-        return [
-            Crop(camera, frame, picture, StateKey(None, camera, part), region=part)
-            for part, picture in pictures.items()
-        ]
+        self._tampering[camera] = self._tampering.pop(camera, None) or TamperDetector()
+        if len(self._tampering) > WATCHED_CAMERAS:
+            del self._tampering[next(iter(self._tampering))]
+        return self._tampering[camera]
 
     def _make_room(self, keys: list[StateKey]) -> None:
         """A tracker never runs out of new names, so the tracks that were seen longest ago give way."""
@@ -212,9 +191,8 @@ class Classifier:
         excess = len(states) + sum(key not in states for key in keys) - MAX_STATES
         while excess > 0:
             wanted = set(keys)
-            if not (
-                oldest := [key for key in islice(self._tracks.longest_unseen(), excess) if key not in wanted]
-            ):
+            oldest = [key for key in islice(self._tracks.longest_unseen(), excess) if key not in wanted]
+            if not oldest:
                 raise GearshiftError(
                     f"A Classifier follows at most {MAX_STATES:,} cameras, regions and tracks. "
                     "Reset the cameras that are gone."

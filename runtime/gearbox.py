@@ -13,13 +13,13 @@ from ..bundle.manifest import Gear
 from ..core.errors import GearshiftError
 from ..core.progress import log
 from ..devices.telemetry import Monitor, Reading, Sensors
-from .chaining.chain import Batch
-from .governing.budget import Budget
-from .governing.governor import Governor
-from .governing.latency import Pause
-from .governing.limits import Limiter
-from .governing.outlook import SAMPLE_MS, Work
-from .governing.overload import Overload
+from .governor.budget import Budget
+from .governor.governor import Governor
+from .governor.latency import Pause
+from .governor.limits import Limiter
+from .governor.overload import Overload
+from .governor.slowdown import SAMPLE_MS, Work
+from .inference.chain import Batch
 from .model import Model, Rung
 
 NEAR_THROTTLING_C, CLEAR_OF_THROTTLING_C = 3, 6
@@ -37,9 +37,7 @@ class Load(NamedTuple):
     frames: int = 1  # that wait to run together
     other_ms: float = 0
     interval_ms: float = 0
-    waiting: Mapping[
-        str | None, int
-    ] = {}  # other programs' crops, which make do with the engines that are loaded
+    waiting: Mapping[str | None, int] = {}  # other programs' crops, for which no engine is loaded
 
     @classmethod
     def sum(cls, loads: Iterable["Load"]) -> "Load":
@@ -78,7 +76,8 @@ class Gearbox:
         self._limiter = Limiter(budget, self._work.graphs_ms, time.monotonic)
         self.overload = Overload(budget, self._governor, self._name(0), time.monotonic)
         self._tally, self._reading, self._caution = _Tally(), Reading(), 1.0
-        self._busy_s = self._load_shift_logged = 0.0
+        self.busy_s = 0.0  # that the last round took
+        self._load_shift_logged = 0.0
         self._monitor = Monitor(sensors) if sensors else None
 
     def gear(self, model: str | None) -> Gear:
@@ -91,11 +90,6 @@ class Gearbox:
     def rate(self) -> float:
         """The share of the work that a limit on heat or power allows."""
         return self._limiter.rate
-
-    def interval_s(self, source_fps: float) -> float:
-        """The least time between a live source's frames."""
-        capped = 1 / self.budget.fps if self.budget.fps else 0
-        return capped if self.rate == 1 else max(capped, 1 / source_fps, self._busy_s) / self.rate
 
     def plan(self, load: Load) -> None:
         """Before its crops run."""
@@ -123,7 +117,7 @@ class Gearbox:
         tally.usual_ms += timing.of(self._models[model].chain.padded(gear, crops))
         share = tally.crops / max(self._work.crops, 1)
         if share >= 1 or tally.host_ms + tally.graphs_ms >= SAMPLE_MS:
-            self._tally, self._busy_s = _Tally(), (tally.host_ms + tally.graphs_ms) / 1000 / share
+            self._tally, self.busy_s = _Tally(), (tally.host_ms + tally.graphs_ms) / 1000 / share
             slow_down, host_ms = tally.graphs_ms / tally.usual_ms, tally.host_ms / tally.crops
             self._shifted(before, self._governor.observe(slow_down, host_ms, min(share, 1)))
         if self._monitor.latest is not self._reading:

@@ -6,20 +6,20 @@ from functools import partial
 from typing import NamedTuple
 
 from ..bundle.manifest import Gear
-from ..bundle.reading import Bundle
+from ..bundle.reader import Bundle
 from ..bundle.use import begin_use
 from ..core.cache import Cache
-from ..core.errors import EngineError, GearshiftError, NotCached, WrongResults
+from ..core.errors import EngineError, GearshiftError, WrongResults
 from ..core.progress import log
 from ..devices.backends import Backend, open_backend
-from .chaining.adapters import Adapter, Auto
-from .chaining.chain import Chain
-from .chaining.engines import Engines
-from .chaining.state import StatePool
-from .governing.background import BackgroundBuild
-from .governing.budget import Budget
-from .governing.latency import Latencies, Pause, Timing, taking_turns
-from .governing.selection import Trial, best_first, built_gears, frontier, shortlist, suitable_gears
+from .governor.background import BackgroundBuild
+from .governor.budget import Budget
+from .governor.latency import Latencies, Pause, Timing, taking_turns
+from .governor.selection import Trial, best_first, built_gears, frontier, shortlist, suitable_gears
+from .inference.adapters import Adapter, Auto
+from .inference.chain import Chain
+from .inference.engines import Engines
+from .inference.state import StatePool
 
 UNTIMED = Timing(1.0)  # with one gear and no deadline, its time decides nothing
 
@@ -57,7 +57,6 @@ class Model:
         self._start_on(open_backend(backend, cache, bundle, pinned))
         self.ladder: list[Rung] = []  # from the fastest gear to the best
         self._loaded_for: tuple[float | None, bool] | None = None
-        self._lacks_batches = False
         self._timed: dict[str, Rung] = {}  # the ladder is chosen from these, for this many crops
         self._crops = 1
         self._building: BackgroundBuild | None = None
@@ -119,23 +118,13 @@ class Model:
         self._start_on(cpu)
 
     def _get_ready(self, budget: Budget, crops: int, pause: Pause) -> None:
+        chain = self.chain
         if self._outgrown(crops):
-            try:
-                batched = Chain(Engines(self.bundle, self.backend, self.adapter, True), self.states)
-                self._load(batched, budget, crops, pause)
-                return
-            except NotCached:
-                self._lacks_batches = True
-        self._load(self.chain, budget, crops, pause)
-        if self._lacks_batches:
-            log.warning(
-                "%s is read-only and lacks engines for batches, so crops run one at a time. "
-                "`gearshift build` adds them to a writable --cache.",
-                self._cache.folder,
-            )
+            chain = Chain(Engines(self.bundle, self.backend, self.adapter, True), self.states)
+        self._load(chain, budget, crops, pause)
 
     def _outgrown(self, crops: int) -> bool:
-        return crops > self.chain.engines.most_rows == 1 and not (self.adapter.rows or self._lacks_batches)
+        return crops > self.chain.engines.most_rows == 1 and not self.adapter.rows
 
     def _load(self, chain: Chain, budget: Budget, crops: int, pause: Pause) -> None:
         allowed, building = self._allowed(budget), None
@@ -183,13 +172,13 @@ class Model:
         self._timed, self._crops = timed, crops
 
     def _allowed(self, budget: Budget) -> list[Gear]:
-        detector = self.bundle.manifest.detector
+        ood_scorer = self.bundle.manifest.ood_scorer
         gears = (
             [self.bundle.gear(self._pinned)] if self._pinned else suitable_gears(self.bundle, self.backend)
         )
-        if self._pinned and detector and not gears[0].detector:
+        if self._pinned and ood_scorer and not gears[0].ood_scorer:
             raise GearshiftError(
                 f"{self._pinned} has no threshold, so it would flag no unknown frames. "
                 "Run calibrate or fit-ood again, or choose another gear."
             )
-        return budget.within_macs(gears, self.adapter.passes, detector)
+        return budget.within_macs(gears, self.adapter.passes, ood_scorer)

@@ -9,17 +9,18 @@ from typing import NamedTuple
 
 from ..bundle.manifest import Manifest
 from ..core.errors import GearshiftError
-from .chaining.adapters import Adapter
-from .chaining.chain import Answer
-from .crop import Crop, Group, StateKey
 from .gearbox import Gearbox, Load, Models
-from .governing.budget import Budget
-from .governing.latency import Pause, taking_turns
+from .governor.budget import Budget
+from .governor.latency import Pause, taking_turns
+from .inference.adapters import Adapter
+from .inference.chain import Answer
 from .model import Model
-from .result import BEST, PRESENT_FROM, Result, labels_of
+from .types import BEST, PRESENT_FROM, Crop, Result, StateKey, labels_of
 
 INTERLUDE_AFTER_S = 0.25
 LISTED_FROM = 0.05  # the score from which a multi-label model's label is in `top`
+
+Group = list[Crop]  # crops that LAME may correct together
 
 
 class _Outcome(NamedTuple):
@@ -36,10 +37,11 @@ class Scheduler:
     ) -> None:
         self.models, self._root = models, root
         self.adapter = max((model.adapter for model in models.values()), key=lambda each: bool(each.graph))
+        self.widest_look = max(model.bundle.manifest.widest_look for model in models.values())
         self.gearbox = Gearbox(models, budget, load, root, pause)
         self.lock = threading.RLock()  # an abandoned stream may be cleaned up in the middle of a batch
         self._load = load
-        self._standing: dict[object, Load] = {}  # of the streams that are being watched
+        self._standing: dict[object, Load] = {}  # of the pipelines that are running
         self._closed = False
 
     def capacity(self) -> int:
@@ -51,15 +53,15 @@ class Scheduler:
         groups: Sequence[Group],
         load: Load,
         started: float,
-        watcher: object = None,
+        owner: object = None,
         interlude: Callable[[], None] | None = None,
     ) -> list[Result]:
-        """A result for each crop, in order. A `watcher`'s load counts until it leaves; a call's only now.
+        """A result for each crop, in order. An `owner`'s load counts until it leaves; a call's only now.
 
         A frame that is not live counts its time from `started`. Other work gets its turn in the `interlude`.
         """
         with self.lock:
-            self._plan(load, watcher)
+            self._plan(load, owner)
             outcomes: dict[int, _Outcome] = {}  # by the crop's id
             total = sum(map(len, groups))
             resumed = time.monotonic()
@@ -73,7 +75,7 @@ class Scheduler:
             for group in groups:
                 for crop in group:
                     if (frame := id(crop.frame)) not in lates:
-                        lates[frame] = self._is_late(crop, len(group) if watcher else 1, started, end)
+                        lates[frame] = self._is_late(crop, len(group) if owner else 1, started, end)
                     results.append(self._result(crop, outcomes[id(crop)], end, lates[frame]))
             for late in lates.values() if self.gearbox.budget.frame_ms and load.crops else ():
                 self.gearbox.overload.note(late, sum(self._load.crops.values()))
@@ -84,10 +86,10 @@ class Scheduler:
             for model in self.models.values():
                 model.states.forget(key for key in model.states if isinstance(key, StateKey) and matches(key))
 
-    def leave(self, watcher: object) -> None:
+    def leave(self, owner: object) -> None:
         with self.lock:
-            self._standing.pop(watcher, None)
-            self.forget(lambda key: key.watcher is watcher)
+            self._standing.pop(owner, None)
+            self.forget(lambda key: key.owner is owner)
 
     def set_budget(self, budget: Budget, reason: str = "the budget changed") -> None:
         with self.lock:
@@ -112,11 +114,11 @@ class Scheduler:
         if self._closed:
             raise GearshiftError("This Classifier is closed. Make a new one.")
 
-    def _plan(self, load: Load, watcher: object) -> None:
+    def _plan(self, load: Load, owner: object) -> None:
         self._check_open()
-        if watcher:
-            self._standing[watcher] = load
-        others = [each for owner, each in self._standing.items() if owner is not watcher]
+        if owner:
+            self._standing[owner] = load
+        others = [each for owner, each in self._standing.items() if owner is not owner]
         earlier, self._load = self._load, Load.sum([load, *others]) if others else load
         budget, crops = self.gearbox.budget, self._load.crops
         if crops != earlier.crops and not all(self.models[n].is_ready_for(budget, crops[n]) for n in crops):
@@ -133,7 +135,9 @@ class Scheduler:
         for at, group in enumerate(groups):
             still, apart = group[0].frame.still, at * self.adapter.joins_crops
             for crop in group:
-                queues.setdefault((crop.model, still, apart, crop.is_region), []).append(crop)
+                queues.setdefault((crop.place.model, still, apart, crop.place.is_whole_frame), []).append(
+                    crop
+                )
         for (model, still, *_), crops in queues.items():
             yield model, self.models[model].adapter.for_frames(still), crops
 
@@ -147,10 +151,10 @@ class Scheduler:
             end = start + (most := chain.capacity(gear))
             part, upcoming = crops[start:end], pictures[end : end + most]
             states, times = [crop.state for crop in part], [crop.frame.scene_time for crop in part]
-            grey = _without_colour(part, self.models[name].bundle.manifest)
-            batch = chain.run(
-                gear, adapter, pictures[start:end], states, times, upcoming, part[0].is_region, grey
-            )
+            manifest = self.models[name].bundle.manifest
+            uncropped = manifest.whole_regions and not part[0].place.is_whole_frame
+            grey = _without_colour(part, manifest)
+            batch = chain.run(gear, adapter, pictures[start:end], states, times, upcoming, uncropped, grey)
             self.gearbox.observe(name, batch)
             latency_ms = round((batch.host_ms + batch.graphs_ms) / len(part), 3)
             outcomes = (_Outcome(answer, gear.name, latency_ms) for answer in batch.answers)
@@ -167,12 +171,12 @@ class Scheduler:
         return 1000 * (end - ((frame.due if budget.fps else frame.captured) or started)) > budget.frame_ms
 
     def _result(self, crop: Crop, outcome: _Outcome, end: float, late: bool | None) -> Result:
-        manifest, frame = self.models[crop.model].bundle.manifest, crop.frame
-        labels, (raw, (indices, scores), ood, ood_score) = labels_of(manifest), outcome.answer
-        top, present = (
-            [(labels[int(index)], score) for index, score in zip(indices, scores, strict=True)],
-            None,
-        )
+        frame, place, _, _ = crop
+        manifest = self.models[place.model].bundle.manifest
+        labels = labels_of(manifest)
+        raw, (indices, scores), ood, ood_score = outcome.answer
+        top = [(labels[int(index)], score) for index, score in zip(indices, scores, strict=True)]
+        present = None
         if manifest.multi_label:
             present = [label for label, score in top if score >= PRESENT_FROM]
             del top[max(BEST, sum(score >= LISTED_FROM for score in scores)) :]
@@ -190,14 +194,14 @@ class Scheduler:
             gear=outcome.gear,
             latency_ms=outcome.latency_ms,
             top=top,
-            region=crop.region,
+            region=place.region,
             age_ms=frame.captured and round(1000 * (end - frame.captured), 3),
             late=late,
             ood=ood,
             ood_score=ood_score,
-            box=crop.box,
-            track=crop.track,
-            model=crop.model,
+            box=None if place.region else place.box or frame.box,
+            track=place.track,
+            model=place.model,
             view_change=frame.view_change,
             labels=present,
         )
@@ -205,9 +209,9 @@ class Scheduler:
 
 def _without_colour(crops: Sequence[Crop], manifest: Manifest) -> set[int]:
     """The places of those that have none, nor their frames, where that matters to the model."""
-    if not (manifest.detector and manifest.detector.colour_only):
+    if not (manifest.ood_scorer and manifest.ood_scorer.colour_only):
         return set()
-    from ..devices.pixels import lacks_colour
+    from ..devices.vision import lacks_colour
 
     frames = {id(crop.frame): crop.frame for crop in crops}
     grey = {key for key, frame in frames.items() if lacks_colour(frame.picture)}

@@ -5,7 +5,7 @@ from ..devices.backends import check_onnxruntime
 
 check_onnxruntime()
 with needs_extra("teach"):
-    from .collecting import collect
+    from .collection import collect
     from .command import teach
 
 __all__ = ["collect", "teach"]

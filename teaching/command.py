@@ -7,13 +7,15 @@ from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 from msgspec import structs
 
-from ..bundle.manifest import Detector, Gear
-from ..bundle.reading import Bundle
+from ..bundle.manifest import Gear, OodScorer
+from ..bundle.reader import Bundle
+from ..calibration.cross_validation import split_by_time
 from ..calibration.dataset import Dataset
-from ..calibration.detection import FEWEST_WITHOUT_COLOUR, check_false_alarms
+from ..calibration.heads import cross_validate, cross_validated_threshold
+from ..calibration.neighbours import fill_bank
+from ..calibration.ood import FEWEST_WITHOUT_COLOUR, check_false_alarms
 from ..core.cache import Cache
 from ..core.errors import GearshiftError
 from ..core.files import StrPath
@@ -21,12 +23,10 @@ from ..core.progress import track
 from ..devices.backends import Backend, open_backend, runs_on
 from ..export.taught import Fitted, keep_gears, write_taught
 from ..export.writer import check_nothing_taught_is_lost, write_bundle
-from ..runtime.governing.selection import best_first
-from .examples import Example, read_examples
+from ..runtime.governor.selection import best_first
+from .examples import read_examples
 from .features import FeatureCache, built_engines, usual_gears
-from .fitting import fit_gear
-from .holding_back import split_by_time
-from .report import Lesson, Report
+from .report import FitResult, Report
 
 FALSE_ALARMS, FALSE_ALARMS_OF_ONE_CLASS = 0.01, 0.05
 FEWEST_OF_ONE_CLASS = 5
@@ -54,10 +54,10 @@ def teach(
     if not replace and folder.is_dir():
         listed = Dataset.listed(folder, for_training=True, of_classes=True)
         check_nothing_taught_is_lost(out, [*listed.class_names().values()])
-    return give_lesson(Bundle(bundle), folder, Path(out), false_alarms, backend, Cache(cache)).report(folder)
+    return fit_bundle(Bundle(bundle), folder, Path(out), false_alarms, backend, Cache(cache)).report(folder)
 
 
-def give_lesson(
+def fit_bundle(
     start: Bundle,
     folder: Path,
     out: Path,
@@ -66,12 +66,12 @@ def give_lesson(
     cache: Cache,
     progress: Progress = lambda _: None,
     link: bool = False,
-) -> Lesson:
+) -> FitResult:
     if false_alarms is not None:
         check_false_alarms(false_alarms)
     with write_bundle(out) as writer, ExitStack() as stack:
         copying = stack.enter_context(ThreadPoolExecutor(1)).submit(keep_gears, writer, start, link)
-        examples = read_examples(folder)
+        images, examples = read_examples(folder)
         labels = sorted({each.label for each in examples})
         if len(labels) == 1 and len(examples) < FEWEST_OF_ONE_CLASS:
             raise GearshiftError(
@@ -81,26 +81,28 @@ def give_lesson(
         false_alarms = false_alarms or (FALSE_ALARMS if labels[1:] else FALSE_ALARMS_OF_ONE_CLASS)
         device = stack.enter_context(closing(open_backend(backend, cache, start)))
         cpu = device if device.form == "cpu" else stack.enter_context(closing(open_backend("cpu", cache)))
-        split, store = split_by_time(examples, labels), FeatureCache(cache, folder)
+        split, store = split_by_time(examples, labels), FeatureCache(cache, images)
         readers = _readers(start, device, cpu)
         fitted: dict[str, Fitted] = {}
-        probs: dict[str, np.ndarray] = {}
         for done, (gear, reader) in enumerate(readers):
             tracked = partial(
                 _tracked, gear.name, lambda part, done=done: progress((done + part) / len(readers))
             )
-            features = store.features(start, gear, reader, examples, tracked)
-            fitted[gear.name], probs[gear.name] = fit_gear(gear.name, features, split, false_alarms)
+            features = store.features(start, gear, reader, tracked)
+            threshold = cross_validated_threshold(features, split, false_alarms)
+            validated = cross_validate(features, split)
+            fitted[gear.name] = Fitted(gear.name, validated, fill_bank(features), threshold, features.mean(0))
+        probs = {name: each.validated.probs for name, each in fitted.items()}
         by_stem = {gear.stem: fitted[gear.name] for gear, _ in reversed(readers)}
         fitted = {gear.name: fitted.get(gear.name) or by_stem[gear.stem] for gear in start.manifest.gears}
-        trained_on = Dataset(folder, [each.path for each in examples]).fingerprints()
         copying.result()
         without_colour = Counter(each.label for each in examples if each.lacks_colour)
         colour_only = [at for at, label in enumerate(labels) if without_colour[label] < FEWEST_WITHOUT_COLOUR]
-        detector = Detector("knn", false_alarms, colour_only=colour_only)
-        write_taught(writer, start, fitted, labels, detector, trained_on)
+        scorer = OodScorer("knn", false_alarms, colour_only=colour_only)
+        write_taught(writer, start, fitted, labels, scorer, images.fingerprints())
         usual = [fitted[gear.name].gear for gear in usual_gears(Bundle(out), device, cache)]
-    return Lesson(examples, labels, split, {name: probs[name] for name in (*usual, *probs)}, false_alarms)
+    probs = {name: probs[name] for name in (*usual, *probs)}
+    return FitResult(images, examples, labels, split, probs, false_alarms)
 
 
 def _readers(bundle: Bundle, device: Backend, cpu: Backend) -> list[tuple[Gear, Backend]]:
@@ -118,7 +120,7 @@ def _readers(bundle: Bundle, device: Backend, cpu: Backend) -> list[tuple[Gear, 
     return [(gear, device) for gear in built] + [(gear, cpu) for gear in others]
 
 
-def _tracked(gear: str, progress: Progress, examples: Sequence[Example]) -> Iterator[Example]:
+def _tracked(gear: str, progress: Progress, examples: Sequence[Path]) -> Iterator[Path]:
     for done, example in enumerate(track(examples, f"Features of {gear}")):
         progress(done / len(examples))
         yield example

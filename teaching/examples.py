@@ -2,49 +2,28 @@
 
 import hashlib
 import re
+from dataclasses import replace
 from datetime import datetime, timezone
 from io import BytesIO
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from PIL import Image
 
-from ..calibration.copies import Rings, rings_of
+from ..calibration.cross_validation import Example, examples_in
 from ..calibration.dataset import Dataset
 from ..core.errors import GearshiftError
 from ..core.files import StrPath, file_sha256, write_atomically
-from ..devices.pixels import Picture, Scale, lacks_colour, read_image, shrunk
-from ..devices.pixels.timestamps import time_taken
-from .looks import Look, look_of
+from ..devices.vision import Picture, shrunk
 
 MOST_EXAMPLES = 50_000
 SHORT_SIDE, LONG_SIDE = 256, 4096  # at most; enough for a gear of 224, with what its framing cuts off
 DISCARDED = ".discarded"  # by the console, which keeps them for a while
-HARD = re.compile(r"_(doubtful|unknown|wrong)_[0-9a-f]{8}")
 
 Reason = Literal["typical", "doubtful", "unknown", "wrong", "uploaded"]
 
 
-class Example(NamedTuple):
-    path: Path
-    label: str
-    digest: str
-    time: float | None
-    look: Look
-    rings: Rings
-    lacks_colour: bool
-    scale: Scale | None
-
-    def read(self) -> Picture:
-        return read_image(self.path, scale=self.scale)
-
-    @property
-    def is_hard(self) -> bool:
-        """Picked because a model had trouble with it, so it says little of everyday accuracy."""
-        return bool(HARD.search(self.path.stem))
-
-
-def read_examples(folder: StrPath) -> list[Example]:
+def read_examples(folder: StrPath) -> tuple[Dataset, list[Example]]:
     listed = Dataset.listed(folder, for_training=True, of_classes=True)
     if len(listed) > MOST_EXAMPLES:
         raise GearshiftError(
@@ -57,15 +36,12 @@ def read_examples(folder: StrPath) -> list[Example]:
             "even if there is only one."
         )
     listed = listed.without_flagged_snapshots()
-    examples, labels = [], listed.class_names()
+    examples = examples_in(listed, listed.class_names())
+    return replace(listed, paths=[each.path for each in examples]), examples
 
-    def see(path: Path, picture: Picture) -> None:
-        label = labels[listed.folder_of(path)]
-        seen = look_of(picture), rings_of(picture), lacks_colour(picture)
-        examples.append(Example(path, label, file_sha256(path)[:16], time_taken(path), *seen, listed.scale))
 
-    listed.readable(see)
-    return examples
+def example_digest(path: Path) -> str:
+    return file_sha256(path)[:16]
 
 
 def as_kept(picture: Picture) -> Picture:

@@ -1,9 +1,8 @@
 """What a gear makes of pictures on this machine's backend, through the engines that `run` uses."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from io import BytesIO
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 from zipfile import BadZipFile
@@ -11,23 +10,26 @@ from zipfile import BadZipFile
 import numpy as np
 
 from ..bundle.manifest import Gear
-from ..bundle.reading import Bundle
+from ..bundle.reader import Bundle
+from ..calibration.dataset import Dataset
 from ..core.cache import Cache
 from ..core.files import digest_of
 from ..devices.backends import Backend
-from ..devices.pixels import Picture, resize
-from ..runtime.chaining.adapters import Adapter
-from ..runtime.chaining.engines import Engines
-from ..runtime.chaining.programs import Programs
-from ..runtime.chaining.resizing import uncropped
-from ..runtime.governing.selection import best_first, built_gears, suitable_gears
-from .examples import Example
+from ..devices.vision import Picture
+from ..runtime.governor.selection import best_first, built_gears, suitable_gears
+from ..runtime.inference.adapters import Adapter
+from ..runtime.inference.chain import Chain
+from ..runtime.inference.engines import Engines
+from ..runtime.inference.state import StatePool
+from .examples import example_digest
+
+BATCH_BYTES = 64 << 20  # so that a batch of large photos stays small
 
 
 class Outputs(NamedTuple):
     features: np.ndarray
     probs: np.ndarray
-    strangeness: np.ndarray  # above 1 is unknown; 0 without a detector
+    strangeness: np.ndarray  # above 1 is unknown; 0 without an OOD scorer
 
 
 def usual_gears(bundle: Bundle, backend: Backend, cache: Cache) -> list[Gear]:
@@ -48,56 +50,55 @@ def outputs_of(
 ) -> Outputs:
     """The pictures are framed as the bundle frames regions or, `to_teach` from them, whole."""
     engines = built_engines(bundle, gear, backend) or Engines(bundle, backend, Adapter(), batched=True)
-    engines.load([gear])
-    programs, remaining, parts = Programs(engines, also=("features", "probs")), iter(pictures), []
-    images = programs.get(gear, 1, False).images
-    images = uncropped(images) if to_teach or bundle.manifest.whole_regions else images
-    looks = [(image.spec.shape[1:3], framing) for image, framing in images]
+    chain = Chain(engines, StatePool(backend), outputs=("features", "probs"))
+    chain.load([gear])
+    uncropped = to_teach or bundle.manifest.whole_regions
     threshold = (gear.region_thresholds or gear.thresholds).get(backend.form) or 1
-    # Resized one by one, so that a batch of large photos is never held whole.
-    resized = ([resize(each, (size[0], size[1]), framing) for size, framing in looks] for each in remaining)
-    while batch := list(islice(resized, engines.rows(gear))):
-        run, images, buffers = programs.get(gear, len(batch), False)
-        for (image, _), rows in zip(images, zip(*batch, strict=True), strict=True):
-            data = np.stack(rows).tobytes()
-            image.host[: len(data)] = data
-        run()
-        found = {
-            name: np.frombuffer(buffer.host, np.float32).reshape(buffer.spec.shape)[: len(batch)].copy()
-            for name in ("features", "probs", "ood_score")
-            if (buffer := buffers.get(name))
-        }
-        scores = found.get("ood_score", np.zeros(len(batch)))
-        parts.append((found["features"], found["probs"], scores / threshold))
+    parts = []
+    for part in _batches(pictures, chain.capacity(gear)):
+        batch = chain.run(gear, engines.adapter, part, [None] * len(part), uncropped=uncropped)
+        rows = (np.frombuffer(data, np.float32).reshape(len(part), -1) for data in batch.outputs.values())
+        parts.append((*rows, [(answer.ood_score or 0) / threshold for answer in batch.answers]))
     columns = zip(*parts, strict=True) if parts else [[np.zeros(0)]] * 3
     return Outputs(*(np.nan_to_num(np.concatenate(column)) for column in columns))
+
+
+def _batches(pictures: Iterable[Picture], most: int) -> Iterator[list[Picture]]:
+    batch = []
+    for picture in pictures:
+        batch.append(picture)
+        if len(batch) == most or sum(each.size for each in batch) > BATCH_BYTES:
+            yield batch
+            batch = []
+    if batch:
+        yield batch
 
 
 class FeatureCache:
     """One file for each gear and folder of examples. A picture is known by its contents, so it may move."""
 
-    def __init__(self, cache: Cache, folder: Path) -> None:
-        self._cache, self._folder = cache, folder.resolve()
+    def __init__(self, cache: Cache, images: Dataset) -> None:
+        self._cache = cache
+        self._images = images
+        self._digests = [example_digest(path) for path in images.paths]
 
     def features(
-        self,
-        bundle: Bundle,
-        gear: Gear,
-        backend: Backend,
-        examples: Sequence[Example],
-        track: Callable[[list[Example]], Iterator[Example]],
+        self, bundle: Bundle, gear: Gear, backend: Backend, track: Callable[[list[Path]], Iterator[Path]]
     ) -> np.ndarray:
-        framing = bundle.manifest.framing.uncropped()
-        recipe = self._folder, backend.name, bundle.digest(gear.name, backend.form), framing
-        name = f"{digest_of(*recipe, examples[0].scale and examples[0].scale.white)}.features"
+        images = self._images
+        recipe = images.root.resolve(), backend.name, bundle.digest(gear.name, backend.form)
+        white = images.scale and images.scale.white
+        name = f"{digest_of(*recipe, bundle.manifest.framing.uncropped(), white)}.features"
         known = self._read(name)
-        if new := {each.digest: each for each in examples if each.digest not in known}:
-            pictures = map(Example.read, track(list(new.values())))
-            outputs = outputs_of(bundle, gear, backend, pictures, to_teach=True)
-            known.update(zip(new, outputs.features, strict=True))
-        features = np.stack([known[each.digest] for each in examples])
+        new = {key: path for key, path in zip(self._digests, images.paths, strict=True) if key not in known}
+        pictures = map(images.read, track(list(new.values())))
         if new:
-            np.savez(file := BytesIO(), digests=[each.digest for each in examples], features=features)
+            known.update(
+                zip(new, outputs_of(bundle, gear, backend, pictures, to_teach=True).features, strict=True)
+            )
+        features = np.stack([known[digest] for digest in self._digests])
+        if new:
+            np.savez(file := BytesIO(), digests=self._digests, features=features)
             with suppress(OSError):  # a cache that is read-only or full only costs time
                 self._cache.write(name, file.getvalue())
         return features

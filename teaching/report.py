@@ -6,9 +6,9 @@ from typing import NamedTuple, TypedDict
 
 import numpy as np
 
+from ..calibration.cross_validation import Estimate, Example, Split
+from ..calibration.dataset import Dataset
 from ..core.text import printable
-from .examples import Example
-from .holding_back import Estimate, Split
 
 SUSPECT_BELOW = 0.15  # an example's own label, in the mean of the gears' held-back scores
 MOST_SUSPECTS = 50
@@ -37,7 +37,8 @@ class Report(Estimate):
     mislabelled: list[Suspect]  # by the look of them
 
 
-class Lesson(NamedTuple):
+class FitResult(NamedTuple):
+    images: Dataset
     examples: Sequence[Example]
     labels: list[str]
     split: Split

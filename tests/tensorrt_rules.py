@@ -5,7 +5,7 @@ import importlib.util
 import onnx
 from onnx import numpy_helper
 
-from gearshift.bundle.reading import Bundle
+from gearshift.bundle.reader import Bundle
 from gearshift.devices.backends.trt_builder import Order, build_plan, logger_of
 
 # From onnx-tensorrt's operator table. All but those on the last line were already in TensorRT 8.4.

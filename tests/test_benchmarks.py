@@ -1,6 +1,7 @@
 """Every benchmark still runs, at a size too small to measure anything."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -31,4 +32,6 @@ def test_a_benchmark_reports_its_figures(script, work):
     if done.returncode == SKIPPED:
         pytest.skip(done.stderr.splitlines()[-1])
     assert done.returncode == 0, done.stderr[-3000:]
-    assert "target" in done.stdout.lower()
+    figures = [line[72:].partition("target:")[0] for line in done.stdout.splitlines() if len(line) > 72]
+    assert any(re.search(r"\d", figure) for figure in figures), done.stdout
+    assert not re.search(r"\bnan\b", done.stdout), done.stdout

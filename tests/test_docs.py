@@ -16,10 +16,9 @@ from servers import free_port, self_signed
 from tensorrt_rules import file_suits_tensorrt
 from torch import nn
 
-from gearshift.devices.sources import finding
-from gearshift.runtime.service.opening import Outputs
-from gearshift.runtime.service.outputs import contract
-from gearshift.runtime.watching import Watcher
+from gearshift.devices.sources import Reader, discovery
+from gearshift.service.app import Service
+from gearshift.service.sinks import contract
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -31,6 +30,7 @@ INSTEAD = {
     r"(rtsp|csi)://[^\s\"]+|/dev/video0": "feeder.mp4",
     r"\b8080\b": "0",
     "84,56": "56",
+    "--min-accuracy 0.85": "--min-accuracy 0.2",  # two steps of training reach no more
     r"//([^\s/]*@)?(broker|frigate|home)\b(:\d+)?": f"//127.0.0.1:{free_port()}",
     r"^train (?=.*--frozen)": f"train --backbone {tiny.BACKBONE} ",
     r"^train (?=.*--tact)": f"train --backbone {tiny.BACKBONE} --steps 2 ",
@@ -71,13 +71,10 @@ def test_the_manual_runs(cli, gpu, readers_files, monkeypatch):
     def no_camera(address, _):
         assert os.path.lexists(address), address
 
-    monkeypatch.setattr(finding, "find_camera", no_camera)
-    monkeypatch.setattr(
-        Watcher, "outlast_streams", lambda *_: None
-    )  # a service with no source starts, and ends
-    monkeypatch.setattr(
-        Outputs, "finish", lambda _: None
-    )  # videos stand in for cameras, and no broker answers
+    monkeypatch.setattr(discovery, "find_camera", no_camera)
+    # A service with no source starts, and ends. Videos stand in for cameras, and no broker answers.
+    monkeypatch.setattr(Reader, "is_endless", property(lambda _: False, lambda *_: None), raising=False)
+    monkeypatch.setattr(Service, "_finish_sinks", lambda _: None)
     monkeypatch.setattr(contract, "GOODBYE_S", 0.2)
     ran = set()
     for page in PAGES:
@@ -92,8 +89,9 @@ def test_the_manual_runs(cli, gpu, readers_files, monkeypatch):
                 exec(shrunk(block), {})
             for command in commands:
                 arguments = shlex.split(shrunk(command), comments=True)
-                done = cli(*arguments)  # two steps of training reach no accuracy
-                assert done.code == 0 or "below --min-accuracy" in done.err, (page.name, command, done.err)
+                done = cli(*arguments)
+                assert done.code == 0, (page.name, command, done.err)
+                assert done.out or arguments[0] not in ("eval", "inspect", "build", "doctor"), command
                 ran.add(arguments[0])
     assert len(ran) == 13  # all but demo, console and accept-view, which have their own tests
     file_suits_tensorrt(Path("line.onnx").absolute())
@@ -110,4 +108,4 @@ def test_links_and_paths_lead_somewhere(page):
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
     for path in re.findall(r"`(\w+/[\w/]+\.py)", page.read_text()):
-        assert any((ROOT / folder / path).exists() for folder in (".", "runtime")), path
+        assert any((ROOT / folder / path).exists() for folder in (".", "runtime", "service")), path

@@ -13,13 +13,15 @@ from helpers import picture, write_image
 
 ROOT = Path(__file__).parent.parent
 # Each may import those before it.
-LAYERS = ["core", "bundle", "devices", "runtime", "calibration", "training", "export", "teaching", "cli"]
+LAYERS = "core bundle devices runtime service calibration training export teaching console cli".split()  # noqa: SIM905
 HEAVY = {"torch", "onnx", "timm", "numpy", "cv2", "onnxruntime"}
 BANNED = {
     "core": HEAVY,
     "bundle": HEAVY,
     "devices": {"torch", "onnx", "timm"},
     "runtime": HEAVY,
+    "service": HEAVY,
+    "console": {"torch", "timm"},
     "calibration": {"torch", "timm"},
     "teaching": {"torch", "timm"},
 }
@@ -47,7 +49,18 @@ def imports(path):
 def test_a_layer_imports_only_what_it_may(layer):
     banned = BANNED.get(layer, set()) | set(LAYERS[LAYERS.index(layer) + 1 :]) | {"gearshift"}
     for path in (ROOT / layer).rglob("*.py"):
-        assert not banned & set(imports(path)), path
+        excused = {"service"} if path == ROOT / "runtime/__init__.py" else set()  # inside `run`
+        assert not banned & set(imports(path)) - excused, path
+
+
+def test_the_runtime_loads_the_service_only_for_run(bundle, photos):
+    script = (
+        "import sys; from gearshift.runtime import *; list(Classifier(sys.argv[1]).stream(sys.argv[2])); "
+        "print('gearshift.service' in sys.modules); run(*sys.argv[1:], jsonl='/dev/null'); "
+        "print('gearshift.service' in sys.modules)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script, bundle, photos / "red"], text=True)
+    assert printed.split() == ["False", "True"]
 
 
 def test_no_modules_import_each_other():

@@ -16,7 +16,7 @@ from torchvision import transforms
 from ..bundle.framing import Framing
 from ..calibration.card import Card
 from ..calibration.dataset import Dataset
-from ..devices.pixels import Picture, Scale, read_image, resize
+from ..devices.vision import Picture, Scale, read_image, resize
 
 MAX_WORKERS = 12
 WHOLE_SHARE = 0.5  # of the draws show the picture to its edges, where the gears will see it so

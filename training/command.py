@@ -14,11 +14,12 @@ from msgspec.structs import replace
 from ..bundle.framing import size_name
 from ..calibration.card import Card
 from ..calibration.dataset import Dataset, class_folders
+from ..calibration.heads import fit_head
 from ..core.errors import GearshiftError
 from ..core.files import StrPath, digest_of
 from ..core.progress import log
 from ..core.text import printable
-from ..runtime.chaining.adapters import adapter_of
+from ..runtime.inference.adapters import adapter_of
 from . import sed
 from .anyda.checkpoint import Checkpoint
 from .anyda.elastic import Grid, check_elastic
@@ -27,8 +28,7 @@ from .anyda.outside_teacher import NONE, full_name
 from .anyda.recipe import PRESETS, Recipe
 from .batches import Batches
 from .cluster import join_cluster
-from .frozen import Frozen, fit_at, sizes_for, takes_any_size
-from .head import fit_head
+from .frozen import Frozen, fit_heads_at, sizes_for, takes_any_size
 from .net_file import Net, is_net, save_net
 from .pretrained import BACKBONE, load_pretrained, timm_name
 from .tact_adapt import TactAdapt
@@ -129,9 +129,7 @@ def train(
             if tact and not takes_any_size(module):
                 log.info("A transformer learns at one size, so only %s is kept.", size_name(card.size))
                 sizes = [card.size]
-            network = Frozen(
-                module, {size: fit_at(module, size, batches, source, len(labels), fitter) for size in sizes}
-            )
+            network = Frozen(module, fit_heads_at(module, sizes, batches, source, fitter))
             if tact and unlabelled:
                 network = TactAdapt(network, card, tact, even_target, cluster).learn(
                     source, unlabelled, steps, learning_rate, seed

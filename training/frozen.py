@@ -1,28 +1,25 @@
 """A frozen backbone under a head for each size. Its features differ with the size, so one would not do."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from timm.layers import resample_abs_pos_embed
-from torch import Tensor, nn
+from torch import nn
 from torchvision.models import VisionTransformer
 
 from ..bundle.framing import Size, size_name
+from ..calibration.cross_validation import examples_in, split_by_time
 from ..calibration.dataset import Dataset
-from ..calibration.temperature import fit_temperature
+from ..calibration.heads import FitHead, cross_validate, fit_head
 from ..core.errors import GearshiftError, first_line
 from ..core.progress import log
 from .batches import Batches
-from .head import cache_features, fit_head
+from .head import cache_features, layer_of
 
 SIDES = (224, 192, 160, 128, 96, 64)
-FOLDS = 5
-
-Fit = Callable[[Tensor, Tensor, int], nn.Linear]
 
 
 class SizedHead(NamedTuple):
@@ -69,27 +66,19 @@ def sizes_for(backbone: nn.Module, own: Size, sides: Sequence[int] | None) -> li
     return sizes
 
 
-def fit_at(
-    backbone: nn.Module, size: Size, batches: Batches, images: Dataset, classes: int, fit: Fit = fit_head
-) -> SizedHead:
-    """The head learns from every image. Its temperature comes from heads that each leave a fifth out."""
-    features = cache_features(at_size(backbone, size), batches, images.paths, size)
-    truth, folds = torch.tensor(images.truth()), torch.tensor(images.folds(FOLDS))
-    probs, seen = [], []
-    for fold in range(FOLDS):
-        learnt = folds != fold
-        if truth[learnt].unique().numel() == classes and not learnt.all():
-            head = fit(features[learnt], truth[learnt], classes)
-            probs.append(head(features[~learnt]).detach().softmax(1).numpy())
-            seen.append(truth[~learnt].numpy())
-    layer = fit(features, truth, classes)
-    if not probs:
-        return SizedHead(layer)
-    probs, seen = np.concatenate(probs), np.concatenate(seen)
-    head = SizedHead(layer, fit_temperature(probs, seen), round(float(np.mean(probs.argmax(1) == seen)), 6))
-    message = "At %s pixels: %.1f%% right on held-back images; temperature %.2f"
-    log.info(message, size_name(size), 100 * (head.accuracy or 0), head.temperature)
-    return head
+def fit_heads_at(
+    backbone: nn.Module, sizes: Sequence[Size], batches: Batches, images: Dataset, fit: FitHead = fit_head
+) -> dict[Size, SizedHead]:
+    """As `teach` fits them. `images` has every class."""
+    examples = examples_in(images, {folder: str(index) for folder, index in images.classes.items()})
+    split = split_by_time(examples, [str(index) for index in range(max(images.classes.values()) + 1)])
+    heads = {}
+    for size in sizes:
+        features = cache_features(at_size(backbone, size), batches, [each.path for each in examples], size)
+        head, temperature, estimate, _ = cross_validate(features.numpy(), split, fit)
+        heads[size] = SizedHead(layer_of(head), temperature, estimate["accuracy"])
+        log.info("Right at %s pixels, on held-back images: %s", size_name(size), estimate["in_words"])
+    return heads
 
 
 def takes_any_size(module: nn.Module) -> bool:

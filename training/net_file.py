@@ -29,7 +29,7 @@ class _Header(_Version):
     card: Card
     grid: Grid | None = None  # None for a frozen backbone under heads
     share_norms: bool = True
-    sizes: list[Size] = []  # of the heads; format 1 has one, at the card's size
+    sizes: list[Size] = []  # of the heads
     temperatures: list[float | None] = []  # of each head or subnet
 
 
@@ -68,7 +68,7 @@ def load_net(path: Path) -> Net:
     text = _metadata(path)
     try:
         check_format(path, "network", msgspec.json.decode(text, type=_Version).format, FORMAT)
-        header = msgspec.json.decode(text, type=_Header)
+        header = _migrated(msgspec.json.decode(text, type=_Header))
         if not timm.is_model(header.architecture):
             raise GearshiftError(f"{path} needs the model '{header.architecture}'. Upgrade timm.")
         tensors, classes = safetensors.torch.load_file(path), len(header.card.labels)
@@ -79,14 +79,21 @@ def load_net(path: Path) -> Net:
             module.temperatures = dict(zip(module.subnets, header.temperatures, strict=False))
         else:
             backbone = timm.create_model(header.architecture, num_classes=0)
-            sizes = header.sizes or [header.card.size]
-            layers = [nn.Linear(tensors["1.weight"].shape[1], classes) for _ in sizes]
+            layers = [nn.Linear(tensors["1.weight"].shape[1], classes) for _ in header.sizes]
             nn.ModuleList([backbone, *layers]).load_state_dict(tensors)
-            heads = map(SizedHead, layers, header.temperatures or [None])
-            module = Frozen(backbone, dict(zip(sizes, heads, strict=True)))
+            heads = map(SizedHead, layers, header.temperatures)
+            module = Frozen(backbone, dict(zip(header.sizes, heads, strict=True)))
     except (msgspec.DecodeError, KeyError, RuntimeError, ValueError) as error:
         raise GearshiftError(f"{path} is damaged: {first_line(error)}. Copy or train it again.") from error
     return Net(module.eval(), header.architecture, header.card)
+
+
+def _migrated(header: _Header) -> _Header:
+    """In format 1, a frozen backbone has one head, at its own size, and no temperature."""
+    if not (header.grid or header.sizes):
+        header.sizes = [header.card.size]
+        header.temperatures = [None]
+    return header
 
 
 def _metadata(path: Path) -> str:

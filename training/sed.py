@@ -12,9 +12,12 @@ further G on spoilt copies of the images, which gives the heads something strang
 import random
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
+
+from ..calibration.heads import Head
 
 MEMBERS = 5
 BATCH, EPOCHS, FEWEST_STEPS, MOST_STEPS = 64, 40, 200, 1500
@@ -89,19 +92,16 @@ def fit_heads(
     return heads
 
 
-def soup(features: Tensor, labels: Tensor, classes: int, settings: Settings = FOR_SOUP) -> nn.Linear:
+def soup(features: np.ndarray, truth: np.ndarray, classes: int, settings: Settings = FOR_SOUP) -> Head:
     """One linear head on the raw features, whose weights are the mean of the heads'."""
     centre = features.mean(0)
-    spread = (features - centre).std().clamp(min=1e-6)
-    heads = [head[0] for head in fit_heads((features - centre) / spread, labels, classes, settings)]
-    mean = nn.Linear(features.shape[1], classes)
-    with torch.no_grad():
-        weight, bias = (
-            torch.stack(each).mean(0) for each in zip(*(h.parameters() for h in heads), strict=True)
-        )
-        mean.weight.copy_(weight / spread)
-        mean.bias.copy_(bias - mean.weight @ centre)
-    return mean
+    spread = max(float((features - centre).std(ddof=1)), 1e-6)
+    heads = fit_heads(
+        torch.from_numpy((features - centre) / spread), torch.from_numpy(truth), classes, settings
+    )
+    members = zip(*(head.parameters() for head in heads), strict=True)
+    weight, bias = (torch.stack(each).mean(0).detach().numpy() for each in members)
+    return Head(weight / spread, bias - weight / spread @ centre)
 
 
 def new_head(width: int, hidden: int, classes: int) -> nn.Sequential:

@@ -22,8 +22,8 @@ from ..calibration.card import Card
 from ..calibration.dataset import Dataset
 from ..core.errors import GearshiftError
 from ..core.progress import log, track
-from ..devices.pixels import Scale, read_image, resize
-from ..devices.pixels.augmenting import changes_for
+from ..devices.vision import Scale, read_image, resize
+from ..devices.vision.augmentations import changes_for
 from .anyda.losses import information
 from .anyda.pseudo_labels import is_even
 from .cluster import Cluster

@@ -7,7 +7,7 @@ import onnx
 from onnx import helper
 
 from ...core.progress import track
-from ..scoring import outputs_of, session_of
+from ..scores import run_graph, session_of
 from .activations import Layer
 from .forms import QDQ
 
@@ -20,7 +20,7 @@ def harm_of_each(
     """Squared errors, which add up. `in_int8` is the same model with all those layers rounded."""
 
     def features(graph: onnx.ModelProto) -> np.ndarray:
-        return outputs_of([session_of(graph.SerializeToString(), "gpu")], pictures, "features")[0]
+        return run_graph(session_of(graph.SerializeToString(), "gpu"), pictures, "features")[0]
 
     wanted, rounded = features(model), _Rounded(in_int8.graph)
     return {

@@ -5,13 +5,13 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from ...bundle.reading import Bundle
+from ...bundle.reader import Bundle
 from ...core.cache import Cache
 from ...core.errors import FROM_JETPACK, EngineError, GearshiftError, first_line, is_jetson, needs_extra
 from ...core.progress import log
 from .contract import Backend, Block, Buffer, Engine, Program, Spec, Step, runs_on
 from .ort_guard import check_onnxruntime
-from .racing import speed_up
+from .speed_test import speed_up
 
 __all__ = [
     "BACKENDS",

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
 from ...bundle.manifest import Form, Gear
-from ...bundle.reading import Bundle, GraphFile
+from ...bundle.reader import Bundle, GraphFile
 
 Dtype = Literal["uint8", "float32"]
 Program = Callable[[], None]
@@ -74,7 +74,7 @@ class Backend(Protocol):
     takes_any_batch: bool  # in one engine; otherwise a lone crop is faster in an engine of its own
     precisions: tuple[str, ...]  # the gears that suit it
     fingerprint: str  # equal on machines that can share timings
-    engine_keys: Sequence[str]  # equal on machines that can share engines; the others are from older caches
+    engine_key: str  # equal on machines that can share engines
     captures: bool  # whether programs become CUDA graphs, from their first run
     failed_captures: int
     lock: AbstractContextManager[object]  # where builds are slow, threads share it, and this keeps others off

@@ -2,15 +2,15 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
 import filelock
 
-from ...bundle.reading import GraphFile
+from ...bundle.reader import GraphFile
 from ...core.cache import Cache
-from ...core.errors import EngineError, NotCached, OutOfMemory, WrongResults
+from ...core.errors import EngineError, OutOfMemory, WrongResults
 from ...core.progress import log
 
 T = TypeVar("T")
@@ -27,18 +27,20 @@ def forget_failures(cache: Cache) -> None:
 
 
 class EngineCache:
-    def __init__(self, cache: Cache, machines: Sequence[str], mode: str) -> None:
-        """Plans are kept under the first of `machines` and found under any. Timings belong to `mode`."""
-        self._cache, self._machines, self._timings = cache, machines, f"{_key(mode)}.timings"
+    def __init__(self, cache: Cache, machine: str, mode: str) -> None:
+        """Plans belong to a kind of `machine`, and timings to its power `mode`."""
+        self._cache = cache
+        self._machine = machine
+        self._timings = f"{_key(mode)}.timings"
 
     def holds(self, digest: str, batch: int) -> bool:
-        return self._cache.holds(self._file(digest, batch))
+        return self._cache.holds(f"{_key(self._machine, digest, batch)}.engine")
 
     def obtain(self, graph: GraphFile, batch: int, build: Build, accept: Callable[[bytes], T]) -> T:
         """What `accept` makes of the cached plan or, where it raises EngineError, of a new one."""
-        key = _key(self._machines[0], graph.digest, batch)
+        key = _key(self._machine, graph.digest, batch)
         problem = "there is none for this graph, GPU and TensorRT version"
-        if seen := self._cache.read(self._file(graph.digest, batch)):
+        if seen := self._cache.read(f"{key}.engine"):
             try:
                 return accept(_unsealed(seen))
             except OutOfMemory:  # the plan is sound, and building it again would need even more
@@ -55,7 +57,7 @@ class EngineCache:
             self._cache.write("writable", b"")
             lock.acquire()
         except OSError as error:
-            raise NotCached(
+            raise EngineError(
                 f"{self._cache.folder} is read-only and lacks an engine for {graph.name} at batch {batch}: "
                 f"{problem}. Run `gearshift build` with the same options and a writable --cache."
             ) from error
@@ -78,9 +80,6 @@ class EngineCache:
         engine = accept(plan)
         self._cache.write(self._timings, _sealed(timings))  # last: kernels that gave wrong results stay out
         return engine
-
-    def _file(self, digest: str, batch: int) -> str:
-        return self._cache.first_of([f"{_key(each, digest, batch)}.engine" for each in self._machines])
 
 
 def _key(*parts: object) -> str:

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from ...bundle.reading import GraphFile
+from ...bundle.reader import GraphFile
 from ...core.errors import EngineError
 from ...core.progress import log
 from .contract import Buffer, Dtype, Engine, Program, Spec, Step
@@ -38,7 +38,7 @@ class OpenVinoBackend(HostBackend):
         self._core.set_property({"ENABLE_MMAP": False})  # a new bundle may be copied over the weights
         self._has_bf16 = _has_bf16(self._core)
         self.fingerprint = f"openvino {ov.__version__.partition('-')[0]}, {processor()}"
-        self.engine_keys: Sequence[str] = [self.fingerprint]
+        self.engine_key = self.fingerprint
 
     def load(self, graph: GraphFile, batch: int, check: Callable[[Engine], None]) -> Engine:
         if self._has_bf16 and not graph.small:

@@ -11,7 +11,7 @@ from typing import Any, cast
 import numpy as np
 import onnxruntime as ort
 
-from ...bundle.reading import GraphFile
+from ...bundle.reader import GraphFile
 from ...core.cache import Cache
 from ...core.errors import EngineError, first_line
 from .contract import Buffer, Dtype, Engine, Program, Spec, Step
@@ -39,7 +39,7 @@ class OrtBackend(HostBackend):
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self.fingerprint = f"onnxruntime {ort.__version__}, {processor()}"
-        self.engine_keys: Sequence[str] = [self.fingerprint]
+        self.engine_key = self.fingerprint
 
     def load(self, graph: GraphFile, batch: int, check: Callable[[Engine], None]) -> Engine:
         try:

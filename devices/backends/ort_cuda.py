@@ -12,7 +12,7 @@ import numpy as np
 import onnxruntime as ort
 
 from ...bundle.manifest import Form
-from ...bundle.reading import GraphFile
+from ...bundle.reader import GraphFile
 from ...core.errors import EngineError, GearshiftError, first_line
 from .contract import Buffer, Spec
 from .ort import OrtBackend, open_session
@@ -41,7 +41,7 @@ class CudaBackend(OrtBackend):
 
     def __init__(self) -> None:
         self.fingerprint = f"onnxruntime {ort.__version__}, {_gpu_model()}"
-        self.engine_keys: Sequence[str] = [self.fingerprint]
+        self.engine_key = self.fingerprint
         _sleep_while_waiting()
         ort.set_default_logger_severity(FATAL)  # or it prints the failure that we are about to explain
         try:

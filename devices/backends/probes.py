@@ -4,7 +4,7 @@ import math
 
 import msgspec
 
-from ...bundle.reading import Bundle
+from ...bundle.reader import Bundle
 from ...core.errors import WrongResults
 from .contract import Backend, Engine, Step
 

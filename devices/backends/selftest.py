@@ -4,7 +4,7 @@ import hashlib
 from array import array
 from pathlib import Path
 
-from ...bundle.reading import GraphFile
+from ...bundle.reader import GraphFile
 from ...core.errors import EngineError
 from .contract import Backend, Engine, Step
 

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, cast
 
 from ...bundle.manifest import Form
-from ...bundle.reading import GraphFile
+from ...bundle.reader import GraphFile
 from ...core.cache import Cache
 from ...core.errors import GearshiftError
 from ...core.progress import log
@@ -21,7 +21,6 @@ from .trt_builder import Order, logger_of, require, workspace_for
 from .trt_process import BuildProcesses
 
 OLDEST = (10, 3)
-MOST_MULTIPROCESSORS = 32  # of a board that has power modes
 
 
 class TensorRTBackend:
@@ -38,16 +37,13 @@ class TensorRTBackend:
             )
         self.trt, self.cuda = trt, Cuda(cudart)  # CUDA first: TensorRT's Runtime "starts" without a GPU
         gpu, machine = f"TensorRT {trt.__version__}, {self.cuda.gpu}", platform.machine()
-        # Older caches hold engines under the mode that built them.
-        counts = dict.fromkeys([self.cuda.multiprocessors, *range(1, MOST_MULTIPROCESSORS + 1)])
-        modes = [f"{gpu}, {count} multiprocessors, {machine}" for count in counts]
-        self.fingerprint = modes[0]
-        self.engine_keys: Sequence[str] = [f"{gpu}, {machine}", *modes]
+        self.fingerprint = f"{gpu}, {self.cuda.multiprocessors} multiprocessors, {machine}"
+        self.engine_key = f"{gpu}, {machine}"
         self.captures, self.failed_captures = True, 0
         self.lock: AbstractContextManager[object] = threading.RLock()
         self.scratch: Block = self.cuda.block(256)
         self._runtime = trt.Runtime(logger_of(trt))
-        self._cache = EngineCache(cache, self.engine_keys, self.fingerprint)
+        self._cache = EngineCache(cache, self.engine_key, self.fingerprint)
         self._builds = BuildProcesses()
         self._engines: weakref.WeakSet[_Engine] = weakref.WeakSet()
         self._programs: weakref.WeakSet[_Program] = weakref.WeakSet()

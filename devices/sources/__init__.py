@@ -1,8 +1,8 @@
 """Files and cameras as streams of frames. Needs numpy and OpenCV."""
 
-from .. import pixels as _pixels  # noqa: F401  # first: it names a missing extra
+from .. import vision as _vision  # noqa: F401  # first: it names a missing extra
 from .cameras import opencv_version
-from .finding import find_streams
+from .discovery import find_streams
 from .gstreamer import has_gstreamer
 from .reader import Reader
 from .streams import Frame, Offline, Source, Status, Stream

@@ -12,9 +12,9 @@ import cv2
 from ...core.children import Crashed, call_in_child
 from ...core.errors import GearshiftError
 from ...core.urls import Url
-from ..view import Demand
+from ..camera_config import Demand
 from .gstreamer import explain, has_element, has_gstreamer
-from .knocking import PORTS, is_reachable, knock
+from .probe import PORTS, is_reachable, probe
 from .routes import OPEN_TIMEOUT_S, FfmpegRoute, PipelineRoute, Route, UsbRoute
 
 SINK = "appsink drop=true max-buffers=1"
@@ -128,7 +128,7 @@ class NetworkCamera(Camera):
         return not is_reachable(self.url)
 
     def why_not(self) -> str:
-        return knock(self.url)
+        return probe(self.url)
 
 
 @dataclass(frozen=True)

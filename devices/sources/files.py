@@ -11,8 +11,8 @@ from typing import TypeVar
 from ...core.errors import GearshiftError
 from ...core.progress import log
 from ...core.text import printable
-from ..pixels import Scale, read_image
-from ..pixels.timestamps import time_taken
+from ..vision import Scale, read_image
+from ..vision.timestamps import time_taken
 from .streams import Frame, Frames, Wanted
 
 AHEAD = 3

@@ -19,7 +19,7 @@ import msgspec
 import numpy as np
 
 from ...core.children import python_command
-from ..pixels import Picture, as_picture
+from ..vision import Picture, as_picture
 from .gstreamer import why_unbuildable
 
 GRAB, RETRIEVE = b"g", b"r"

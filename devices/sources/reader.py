@@ -2,17 +2,16 @@
 
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 
 from ...core.errors import GearshiftError
 from ...core.progress import log
-from ..pixels import Scale
-from ..view import Demand
+from ..camera_config import Demand
+from ..vision import Scale
+from .feed import Feed
 from .files import read_ahead, read_stills, read_video
-from .live import Feed, Interval
 from .streams import Frame, Offline, Status, Stream
 
 IDLE_S = 0.25  # between rounds, where nothing arrives
@@ -22,11 +21,9 @@ Arrival = tuple[str, Frame | Status | Offline]  # with its stream's name
 
 
 class Reader:
-    def __init__(
-        self, streams: Sequence[Stream], interval_s: Interval, demand: Callable[[str], Demand]
-    ) -> None:
-        """`demand` is asked, from its own thread, with a live stream's name."""
-        self._streams, self._interval_s, self._demand = streams, interval_s, demand
+    def __init__(self, streams: Sequence[Stream]) -> None:
+        self._streams = streams
+        self._demand = Demand()
         self._files = read_ahead(self._read_files([stream for stream in streams if not stream.live]))
         self._lock = threading.RLock()  # entered directly, as a signal could leave it held inside Condition
         self._changed, self._woken = threading.Condition(self._lock), False
@@ -69,9 +66,17 @@ class Reader:
             self._feeds.pop(feed.name).stop()
             self._ended.discard(feed.name)
         for stream in streams:
-            if stream.live and stream.name not in self._feeds:
-                demand = partial(self._demand, stream.name)
-                self._feeds[stream.name] = Feed(stream, self._interval_s, demand, self._changed)
+            demand = self._demand._replace(config=stream.config)
+            if stream.name in self._feeds:
+                self._feeds[stream.name].demand = demand
+            elif stream.live:
+                self._feeds[stream.name] = Feed(stream, demand, self._changed)
+
+    def ask_for(self, demand: Demand) -> None:
+        """What the run now needs of every live stream."""
+        if demand != self._demand:
+            self._demand = demand
+            self.change(self._streams)
 
     def has_frames_waiting(self) -> bool:
         """Live ones."""
@@ -121,7 +126,9 @@ class Reader:
             if isinstance(origin, Path):
                 frames = read_video(origin, name)
             else:
-                frames = read_stills(origin, Scale(origin), self._report, full_size=bool(stream.view.regions))
+                frames = read_stills(
+                    origin, Scale(origin), self._report, full_size=bool(stream.config.regions)
+                )
             yield name, "online"
             try:
                 with closing(frames):

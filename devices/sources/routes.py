@@ -7,8 +7,8 @@ from functools import partial
 
 import cv2
 
-from ..pixels import as_picture
-from .decoding import Decoding, Grabbed, Grabs, KeyFrames, Retrieved
+from ..vision import as_picture
+from .decoders import Decoding, Grabbed, Grabs, KeyFrames, Retrieved
 from .pipeline_process import capture_apart
 
 OPEN_TIMEOUT_S, READ_TIMEOUT_S = 10, 5

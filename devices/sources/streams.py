@@ -1,14 +1,14 @@
-"""What sources give: frames that belong together, and word of when they stop."""
+"""What sources give: frames that belong together, and news of when they stop."""
 
 import os
-from collections.abc import Callable, Generator, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ...core.box import Box
-from ..pixels import Picture, TamperDetector, ViewChange
-from ..view import View
+from ..camera_config import CameraConfig
+from ..vision import Picture, ViewChange
 from .cameras import Camera
 
 
@@ -16,15 +16,14 @@ class Source(NamedTuple):
     """As the user gave it."""
 
     address: str | os.PathLike[str] | int
-    view: View = View()
+    config: CameraConfig = CameraConfig()
     name: str | None = None
 
 
-@dataclass(frozen=True)
-class Stream:
+class Stream(NamedTuple):
     name: str  # holds no secret
-    origin: Camera | Path | list[Path] | None  # a camera, a video, still images, or another program
-    view: View
+    origin: Camera | Path | list[Path]  # a camera, a video, or still images
+    config: CameraConfig
     live: bool  # its frames do not wait
 
 
@@ -44,16 +43,18 @@ class Frame:
     view_change: ViewChange | None = None
     is_in_doubt: bool = False  # its view is lost, or the next frame may show that it is
     full_size: tuple[int, int] | None = None  # the camera's width and height, where decoding may shrink them
-
-    def checked_by(self, detector: TamperDetector, regions: Iterable[Box]) -> "Frame":
-        change = detector.see(self.picture, self.scene_time, regions)
-        return replace(self, view_change=change, is_in_doubt=True) if detector.is_in_doubt else self
+    box: Box | None = None  # where another program cut this picture from its camera's frame
 
     def full_shape(self, rotate: int) -> tuple[int, ...]:
         """What regions are drawn on. Its picture must be turned already."""
         if not self.full_size:
             return self.picture.shape
         return self.full_size if rotate % 180 else self.full_size[::-1]
+
+    def in_full_size(self, box: Box) -> Box:
+        """A box of its picture, in the camera's own pixels."""
+        scale = max(self.full_size) / max(self.picture.shape[:2]) if self.full_size else 1
+        return Box(*(round(scale * number) for number in box))
 
     @property
     def scene_time(self) -> float:

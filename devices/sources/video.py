@@ -15,7 +15,7 @@ from typing import NamedTuple
 import cv2
 
 from ...core.errors import GearshiftError, needs_extra
-from ..pixels import Picture, turned
+from ..vision import Picture, turned
 from .nal import FrameNumbers, Units
 
 with needs_extra("cpu"):

@@ -7,9 +7,10 @@ import onnx
 import onnx_ir as ir
 
 from ...calibration.card import Card
+from ...calibration.heads import Head
 from ...calibration.neighbours import NEIGHBOURS, Bank
 from .builder import BATCH, Op, constant, finish, set_outputs, trace, unit_rows
-from .gear import Head, feed_from_bytes
+from .gear import feed_from_bytes
 
 Layer = tuple[np.ndarray, np.ndarray]  # weights [members, inputs, outputs], biases [members, 1, outputs]
 SCORE = {"ood_score": [BATCH]}

@@ -1,7 +1,6 @@
 """A network's graph made into a gear: a uint8 frame in, probabilities and features out."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -10,6 +9,7 @@ from onnxscript import GraphBuilder
 
 from ...bundle.framing import Size
 from ...calibration.card import Card
+from ...calibration.heads import Head
 from ...core.errors import GearshiftError
 from ..pooling import Pooling
 from .builder import BATCH, FLOAT, Op, constant, extend, finish, set_outputs
@@ -33,13 +33,6 @@ MILD = (
     "Concat",
 )
 TINY = 1e-30
-
-
-class Head(NamedTuple):
-    """A linear classifier: logits = weight @ features + bias."""
-
-    weight: np.ndarray  # [classes, features]
-    bias: np.ndarray
 
 
 class NetworkGraph:

@@ -3,8 +3,8 @@
 import onnx
 import onnx_ir as ir
 
+from ...calibration.heads import Head
 from .builder import BATCH, Op, constant, finish, join, trace
-from .gear import Head
 from .temperature import set_temperature
 
 

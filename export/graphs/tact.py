@@ -15,10 +15,11 @@ import onnx
 import onnx_ir as ir
 
 from ...bundle.manifest import ABOUT_FEATURES, NEXT
+from ...calibration.heads import Head
 from ...core.errors import GearshiftError
 from ..pooling import Pooling
 from .builder import BATCH, FLOAT, Op, constant, finite, trace, unit_rows
-from .gear import Head, probabilities
+from .gear import probabilities
 
 MAX_DIRECTIONS = 64
 SQUARINGS = 16  # ONNX has no SVD; this is the 65,536th power of the views' Gram matrix

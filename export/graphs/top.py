@@ -3,7 +3,7 @@
 import onnx
 import onnx_ir as ir
 
-from ...runtime.result import BEST
+from ...runtime.types import BEST
 from .builder import BATCH, FLOAT, Op, trace
 
 MOST_LABELS = 256  # that one crop of a multi-label model can have

@@ -1,5 +1,5 @@
 """Label files as people and their tools save them. The model's number of classes settles most doubts."""
 
-from .reading import Labels, read_labels
+from .reader import Labels, read_labels
 
 __all__ = ["Labels", "read_labels"]

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ...core.errors import GearshiftError, first_line
-from ...devices.pixels.images import is_hidden
+from ...devices.vision.images import is_hidden
 from .onnx_file import MAX_BYTES
 
 SUFFIXES, LABELS = (".tflite", ".onnx"), "labels.txt"

@@ -14,13 +14,13 @@ from ...calibration.card import Card
 from ...core.errors import GearshiftError, first_line
 from ...core.progress import log
 from ...devices.backends.ort import open_session
-from ...devices.pixels import resize
+from ...devices.vision import resize
 from ..graphs.gear import ends_in
 from ..samples import sample_photos
-from .batching import free_batch
+from .batch_axis import free_batch
 from .conventions import CLASSIFY_BOXES, NOT_A_CLASSIFIER, Clues, read_card, trained_size
-from .dequantising import can_dequantise, dequantised
-from .feeding import Feeding, possible_feedings
+from .float_graph import can_dequantise, dequantised
+from .input_layout import Feeding, possible_feedings
 from .opsets import at_our_opset, in_float32
 from .variant import Doubt, Variant, at_sizes, is_one_row
 

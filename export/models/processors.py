@@ -8,7 +8,7 @@ from PIL import Image
 
 from ...bundle.framing import Framing
 from ...calibration.card import Card
-from ...devices.pixels import Picture, resize
+from ...devices.vision import Picture, resize
 from ..samples import sample_photos
 from .sidecars import FILTERS
 

@@ -11,9 +11,9 @@ from ai_edge_litert.schema_py_generated import Model
 from flatbuffers import number_types, table
 
 from ...core.errors import GearshiftError
-from ...runtime.result import BACKGROUND
+from ...runtime.types import BACKGROUND
 from ..labels.data import Unclear, parsed
-from ..labels.reading import MAX_BYTES
+from ..labels.reader import MAX_BYTES
 from .conventions import Range
 
 # Each field's place in its table, in TFLite's metadata schema.

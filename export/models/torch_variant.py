@@ -9,8 +9,8 @@ from ...bundle.framing import Size
 from ...calibration.card import Card
 from ...core.errors import GearshiftError
 from ...training.frozen import at_size
-from .batching import free_batch
-from .tracing import trace_module
+from .batch_axis import free_batch
+from .tracer import trace_module
 from .variant import Variant, is_one_row
 
 

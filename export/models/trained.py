@@ -14,7 +14,7 @@ from ...calibration.dataset import Dataset
 from ...core.errors import GearshiftError
 from ...training.anyda.elastic import ElasticResNet
 from ...training.batches import Batches
-from ...training.frozen import Frozen, SizedHead, fit_at
+from ...training.frozen import Frozen, SizedHead, fit_heads_at
 from ...training.net_file import load_net
 from .torch_variant import variant_of
 from .variant import Variant
@@ -35,7 +35,7 @@ def _under_nearest_head(frozen: Frozen, card: Card, size: Size) -> Variant:
 
     def refit(card: Card, images: Dataset) -> Variant:
         batches = Batches(card, torch.device("cpu"), images)
-        return under(fit_at(frozen.backbone, size, batches, images, len(card.labels)), card)
+        return under(fit_heads_at(frozen.backbone, [size], batches, images)[size], card)
 
     nearest = min(frozen.heads, key=lambda own: abs(math.log(math.prod(own) / math.prod(size))))
     return replace(under(frozen.heads[nearest], card), refit=None if nearest == size else refit)

@@ -13,7 +13,7 @@ from ...calibration.card import Card
 from ...calibration.dataset import Dataset
 from ...core.errors import GearshiftError
 from ...core.progress import log, track
-from ...devices.pixels import resize, shrunk
+from ...devices.vision import resize, shrunk
 from ..pooling import Pooling
 from .cards import as_flags, unknown_pixels
 from .conventions import FRAMINGS, RANGES

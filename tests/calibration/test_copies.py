@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from helpers import write_image
 
+from gearshift.calibration.cross_validation import examples_in, split_by_time
 from gearshift.calibration.dataset import Dataset
 from gearshift.teaching import teach
 
@@ -46,7 +47,8 @@ def test_teach_counts_each_photo_once(bundle, copies, tmp_path):
 
 def test_train_keeps_them_in_one_fold(copies):
     images = Dataset.scan(copies[0])
-    fold = dict(zip(images.paths, images.folds(5), strict=True))
+    examples = examples_in(images, images.class_names())
+    fold = dict(zip(images.paths, split_by_time(examples, images.folders()).folds, strict=True))
     assert [len({fold[path] for path in family}) for family in copies[1]] == [1] * 12
     assert len(set(fold.values())) == 5
 

@@ -10,7 +10,7 @@ import onnx.parser
 import pytest
 from helpers import LABELS, picture, write_image
 
-from gearshift.bundle.reading import GraphFile
+from gearshift.bundle.reader import GraphFile
 from gearshift.core.cache import Cache
 from gearshift.devices.backends import Spec, Step, open_backend, ort_cuda, selftest
 from gearshift.devices.backends.ort_cuda import CudaBackend

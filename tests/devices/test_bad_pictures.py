@@ -24,7 +24,7 @@ from servers import (
     wait_for,
 )
 
-from gearshift.devices.sources import live
+from gearshift.devices.sources import feed
 from gearshift.runtime import Classifier
 
 
@@ -66,7 +66,7 @@ def test_torn_frames_get_no_answer(bundle, view):
 
 
 def test_a_camera_that_falls_silent_or_only_tears_goes_offline(bundle, view, monkeypatch, caplog):
-    monkeypatch.setattr(live, "SILENT_S", 0.6)
+    monkeypatch.setattr(feed, "SILENT_S", 0.6)
     other = film(view.with_name("other.jpg"), picture("blue"))
     with (
         mjpeg_camera(view) as tearing,

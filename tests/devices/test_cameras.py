@@ -16,7 +16,7 @@ import pytest
 from helpers import film, picture
 from servers import Server, Service, free_port, mjpeg_camera, rtsp_camera, wait_for
 
-from gearshift.devices.sources import capturing
+from gearshift.devices.sources import capture
 from gearshift.runtime import Classifier, GearshiftError
 
 PASSWORD = "s3c#r@t?w0rd"
@@ -139,7 +139,7 @@ def test_retries_back_off_until_a_good_frame(classifier, monkeypatch):
     with closing(classifier.stream("/dev/video7")) as results:
         first(results, "green")
     assert waits == [0.5, 1, 2, 4, 8, 10, 10, 0.5, 1, 2]
-    assert (waits[0], max(waits)) == (capturing.FIRST_WAIT_S, capturing.LONGEST_WAIT_S)
+    assert (waits[0], max(waits)) == (capture.FIRST_WAIT_S, capture.LONGEST_WAIT_S)
 
 
 def test_a_url_of_one_picture_is_polled_without_going_offline(classifier, view, caplog):

@@ -7,19 +7,19 @@ import pytest
 from helpers import film, picture
 from servers import mjpeg_camera, rtsp_camera
 
-from gearshift.devices import pixels
+from gearshift.devices import vision
 from gearshift.runtime import Classifier
 
 
 @pytest.fixture
 def sizes_resized(monkeypatch):
-    resize_into, sizes = pixels.resize_into, []
+    resize_into, sizes = vision.resize_into, []
 
     def noting(target, pictures, *rest):
         sizes.extend(each.shape[:2] for each in pictures)
         resize_into(target, pictures, *rest)
 
-    monkeypatch.setattr(pixels, "resize_into", noting)
+    monkeypatch.setattr(vision, "resize_into", noting)
     return sizes
 
 

@@ -13,7 +13,7 @@ import pytest
 import standin
 from tensorrt_rules import suits_tensorrt
 
-from gearshift.bundle.reading import Bundle
+from gearshift.bundle.reader import Bundle
 from gearshift.devices.backends.trt_builder import Order, build_plan
 from gearshift.runtime import GearshiftError
 

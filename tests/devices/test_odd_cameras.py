@@ -16,8 +16,8 @@ from helpers import film, picture
 from servers import Service, mjpeg_camera, wait_for
 
 from gearshift.calibration.dataset import Dataset
-from gearshift.devices.pixels import FreezeDetector, read_image
 from gearshift.devices.sources.files import read_video
+from gearshift.devices.vision import FreezeDetector, read_image
 from gearshift.runtime import Classifier
 
 SCENE = picture("red")

@@ -9,8 +9,8 @@ import pytest
 from servers import HERE, Service, old_opencv_python, rtsp_camera, wait_for
 
 from gearshift.core.box import Box
+from gearshift.devices.camera_config import CameraConfig, Demand, Region
 from gearshift.devices.sources.cameras import UsbCamera
-from gearshift.devices.view import Demand, Region, View
 from gearshift.runtime import Classifier
 
 
@@ -127,5 +127,5 @@ def test_a_usb_cameras_jpegs_go_to_the_decoder_first(monkeypatch, tmp_path):
     ],
 )
 def test_every_region_keeps_the_pixels_that_the_largest_gear_reads(boxes, rotate, size):
-    view = View({str(box): Region(Box(*box)) for box in boxes}, rotate)
+    view = CameraConfig({str(box): Region(Box(*box)) for box in boxes}, rotate)
     assert Demand(view, 224).least_size((1920, 1080)) == size

@@ -9,7 +9,7 @@ from PIL import Image
 from skimage import data as samples
 
 from gearshift.bundle.framing import Framing
-from gearshift.devices.pixels import find_images, read_image, resize
+from gearshift.devices.vision import find_images, read_image, resize
 from gearshift.runtime import GearshiftError
 
 MODES = {"crop": "center", "squash": "squash", "pad": "border"}

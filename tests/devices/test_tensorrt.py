@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import platform
 import shutil
 import subprocess
 import sys
@@ -16,18 +15,17 @@ import standin
 from helpers import picture, set_accuracies
 from servers import free_port, wait_for
 
-from gearshift.bundle.reading import Bundle
+from gearshift.bundle.reader import Bundle
 from gearshift.core.cache import Cache
 from gearshift.devices.backends import open_backend
-from gearshift.devices.backends.tensorrt import TensorRTBackend
 from gearshift.devices.backends.trt_builder import build_plan
 from gearshift.devices.backends.trt_process import BuildProcesses
 from gearshift.runtime import Classifier, GearshiftError, build
-from gearshift.runtime.chaining.adapters import adapter_of
-from gearshift.runtime.chaining.chain import Chain
+from gearshift.runtime.inference.adapters import adapter_of
+from gearshift.runtime.inference.chain import Chain
 from gearshift.runtime.model import chain_for
-from gearshift.runtime.service.config import Config
-from gearshift.runtime.service.serving import Service
+from gearshift.service.app import Service
+from gearshift.service.config import Config
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -194,24 +192,6 @@ def test_engines_survive_a_power_mode_and_only_timings_belong_to_one(bundle, cac
     assert not gpu.built and len(set(cache.glob("*.latency")) - timed) == 2
 
 
-@pytest.mark.parametrize("multiprocessors", [8, 4])
-def test_a_cache_under_the_released_keys_serves(bundle, cache, gpu, monkeypatch, read_only, multiprocessors):
-    start = TensorRTBackend.__init__
-
-    def as_released(backend, trt, cudart, store):
-        start(backend, trt, cudart, store)
-        backend.engine_keys[:] = [f"TensorRT 10.3.0, Stand-in sm87, 8 multiprocessors, {platform.machine()}"]
-
-    with monkeypatch.context() as patch:
-        patch.setattr(TensorRTBackend, "__init__", as_released)
-        build(bundle, max_gears=1)
-    gpu.built.clear()
-    gpu.multiprocessors = multiprocessors
-    read_only()
-    assert classify(bundle, deadline_ms=0.0001) == "r256-fp32"  # the one that `build` chose
-    assert not gpu.built
-
-
 @pytest.fixture
 def costs(monkeypatch):
     """Milliseconds by precision, for the largest gear."""
@@ -275,6 +255,6 @@ def test_auto_goes_on_with_the_cpu_where_every_gear_answers_wrongly(bundle, gpu,
     with pytest.raises(GearshiftError, match="wrong results"):
         classify(bundle)
 
-    with closing(Service(Config(bundle=str(bundle), http=(port := free_port())), [], None)):
+    with Service([], None).started(Config(bundle=str(bundle), http=(port := free_port()))):
         health = json.load(urlopen(f"http://127.0.0.1:{port}/health"))
     assert "No gear gives right results on tensorrt" in health["fallbacks"]["colours"]

@@ -10,8 +10,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from plain_stream import PlainStream
 
+from gearshift.calibration.heads import Head
 from gearshift.export import tact_graph
-from gearshift.export.graphs.gear import Head
 from gearshift.export.graphs.stream import stream_graph
 from gearshift.export.graphs.tact import tact_adapter
 from gearshift.training.tact_adapt import tact_answers

@@ -104,7 +104,7 @@ def test_the_fast_stem_changes_no_answer(
             [result.top for result in Classifier(tmp_path / "b", gear=gear, batch=3).stream(photos)]
         )
         graphs.append({path.name for path in tmp_path.glob("b/*int8*.onnx")})
-        monkeypatch.setattr("gearshift.calibration.int8.choosing.with_fast_stem", lambda model: model)
+        monkeypatch.setattr("gearshift.calibration.int8.quantiser.with_fast_stem", lambda model: model)
     assert answers[0] == answers[1] and (graphs[0] != graphs[1]) == rewritten
 
 

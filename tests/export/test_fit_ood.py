@@ -9,9 +9,9 @@ from tensorrt_rules import suits_tensorrt
 from tiny import BACKBONE
 
 from gearshift.calibration import evaluate
-from gearshift.calibration.spoiling import spoilt
+from gearshift.calibration.corruptions import spoilt
 from gearshift.export import calibrate, fit_ood
-from gearshift.export.detecting import fitting
+from gearshift.export.ood import fit
 from gearshift.export.writer import BundleWriter
 from gearshift.runtime import Classifier, GearshiftError, inspect
 from gearshift.training import sed
@@ -123,14 +123,14 @@ def test_auto_prints_its_comparison_and_pds_chooses_its_settings(
 @pytest.mark.slow
 def test_auto_tries_a_lens_check_that_every_gear_can_run(own_bundle, known_photos, monkeypatch):
     monkeypatch.setattr(sed, "CANDIDATES", [])
-    monkeypatch.setattr(fitting, "winner", lambda aurocs: [*aurocs][-1])  # plain colours need no such check
-    fit = fit_ood(own_bundle, known_photos)
-    assert [(row["method"], row["settings"]) for row in fit["comparison"]] == [
+    monkeypatch.setattr(fit, "winner", lambda aurocs: [*aurocs][-1])  # plain colours need no such check
+    found = fit_ood(own_bundle, known_photos)
+    assert [(row["method"], row["settings"]) for row in found["comparison"]] == [
         ("knn", ""),
         ("knn", "with a lens check"),
     ]
     suits_tensorrt(own_bundle)
-    for gear in fit["thresholds"]:
+    for gear in found["thresholds"]:
         assert (
             flagged(own_bundle, spoilt(FRESH), gear=gear) > 0.3 > 0.15 > flagged(own_bundle, FRESH, gear=gear)
         )

@@ -15,7 +15,7 @@ from onnx.reference import ReferenceEvaluator
 from tensorrt_rules import file_suits_tensorrt, suits_tensorrt
 from torch import nn
 
-from gearshift.bundle.reading import Bundle
+from gearshift.bundle.reader import Bundle
 from gearshift.export import export, extract
 from gearshift.runtime import Classifier, GearshiftError, inspect
 

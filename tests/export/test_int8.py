@@ -9,12 +9,12 @@ from helpers import edit_manifest
 from torch import nn
 
 from gearshift.bundle.manifest import Gear
-from gearshift.bundle.reading import Bundle
+from gearshift.bundle.reader import Bundle
 from gearshift.calibration.dataset import Dataset
 from gearshift.calibration.gate import Gate
-from gearshift.calibration.int8 import choosing
+from gearshift.calibration.int8 import quantiser
 from gearshift.calibration.int8.rounding import Feedback, rounded
-from gearshift.calibration.scoring import run_on
+from gearshift.calibration.scores import run_on
 from gearshift.export import calibrate, export
 from gearshift.runtime import Classifier, inspect
 
@@ -71,7 +71,7 @@ def test_it_reaches_every_kind_of_layer(photos, tmp_path, monkeypatch, caplog):
     for _ in range(2):
         calibrate(tmp_path / "b", photos, max_drop=100)
         errors.append(error_of(tmp_path / "b", photos))
-        monkeypatch.setattr(choosing, "rounded", lambda steps, *_: steps.round().astype(np.int8))
+        monkeypatch.setattr(quantiser, "rounded", lambda steps, *_: steps.round().astype(np.int8))
     assert errors[0] < 0.8 * errors[1]
     assert "depthwise layers (1)" in caplog.text
 
@@ -90,7 +90,7 @@ def test_a_sensitive_layer_stays_in_float(photos, tmp_path, monkeypatch, form):
     )
     calibrate(tmp_path / "b", photos, max_drop=100)
     assert error_of(tmp_path / "b", photos, form) < 0.03
-    monkeypatch.setattr(choosing, "MOST_IN_FLOAT", 0)
+    monkeypatch.setattr(quantiser, "MOST_IN_FLOAT", 0)
     calibrate(tmp_path / "b", photos, max_drop=100)
     assert error_of(tmp_path / "b", photos, form) > 0.2
 

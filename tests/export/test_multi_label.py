@@ -13,7 +13,7 @@ from tensorrt_rules import suits_tensorrt
 
 from gearshift.calibration import evaluate
 from gearshift.export import calibrate, export, extract
-from gearshift.export.models.loading import load_variants
+from gearshift.export.models.loader import load_variants
 from gearshift.runtime import Classifier, GearshiftError, inspect
 
 LIGHTS = ["red", "green", "blue"]

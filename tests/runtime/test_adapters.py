@@ -103,7 +103,10 @@ def test_tact_answers_each_frame_and_reports_the_raw_label(bundle, gpu, augment)
 def test_tacts_views_count_in_the_budget(cli, bundle, cache):
     cli("build", bundle, "--adapt", "tact", "--views", 31)
     plain = max(gear["latency_ms"] for gear in inspect(bundle)["gears"])
-    assert max(json.loads(path.read_text())["latency_ms"] for path in cache.glob("*.latency")) > plain
+    assert max(json.loads(path.read_text())["latency_ms"] for path in cache.glob("*.latency")) > 5 * plain
+    macs = {gear["name"]: gear["macs"] for gear in inspect(bundle)["gears"]}["r256-fp32"]
+    for views, gear in ((2, "r256-fp32"), (3, "r64-fp32")):
+        assert Classifier(bundle, adapt="tact", views=views, macs=3 * macs).gear == gear
 
 
 def test_tact_needs_a_linear_head(tmp_path):

@@ -12,8 +12,8 @@ from helpers import LABELS, picture, write_video
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from gearshift.devices import pixels
-from gearshift.runtime import Classifier, GearshiftError
+from gearshift.devices import vision
+from gearshift.runtime import Classifier, GearshiftError, build
 
 RELEASED = Path(__file__).parent.parent / "released/a1145cc"
 JUST_RED, JUST_GREEN = ["red"] * 5 + ["green"] * 4, ["red"] * 4 + ["green"] * 5
@@ -170,26 +170,30 @@ def test_a_gpus_programs_do_not_multiply_with_tracks(bundle, gpu):
         assert (gpu.calls.count("replay"), gpu.calls.count("upload")) == (1, 2)  # the crops, and their times
 
 
-@pytest.mark.parametrize("budget", [{}, {"deadline_ms": 60_000}])
-def test_a_released_read_only_cache_runs_one_crop_at_a_time(gpu, cache, read_only, caplog, budget):
+def test_a_released_bundle_runs_boxes_beside_its_outdated_engines(gpu, cache):
     shutil.copytree(RELEASED / "standin-engines", cache)
+    with Classifier(RELEASED / "colours", backend="tensorrt") as classifier:
+        results = classifier.classify(THIRDS, [(80 * at, 0, 80, 60) for at in range(3)], camera="a")
+    assert [result.raw_label for result in results] == LABELS
+
+
+def test_a_read_only_cache_without_engines_for_batches_names_the_remedy(bundle, gpu, read_only):
+    build(bundle, max_gears=1, batch=1)
     read_only()
-    with Classifier(RELEASED / "colours", backend="tensorrt", **budget) as classifier:
-        for _ in range(2):
-            gpu.calls.clear()
-            results = classifier.classify(THIRDS, [(80 * at, 0, 80, 60) for at in range(3)], camera="a")
-        assert [result.raw_label for result in results] == LABELS
-    assert gpu.calls.count("replay") == 3 and not gpu.built
-    assert caplog.text.count("one at a time") == 1
+    with Classifier(bundle) as classifier:
+        assert classifier(picture("red")).label == "red"
+        with pytest.raises(GearshiftError, match=r"read-only and lacks an engine .* Run `gearshift build`"):
+            classifier.classify(THIRDS, [(80 * at, 0, 80, 60) for at in range(3)])
+        assert classifier(picture("red")).label == "red"
 
 
 def test_a_gpus_next_batch_is_resized_while_this_one_runs(bundle, gpu, monkeypatch):
-    resize_into, threads = pixels.resize_into, []
+    resize_into, threads = vision.resize_into, []
     frame = np.hstack([picture(LABELS[at % 3], at) for at in range(20)])
     boxes = [(80 * at, 0, 80, 60) for at in range(20)]
     with Classifier(bundle, gear="r256-fp32", adapt="off") as classifier:
         monkeypatch.setattr(
-            pixels,
+            vision,
             "resize_into",
             lambda *all: threads.append(threading.current_thread()) or resize_into(*all),
         )

@@ -5,13 +5,14 @@ from boardfs import CPU_CAP, GPU_CAP, ORIN, write_board
 from helpers import film, picture
 from servers import free_port, mjpeg_camera
 
-from gearshift.runtime import GearshiftError, checkup, doctor, inspect
+from gearshift.runtime import GearshiftError, doctor, inspect
+from gearshift.runtime.tools import checkup
 
 
 @pytest.fixture(autouse=True)
 def briefly(monkeypatch):
     monkeypatch.setattr(checkup, "SOURCE_S", 1.5)
-    monkeypatch.setattr("gearshift.runtime.governing.latency.MAX_RUNS_A_TURN", 1)
+    monkeypatch.setattr("gearshift.runtime.governor.latency.MAX_RUNS_A_TURN", 1)
 
 
 def test_gears_and_a_camera_on_the_cpu(cli, calibrated, tmp_path):

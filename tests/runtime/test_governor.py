@@ -6,10 +6,10 @@ from itertools import pairwise
 import pytest
 
 from gearshift.devices.telemetry import Reading
-from gearshift.runtime.governing.budget import Budget
-from gearshift.runtime.governing.governor import Governor
-from gearshift.runtime.governing.limits import Limiter
-from gearshift.runtime.governing.outlook import Work
+from gearshift.runtime.governor.budget import Budget
+from gearshift.runtime.governor.governor import Governor
+from gearshift.runtime.governor.limits import Limiter
+from gearshift.runtime.governor.slowdown import Work
 
 GEARS, TIMES_MS = ["small", "medium", "large"], [3, 6, 10]
 

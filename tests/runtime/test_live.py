@@ -11,8 +11,8 @@ from servers import wait_for
 from gearshift.devices.backends.ort import OrtBackend
 from gearshift.devices.telemetry import sensors
 from gearshift.runtime import Classifier, GearshiftError
-from gearshift.runtime.governing import limits
-from gearshift.runtime.governing.latency import Latencies, Timing
+from gearshift.runtime.governor import limits
+from gearshift.runtime.governor.latency import Latencies, Timing
 
 TIMES = {"r256-fp32": 400, "r64-fp32": 100, "r16-fp32": 10}
 

@@ -9,8 +9,8 @@ import pytest
 from helpers import picture, write_image, write_video
 from servers import GEARSHIFT
 
+from gearshift.devices.regions import regions_of
 from gearshift.runtime import Classifier, GearshiftError
-from gearshift.runtime.regions import regions_of
 
 HALVES = np.hstack([picture("red"), picture("blue")])  # 160 x 60
 

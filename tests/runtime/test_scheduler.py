@@ -9,7 +9,7 @@ from helpers import picture, write_video
 
 from gearshift.devices.backends.ort import OrtBackend
 from gearshift.runtime import Classifier
-from gearshift.runtime.governing.latency import Latencies, Timing
+from gearshift.runtime.governor.latency import Latencies, Timing
 
 CROP_MS = {"r256-fp32": 100, "r64-fp32": 20, "r16-fp32": 2}
 FRAME = picture("red")

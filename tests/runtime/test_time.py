@@ -6,7 +6,7 @@ import pytest
 from helpers import picture, write_image
 from PIL import ExifTags, Image
 
-from gearshift.devices.pixels.timestamps import time_taken
+from gearshift.devices.vision.timestamps import time_taken
 from gearshift.runtime import Classifier
 
 JUST_RED, JUST_GREEN = picture(["red"] * 5 + ["green"] * 4), picture(["red"] * 4 + ["green"] * 5)

@@ -10,7 +10,7 @@ from helpers import LABELS, film, picture, strange, write_image, write_photos, w
 from servers import free_port, mjpeg_camera
 
 from gearshift.runtime import Classifier, GearshiftError
-from gearshift.teaching import collect, pool, teach
+from gearshift.teaching import collect, sample_pool, teach
 
 
 def test_the_first_picks_are_varied_and_later_ones_copy_nothing(bundle, cli, tmp_path):
@@ -36,7 +36,7 @@ def test_the_first_picks_are_varied_and_later_ones_copy_nothing(bundle, cli, tmp
 
 
 def test_once_taught_it_picks_what_is_doubtful_or_unknown(bundle, tmp_path, monkeypatch):
-    monkeypatch.setattr(pool, "SAMPLED", 20)  # so that they are not in the sample by luck
+    monkeypatch.setattr(sample_pool, "SAMPLED", 20)  # so that they are not in the sample by luck
     examples = write_photos(tmp_path / "e", each=30)
     teach(bundle, examples, tmp_path / "b")
     for seed in range(100, 300):
@@ -50,8 +50,8 @@ def test_once_taught_it_picks_what_is_doubtful_or_unknown(bundle, tmp_path, monk
 
 
 def test_memory_does_not_grow_with_what_is_watched(bundle, tmp_path, monkeypatch):
-    monkeypatch.setattr(pool, "SAMPLED", 20)
-    monkeypatch.setattr(pool, "HARDEST", 5)
+    monkeypatch.setattr(sample_pool, "SAMPLED", 20)
+    monkeypatch.setattr(sample_pool, "HARDEST", 5)
     noise, peaks = np.random.default_rng(0), []
     for count in (40, 40, 400):
         frames = [

@@ -64,7 +64,7 @@ def test_tact_holds_the_new_head(lesson, monkeypatch):
         rows = np.frombuffer(images, np.uint8).reshape(-1, *size, 3)
         rows[1:] = rows[0]
 
-    monkeypatch.setattr("gearshift.devices.pixels.add_views", copies)
+    monkeypatch.setattr("gearshift.devices.vision.add_views", copies)
     result = Classifier(lesson[0], adapt="tact")(picture("blue", 99))
     assert result.label == result.raw_label and result.score == pytest.approx(result.raw_score, abs=1e-3)
 

@@ -8,11 +8,11 @@ import torch
 from sklearn.metrics import roc_auc_score
 from torch import nn
 
-from gearshift.calibration import detection, neighbours
-from gearshift.export.detecting.candidates import Candidate, Features, scores_of
+from gearshift.calibration import neighbours, ood
 from gearshift.export.graphs.detectors import knn_graph, pds_graph
+from gearshift.export.ood.candidates import Candidate, Features, scores_of
 from gearshift.training import sed
-from gearshift.training.birdm import fitting, network
+from gearshift.training.birdm import fit, network
 
 
 def logits(*rows):
@@ -57,7 +57,11 @@ def test_disagreement_raises_pds_and_the_soup_is_the_ensemble():
 
     plain, diverse = (members(sed.Settings(disagreement=weight)).softmax(2) for weight in (0, 2))
     assert diverse.amax(0).sum(1).mean() > plain.amax(0).sum(1).mean() + 0.1
-    assert torch.allclose(sed.soup(features, labels, 3)(features), members(sed.FOR_SOUP).mean(0), atol=1e-4)
+    assert torch.allclose(
+        torch.from_numpy(sed.soup(features.numpy(), labels.numpy(), 3).logits(features.numpy())),
+        members(sed.FOR_SOUP).mean(0),
+        atol=1e-4,
+    )
 
 
 def test_spoilt_copies_teach_both_detectors_a_change_that_distance_hardly_shows():
@@ -70,7 +74,7 @@ def test_spoilt_copies_teach_both_detectors_a_change_that_distance_hardly_shows(
 
     def aurocs(candidate):
         usual, *others = scores_of(candidate.fit(images), fresh.clean().rows, fresh.spoilt_rows(), strange)
-        return [detection.auroc(usual, each) for each in others]
+        return [ood.auroc(usual, each) for each in others]
 
     plain, checked = aurocs(Candidate()), aurocs(Candidate(lens_check=True))
     assert checked[0] > plain[0] + 0.15 and checked[1] > plain[1] - 0.02
@@ -92,7 +96,7 @@ def test_a_full_bank_drops_near_copies_and_keeps_rare_sights():
 
 def test_auroc_is_scikit_learns_with_ties():
     known, unknown = np.random.default_rng(0).integers([[0], [3]], 9, (2, 200))
-    assert detection.auroc(known, unknown) == pytest.approx(
+    assert ood.auroc(known, unknown) == pytest.approx(
         roc_auc_score([0] * 200 + [1] * 200, [*known, *unknown])
     )
 
@@ -100,7 +104,7 @@ def test_auroc_is_scikit_learns_with_ties():
 @pytest.mark.parametrize("count", [19, 50, 400])
 def test_thresholds_give_the_asked_false_alarms_on_average(count):
     draws = np.random.default_rng(0).random((2000, count))
-    assert np.mean([1 - detection.threshold(row, 0.05) for row in draws]) == pytest.approx(0.05, abs=0.003)
+    assert np.mean([1 - ood.threshold(row, 0.05) for row in draws]) == pytest.approx(0.05, abs=0.003)
 
 
 def test_style_convolution_is_a_kernel_for_each_image():
@@ -130,12 +134,12 @@ def test_birdms_losses():
 
 
 def test_auxiliary_images_teach_bnsim_alone(monkeypatch):
-    monkeypatch.setattr(fitting, "FEWEST_STEPS", fitting.AUXILIARY_EVERY)
+    monkeypatch.setattr(fit, "FEWEST_STEPS", fit.AUXILIARY_EVERY)
     maps, others = ([torch.rand(4, 2, 3) for _ in range(3)] for _ in range(2))
 
     def trained(auxiliary):
         torch.manual_seed(0)
-        return fitting._train(network.BiRDM(maps), maps, auxiliary).state_dict()
+        return fit._train(network.BiRDM(maps), maps, auxiliary).state_dict()
 
     without, taught = trained(None), trained(others)
     assert {name.split(".")[0] for name in taught if not taught[name].equal(without[name])} == {"bn_sim"}
@@ -144,5 +148,5 @@ def test_auxiliary_images_teach_bnsim_alone(monkeypatch):
 def test_only_terms_that_help_get_weight():
     torch.manual_seed(0)
     known, unknown = torch.randn(2, 300, 4) * torch.tensor([1, 10, 1, 0])
-    weights = fitting.weigh_terms(known, unknown + torch.tensor([0.5, 30, -2, 0]))
+    weights = fit.weigh_terms(known, unknown + torch.tensor([0.5, 30, -2, 0]))
     assert weights[0] == 1 and weights[1] > 0.05 and weights[2:].tolist() == [0, 0]

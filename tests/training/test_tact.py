@@ -5,7 +5,7 @@ import pytest
 from helpers import COLOURS, LABELS, edit_manifest, picture, write_image
 from tiny import BACKBONE
 
-from gearshift.devices import pixels
+from gearshift.devices import vision
 from gearshift.export import export
 from gearshift.runtime import Classifier, GearshiftError
 from gearshift.training import tact_adapt, train
@@ -55,9 +55,9 @@ def test_tact_adapt_needs_one_pass(site, tmp_path, monkeypatch, labelled, gain):
 
 
 def test_an_older_bundle_keeps_its_random_views(own_bundle, monkeypatch):
-    add_views, seen = pixels.add_views, []
+    add_views, seen = vision.add_views, []
     monkeypatch.setattr(
-        pixels, "add_views", lambda images, *rest: add_views(images, *rest) or seen.append(bytes(images))
+        vision, "add_views", lambda images, *rest: add_views(images, *rest) or seen.append(bytes(images))
     )
     red = np.full((16, 16, 3), (0, 0, 200), np.uint8)
     for _ in range(2):

@@ -12,7 +12,8 @@ from ...core.files import write_atomically
 from .outside_teacher import NONE
 
 FORMAT = 3
-UNSTATED = {"taught_by": NONE, "fit": "crop", "flip": True}  # how runs in earlier formats were made
+# How runs in earlier formats were made.
+UNSTATED = {"taught_by": NONE, "fit": "crop", "flip": True, "holds_back": False}
 
 State = dict[str, Any]
 

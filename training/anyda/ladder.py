@@ -8,7 +8,6 @@ import copy
 import math
 import random
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +19,13 @@ from torch.optim.swa_utils import update_bn
 
 from ...calibration.card import Card
 from ...calibration.dataset import NO_LABEL, Dataset
+from ...calibration.heads import fit_head
 from ...calibration.temperature import fit_temperature
 from ...core.errors import GearshiftError
 from ...core.progress import log, track
 from ..batches import Augmentation, Batches
 from ..cluster import Cluster
-from ..head import cache_features, fit_head
+from ..head import cache_features, layer_of
 from ..pretrained import Pretrained
 from .channel_order import sort_channels
 from .checkpoint import Checkpoint, State
@@ -70,7 +70,7 @@ class Ladder:
         self, backbone: Any, checkpoint: Checkpoint, saved: State | None, teacher: str | None
     ) -> ElasticResNet:
         """`backbone` is a pretrained ResNet without its classifier. `teacher` is None for the default."""
-        holds_back = not saved or saved.get("holds_back", False)  # a run in format 1 learnt from every image
+        holds_back = not saved or saved["holds_back"]
         held = self._hold_back() if holds_back else []
         state = saved or self.cluster.from_first(
             self._start(backbone, teacher) if self.cluster.rank == 0 else {}
@@ -137,7 +137,7 @@ class Ladder:
         if len(held) < HELD_IMAGES[0]:
             log.info("There are too few images to hold some back, so `calibrate` must fit the scores.")
             return []
-        self.source = replace(self.source, paths=[path for path in self.source.paths if path not in held])
+        self.source, _ = self.source.split_off(held)
         return self._random("held").sample(sorted(held), len(held))
 
     @torch.no_grad()
@@ -169,15 +169,15 @@ class Ladder:
         paths = [
             path for group in self.source.by_class() for path in draw.sample(group, min(each, len(group)))
         ]
-        labels = torch.tensor([self.source.label_of(path) for path in paths])
+        labels = np.array([self.source.label_of(path) for path in paths])
         own = Pretrained(backbone, structs.replace(self.card, size=(side, side)))
-        head = fit_head(self._features(own, paths), labels, classes)
+        head = layer_of(fit_head(self._features(own, paths).numpy(), labels, classes))
         state = {"step": 0, "head": head.state_dict(), "frozen_opinion": None, "taught_by": NONE}
         state |= {"fit": self.card.framing.fit, "flip": self.augmentation.flip}
         if teacher:
             log.info("The teacher %s labels the target", teacher.card.name)
             state["taught_by"] = teacher.card.name
-            head = fit_head(self._features(teacher, paths), labels, classes)
+            head = layer_of(fit_head(self._features(teacher, paths).numpy(), labels, classes))
         if self.target and asked:
             features = self._features(teacher or own, self.target.paths)
             state["frozen_opinion"] = head(features).detach().softmax(1), features

@@ -20,9 +20,9 @@ from skimage import data as samples
 from tensorrt_rules import suits_tensorrt
 from torch import nn
 
-from gearshift.devices.pixels import read_image, resize
+from gearshift.devices.vision import read_image, resize
 from gearshift.export import export
-from gearshift.export.models.loading import load_variants
+from gearshift.export.models.loader import load_variants
 from gearshift.runtime import Classifier, GearshiftError
 from gearshift.teaching import teach
 

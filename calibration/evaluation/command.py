@@ -1,0 +1,141 @@
+"""`eval`: each gear's accuracy and latency on labelled photos or a camera's frames."""
+
+import importlib
+import os
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ...bundle.manifest import Gear
+from ...bundle.reader import Bundle
+from ...core.cache import Cache
+from ...core.errors import GearshiftError, needs_extra
+from ...core.files import StrPath, write_atomically
+from ...devices.backends import Backend, open_backend
+from ...runtime import Classifier
+from ...runtime.governor.latency import Latencies
+from ...runtime.governor.selection import best_first, built_gears, shortlist, suitable_gears
+from ...runtime.inference.adapters import adapter_of
+from ...runtime.model import chain_for
+from ..dataset import Dataset, in_runs
+from ..label_sets import classes_of
+from .summary import Summary, gated_share, summary_of
+from .trials import Footage, Photos
+
+
+def evaluate(
+    bundle: StrPath,
+    images: StrPath,
+    *,
+    truth: StrPath | None = None,
+    regions: StrPath | Mapping[str, Any] | None = None,
+    gear: str | None = None,
+    run_length: int | None = None,
+    views: int | None = None,
+    augment: str | None = None,
+    ood: StrPath | None = None,
+    min_accuracy: float | None = None,
+    report: StrPath | None = None,
+    backend: str = "auto",
+    cache: StrPath | None = None,
+) -> Summary:
+    """Measure each gear, or only `gear`, on `images` (one folder a class), as `gearshift eval --json` prints.
+
+    Gears come best ranked first. `passed` says whether the first, which runs when there is no budget,
+    reaches `min_accuracy`; a model of one class must also flag that share of the unknown images.
+    `report` names an HTML page to write. With `run_length`, `adapters` compares
+    the adapters on that gear, with so many images of a class in a row; `views` and `augment` set TACT's.
+    With `ood`, a folder of unknown images, each gear's `ood` says how well they are flagged.
+
+    With `truth`, a CSV file, `images` is a camera's video or folder of frames, perhaps with `regions`.
+    Each gear then also has its `adapted` answers and its `events` scored.
+    """
+    if truth is None and regions is not None:
+        raise GearshiftError("--regions cuts up a camera's frames. Give their labels with --truth.")
+    if truth is not None and (run_length is not None or ood is not None):
+        raise GearshiftError("--run-length and --ood need folders of photos. Drop them, or --truth.")
+    floor = _as_share(min_accuracy)
+    adapter_of("tact", None, views, augment)
+    if (run_length is None and (views or augment)) or (run_length is not None and run_length < 1):
+        raise GearshiftError(
+            "Comparing adapters needs a --run-length of at least 1, which is a shuffled order."
+        )
+    if report is not None:
+        with needs_extra("export"):
+            importlib.import_module("matplotlib")  # before the measuring, not after it
+        if Path(report).is_dir() or not os.access(Path(report).parent, os.W_OK):
+            raise GearshiftError(f"Cannot write {report}. Name an .html file in a folder that exists.")
+    opened = Bundle(bundle)
+    manifest = opened.manifest
+    if run_length and manifest.multi_label:
+        raise GearshiftError("--run-length compares adapters, and a multi-label model has none. Drop it.")
+    with closing(open_backend(backend, Cache(cache), opened, gear)) as device:
+        gears = [opened.gear(gear)] if gear else _offered(opened, device, Cache(cache))
+    if ood is not None and not all(each.ood_scorer for each in gears):
+        raise GearshiftError(f"{gear or bundle} has no detector of unknown frames. Add one with `fit-ood`.")
+    if truth is not None:
+        source = Footage(images, truth, regions, opened)
+    else:
+        dataset, unknown = (
+            Dataset.listed(images, of_classes=True).readable(),
+            None if ood is None else Dataset.scan(ood),
+        )
+        needs_labels = unknown is None or run_length or min_accuracy is not None
+        classes = classes_of(manifest)
+        match = dataset.matched_to if needs_labels else dataset.matched_if_possible
+        if manifest.is_one_class and dataset.folders() == [""]:  # no other class could be meant
+            source = Photos(replace(dataset, classes={"": 0}), unknown, classes, True)
+        else:
+            source = Photos(match(classes), unknown, classes, manifest.is_one_class)
+
+    running, trials = partial(Classifier, opened.folder, backend=device.name, cache=cache), []
+    for each in best_first(gears):
+        with running(gear=each.name, **source.options) as classifier:
+            trials.append(source.run(classifier, each))
+    rows, best = [summary_of(trial, device.form) for trial in trials], trials[0]
+    summary: Summary = {
+        "model": manifest.model,
+        "backend": device.name,
+        "images": best.raw.confusion.total() or len(best.latencies_ms),
+        "passed": gated_share(rows[0], manifest.is_one_class) >= floor,
+        "gears": rows,
+    }
+    if run_length and isinstance(source, Photos):
+        order = in_runs(source.images.truth(), run_length)
+        settings: dict[str, dict[str, Any]] = {"off": {}, "stream": {}, "lame": {}}
+        if opened.has_graph("tact"):
+            settings["tact"] = {"views": views, "augment": augment}
+        adapters = summary["adapters"] = []
+        summary["run_length"] = run_length
+        for adapt, options in settings.items():
+            with running(gear=best.gear.name, adapt=adapt, **options) as classifier:
+                accuracy, latency_ms = source.in_order(classifier, adapt, order)
+            adapters.append({"name": adapt, "accuracy": accuracy, "latency_ms": latency_ms})
+    if report is not None:
+        from .report import render
+
+        with running(gear=best.gear.name, adapt="off") as classifier:
+            write_atomically(Path(report), render(summary, best, classifier).encode(errors="replace"))
+    return summary
+
+
+def _offered(bundle: Bundle, backend: Backend, cache: Cache) -> list[Gear]:
+    """The gears that `build` built or, failing that, those it would build."""
+    gears, latencies = (
+        suitable_gears(bundle, backend),
+        Latencies(chain_for(bundle, backend, adapter_of()), cache),
+    )
+    return built_gears(bundle, backend, cache, gears) or shortlist(gears, backend, latencies.trial)
+
+
+def _as_share(accuracy: float | None) -> float:
+    if accuracy is None or 0 <= accuracy <= 1:
+        return accuracy or 0
+    if 2 <= accuracy <= 100:
+        return accuracy / 100
+    raise GearshiftError(
+        f"--min-accuracy is a share such as 0.85 or a percentage such as 85, not {accuracy}."
+    )

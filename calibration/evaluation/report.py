@@ -1,0 +1,136 @@
+"""`eval --report`: one HTML page that needs no other file."""
+
+import base64
+from collections.abc import Iterable, Iterator
+from html import escape
+
+from ...core.progress import track
+from ...devices.vision import as_jpeg
+from ...runtime import Classifier
+from ..heat_map import heat_of, painted
+from . import plots
+from .summary import Summary
+from .tables import Table, tables_of
+from .tally import Mistake, Tally
+from .trials import Trial
+
+MATRIX_CLASSES = 40
+CONFUSIONS = 25
+HEAT_CELLS = 5
+STYLE = """
+body { font: 15px/1.45 system-ui, sans-serif; color: #1c2430; overflow-wrap: anywhere }
+body { max-width: 70rem; margin: 1.5rem auto; padding: 0 1rem }
+h1 { font-size: 1.4rem } h2 { font-size: 1.15rem; margin: 2.2rem 0 .3rem } p, small { color: #566070 }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums; overflow-wrap: normal }
+th, td { padding: .2rem .5rem; text-align: right; border-bottom: 1px solid #e3e7ec }
+tr > :first-child { text-align: left; position: sticky; left: 0; background: white; min-width: 4.5rem }
+.scroll { overflow-x: auto }
+.matrix { font-size: 12px } .matrix th { font-weight: 400; padding: 0 .4rem }
+.matrix td { padding: 0 .2rem; min-width: 1.4rem; text-align: center; border: 1px solid #eef1f4 }
+.matrix thead th { writing-mode: vertical-rl; rotate: 180deg; text-align: left; padding: .4rem 0; border: 0 }
+.grid { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(18rem, 100%), 1fr)); gap: 1rem }
+figure { margin: 0; font-size: 13px } figure img { width: 100% }
+.mistake img { width: 50%; aspect-ratio: 1; object-fit: contain; background: #f2f4f7 }
+@media (max-width: 30rem) { table { font-size: 13px } th, td { padding: .2rem .3rem } }
+"""
+
+
+def render(summary: Summary, best: Trial, classifier: Classifier) -> str:
+    """`classifier` runs the best gear, for the heat maps."""
+    title = escape(summary["model"])
+    return f"""<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{title}</title><style>{STYLE}</style>
+<h1>{title}</h1>
+<p>{summary["images"]} images on the {summary["backend"]} backend. Latency leaves out decoding.
+The score error is the mean gap between a score and the share of right answers at that score.</p>
+<div class="grid">{"".join(_plots(summary, best))}</div>
+{"".join(map(_table, tables_of(summary)))}
+{_mistakes(best, classifier) if best.raw.confusion else ""}
+</html>
+"""
+
+
+def _plots(summary: Summary, best: Trial) -> Iterator[str]:
+    def figure(png: bytes, caption: str) -> str:
+        return f"<figure>{_image('png', png, caption)}<figcaption>{escape(caption)}</figcaption></figure>"
+
+    row, name = summary["gears"][0], best.gear.name
+    if best.raw.confusion:
+        yield figure(
+            plots.frontier(summary["gears"]), "The line joins the gears that no faster gear matches."
+        )
+        tallies = {"raw": best.raw} | ({"adapted": best.adapted} if best.adapted else {})
+        yield figure(
+            plots.reliability_plot(tallies), f"Reliability of {name}. Honest scores lie on the diagonal."
+        )
+    if two := best.raw.second_class_scores():
+        caption = f"ROC curve of {name} for '{best.raw.labels[1]}'. The area under it is {row['auroc']:.1%}."
+        yield figure(plots.roc(*two), caption)
+    if "ood" in row:
+        yield figure(plots.ood_scores(row["ood"]), f"How strange {name} finds known and unknown images.")
+
+
+def _mistakes(trial: Trial, classifier: Classifier) -> str:
+    tally, gear = trial.raw, escape(trial.gear.name)
+    if not tally.worst:
+        return f"<h2>Mistakes of {gear}</h2><p>It made none.</p>"
+    wrong = [(*pair, count) for pair, count in tally.confusion.most_common() if pair[0] != pair[1]]
+    rows = [
+        [tally.labels[truth], tally.labels[answer], str(count)] for truth, answer, count in wrong[:CONFUSIONS]
+    ]
+    worst = (_mistake(each, tally.labels, classifier) for each in track(tally.worst, "Drawing heat maps"))
+    confusions = Table(f"Commonest confusions of {trial.gear.name}", ["class", "taken for", "times"], rows)
+    return f"""{_table(confusions)}
+{_matrix(tally)}
+<h2>Worst mistakes of {gear}</h2>
+<p>The wrong answers that it was surest of. The coloured parts are what each rests on.</p>
+<div class="grid">{"".join(worst)}</div>"""
+
+
+def _matrix(tally: Tally) -> str:
+    totals, columns = tally.totals(), sorted({index for pair in tally.confusion for index in pair})
+    if len(columns) > MATRIX_CLASSES:
+        return ""
+
+    def cell(truth: int, answer: int) -> str:
+        if not (count := tally.confusion[truth, answer]):
+            return "<td></td>"
+        colour = "31 111 235" if truth == answer else "220 60 50"
+        return (
+            f'<td style="background: rgb({colour} / {0.12 + 0.55 * count / totals[truth]:.2f})">{count}</td>'
+        )
+
+    header = _row("th", ["", *(tally.labels[index] for index in columns)])
+    rows = (
+        f"<tr><th>{escape(tally.labels[truth])}</th>{''.join(cell(truth, answer) for answer in columns)}</tr>"
+        for truth in totals
+    )
+    return (
+        "<h2>Confusion matrix</h2><p>Rows are true classes, and columns are answers.</p>"
+        f'<div class="scroll"><table class="matrix"><thead>{header}</thead>{"".join(rows)}</table></div>'
+    )
+
+
+def _mistake(mistake: Mistake, labels: list[str], classifier: Classifier) -> str:
+    picture, answer = mistake.picture, labels[mistake.answer]
+    heated = painted(picture, heat_of(classifier, picture, classifier(picture).label, HEAT_CELLS))
+    images = "".join(_image("jpeg", as_jpeg(each, 240, 75), "") for each in (picture, heated))
+    return (
+        f'<figure class="mistake">{images}'
+        f"<figcaption><b>{escape(answer)}</b> {mistake.score:.0%}, not {escape(labels[mistake.truth])}"
+        f"<br><small>{escape(mistake.name)}</small></figcaption></figure>"
+    )
+
+
+def _table(table: Table) -> str:
+    rows = _row("th", table.headers) + "".join(_row("td", row) for row in table.rows)
+    return f'<h2>{escape(table.title)}</h2><div class="scroll"><table>{rows}</table></div>'
+
+
+def _row(tag: str, cells: Iterable[str]) -> str:
+    return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
+
+
+def _image(kind: str, data: bytes, alt: str) -> str:
+    return f'<img alt="{escape(alt)}" src="data:image/{kind};base64,{base64.b64encode(data).decode()}">'

@@ -1,0 +1,102 @@
+"""`explain`: what an answer rests on. Each part of the picture is covered in turn, so any model will do.
+
+This is the occlusion map of Zeiler and Fergus (ECCV 2014), on the answer's odds, which move even at 100%.
+"""
+
+import math
+from itertools import product
+from pathlib import Path
+from typing import TypedDict
+
+import cv2
+import numpy as np
+
+from ..bundle.reader import Bundle
+from ..core.box import Box
+from ..core.errors import GearshiftError
+from ..core.files import StrPath, write_atomically
+from ..devices.vision import Picture, cropped, read_image, seen_part, shrunk
+from ..runtime import Classifier, Result
+
+CELLS = 8  # along each side; the cover is two cells wide
+GREY = 124
+ALL = Box(0, 0, 1, 1)
+SIDES = (256, 1600)  # of the map's longer side
+FAINT = 0.2  # a fall in log odds that is too small to paint at full strength
+
+
+class Explanation(TypedDict):
+    label: str
+    score: float
+    gear: str
+    heat: list[list[float]]  # from 0 to 1, for each cell of the picture
+    seen: Box | None  # the part of the picture that the model gets, in fractions, unless that is all
+
+
+def explain(
+    bundle: StrPath,
+    image: StrPath,
+    out: StrPath,
+    *,
+    gear: str | None = None,
+    as_region: bool = False,
+    backend: str = "auto",
+    cache: StrPath | None = None,
+) -> Explanation:
+    """Write the image as a PNG file, coloured where the answer rests on it and dark where it is not seen.
+
+    With `as_region`, the image is the crop of a region or a box, and is framed as one.
+    """
+    picture, out = shrunk(read_image(Path(image)), SIDES[1]), Path(out)
+    if out.suffix.lower() != ".png" or (out.exists() and out.samefile(image)):
+        raise GearshiftError(f"Cannot write {out}. Name a .png file other than the image.")
+    with Classifier(bundle, gear=gear, backend=backend, adapt="off", cache=cache) as classifier:
+        result = _answer(classifier, picture, True) if as_region else classifier(image)
+        heat = heat_of(classifier, picture, result.label, as_region=as_region)
+    opened = Bundle(bundle)
+    framing = opened.manifest.region_framing if as_region else opened.manifest.framing
+    seen = seen_part(picture.shape[:2], opened.gear(result.gear).size, framing)
+    write_atomically(out, cv2.imencode(".png", _darkened_around(seen, painted(picture, heat)))[1].tobytes())
+    cells = heat.round(3).tolist()
+    return {"label": result.label, "score": result.score, "gear": result.gear, "heat": cells, "seen": seen}
+
+
+def heat_of(
+    classifier: Classifier, picture: Picture, label: str, cells: int = CELLS, as_region: bool = False
+) -> np.ndarray:
+    def log_odds(seen: Picture) -> float:
+        top = (result := _answer(classifier, seen, as_region)).top
+        own = next((score for name, score in top if name == label), top[-1][1])  # at most, if it fell out
+        rivals = [] if result.labels is not None else [score for name, score in top if name != label]
+        others = max(1 - own, sum(rivals))
+        return math.log(own + 1e-30) - math.log(others + 1e-30)
+
+    rows, columns = (np.linspace(0, side, cells + 1).round().astype(int) for side in picture.shape[:2])
+    whole, falls = log_odds(picture), np.zeros((cells, cells))
+    for row, column in product(range(cells + 1), repeat=2):
+        (top, bottom), (left, right) = ((max(at - 1, 0), min(at + 1, cells)) for at in (row, column))
+        covered = picture.copy()
+        covered[rows[top] : rows[bottom], columns[left] : columns[right]] = GREY
+        falls[top:bottom, left:right] += (whole - log_odds(covered)) / 4
+    falls = np.nan_to_num(falls).clip(min=0)
+    return falls / max(falls.max(), FAINT)
+
+
+def painted(picture: Picture, heat: np.ndarray) -> Picture:
+    if (scale := SIDES[0] / max(picture.shape[:2])) > 1:
+        picture = cv2.resize(picture, None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC)
+    heat = cv2.resize(heat.astype(np.float32), picture.shape[1::-1], interpolation=cv2.INTER_CUBIC).clip(0, 1)
+    colours = cv2.applyColorMap((120 + 135 * heat).astype(np.uint8), cv2.COLORMAP_TURBO)
+    return cv2.blendLinear(np.ascontiguousarray(picture), colours, 1 - 0.65 * heat, 0.65 * heat)
+
+
+def _answer(classifier: Classifier, picture: Picture, as_region: bool) -> Result:
+    return classifier.classify(picture, [ALL] if as_region else None)[0]
+
+
+def _darkened_around(seen: Box | None, picture: Picture) -> Picture:
+    if seen is None:
+        return picture
+    box, darkened = seen.in_pixels(picture.shape, picture.shape), picture // 4
+    cropped(darkened, box)[...] = cropped(picture, box)
+    return cv2.rectangle(darkened, tuple(map(int, box)), (255, 255, 255))

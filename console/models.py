@@ -1,0 +1,207 @@
+"""A site's models: each one's examples and versions, and the work that the page asks of it."""
+
+import os
+import threading
+import time
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+
+from ..bundle.manifest import UNTAUGHT, Gear
+from ..bundle.reader import Bundle
+from ..calibration.dataset import UNLABELLED
+from ..core.cache import Cache
+from ..core.errors import GearshiftError
+from ..devices.backends import Backend, open_backend
+from ..devices.vision import Picture, read_image
+from ..teaching.examples import DISCARDED
+from ..teaching.features import outputs_of, usual_gears
+from ..teaching.picker import check_count, pick
+from ..teaching.sample_pool import SamplePool
+from .example_store import ExampleStore, Label
+from .folders import EXAMPLES, MODELS, VERSIONS
+from .jobs import Job
+from .site_file import SiteFile
+from .starter import NAME, Starter
+from .version_job import Order
+from .versions import Versions
+
+MOST_GUESSES = 500
+REMOVED = "removed"
+
+
+class Models:
+    def __init__(self, site: Path, file: SiteFile, starter: Starter) -> None:
+        self._site, self._file, self._starter = site, file, starter
+        self._lesson: tuple[str, int, Job] | None = None  # the last, with its model and version
+        self._starting, self._looking = threading.Lock(), threading.Lock()
+        self._guesses: dict[tuple[str, str], dict[str, object]] = {}  # by bundle and file
+        for folder in site.glob(f"{MODELS}/*/{EXAMPLES}"):
+            ExampleStore(folder).delete_old_discards()
+        with suppress(
+            GearshiftError, OSError
+        ):  # the page says what is wrong with the file; the disk may be full
+            for model in file.config().models:
+                if file.folder(model).exists():
+                    file.pin_folder(model)
+
+    def examples(self, model: str) -> ExampleStore:
+        return ExampleStore(self._file.folder(model) / EXAMPLES)
+
+    def examples_to_fill(self, model: str) -> ExampleStore:
+        self._file.pin_folder(model)
+        return self.examples(model)
+
+    def versions(self, model: str) -> Versions:
+        return Versions(self._file.folder(model) / VERSIONS)
+
+    def rename(self, old: str, new: str) -> None:
+        self._check_idle(old)
+        self._file.rename_model(old, new)
+
+    def remove(self, model: str) -> None:
+        """Its folder is set aside, so that a later model of that name starts with nothing."""
+        self._check_idle(model)
+        folder = self._file.folder(model)
+        self._file.remove_model(model)
+        others = [*self._bundles_in_use(), *map(self._file.folder, self._file.config().models)]
+        is_shared = any(each.resolve().is_relative_to(folder.resolve()) for each in others)
+        if folder.exists() and folder.parent == self._site / MODELS and not is_shared:
+            (self._site / REMOVED).mkdir(exist_ok=True)
+            folder.rename(self._site / REMOVED / f"{folder.name} {time.strftime('%Y-%m-%d %H.%M.%S')}")
+
+    def delete_version(self, model: str, number: int) -> None:
+        self._check_idle(model)
+        versions = self.versions(model)
+        if any(versions.number_of(str(bundle)) == number for bundle in self._bundles_in_use()):
+            raise GearshiftError(f"Version {number} is in use. Use another first.")
+        versions.delete(number)
+
+    def start(self) -> str | None:
+        """The bundle for a new model: the starter or, in a site that was set up without one, its own."""
+        own = self._bundles_in_use()
+        if self._starter.exists or not own or self._starter.path in own:
+            return NAME if self._starter.exists else None
+        return os.path.relpath(own[0], self._site)
+
+    def described(self) -> list[dict[str, object]]:
+        config = self._file.config()
+        return [
+            {
+                "name": name,
+                "is_taught": name not in self._starter.users(config),
+                "version": (versions := self.versions(name)).number_of(model.bundle),
+                "versions": versions.numbers(),
+            }
+            for name, model in config.models.items()
+        ]
+
+    def lesson(self) -> dict[str, object] | None:
+        if not self._lesson:
+            return None
+        model, number, job = self._lesson
+        state = {"running": job.running, "progress": job.progress, "error": job.error}
+        return {"model": model, "version": number, **state}
+
+    def teach(self, model: str) -> None:
+        config, versions, store = self._file.config(), self.versions(model), self.examples(model)
+        if not any(group["label"] and group["files"] for group in store.listing()):
+            raise GearshiftError("No picture has a label yet. Label some first.")
+        bundle = self._bundle(model).name
+        in_use = versions.number_of(bundle)
+        origin = versions.summary(in_use).origin if in_use else self._file.bundle_as_written(model)
+        with self._starting:
+            if self._lesson and self._lesson[2].running:
+                raise GearshiftError(f"'{self._lesson[0]}' is being taught. Wait for that to end.")
+            number = versions.next_number()
+            folders = str(store.folder), str(versions.folder)
+            order = Order(bundle, origin, *folders, number, config.backend, config.cache)
+            code = f"from {Order.__module__} import main; main()"
+            self._lesson = model, number, Job(code, msgspec.json.encode(order))
+
+    def use(self, model: str, number: int) -> None:
+        """Version 0 is what the model was before its first."""
+        versions = self.versions(model)
+        if number:
+            versions.summary(number)
+            Bundle(bundle := versions.bundle(number))
+            self._file.use_bundle(model, Path(os.path.relpath(bundle, self._site)).as_posix())
+        else:
+            self._file.use_bundle(model, versions.summary(min(versions.numbers(), default=0)).origin)
+
+    def label(self, model: str, labels: Mapping[str, Label]) -> dict[str, str]:
+        self._check_not_learning_from(model, labels)
+        return self.examples(model).relabel(labels)
+
+    def delete(self, model: str, files: Collection[str]) -> None:
+        self._check_not_learning_from(model, files)
+        self.examples(model).delete(files)
+
+    def collect(self, model: str, pools: Mapping[str | None, SamplePool], count: int) -> list[str]:
+        check_count(count)
+        folder = self.examples_to_fill(model).folder
+        with self._running(model) as running:
+            return [each["file"] for each in pick(pools[model], *running, folder, count)]
+
+    def guesses(self, model: str) -> dict[str, dict[str, object]]:
+        """For the newest unlabelled pictures."""
+        store, bundle = self.examples(model), self._bundle(model)
+        if Path(bundle.name) == self._starter.path or UNTAUGHT in bundle.manifest.labels:
+            return {}
+        keys = {path: (bundle.name, store.name_of(path)) for path in store.unlabelled()[-MOST_GUESSES:]}
+        known = {key: guess for key in keys.values() if (guess := self._guesses.get(key))}
+        read: list[Path] = []
+
+        def pictures() -> Iterator[Picture]:
+            for path in (path for path, key in keys.items() if key not in known):
+                with suppress(GearshiftError):  # labelled meanwhile
+                    yield read_image(path)
+                    read.append(path)
+
+        if len(known) < len(keys):
+            with self._running(model) as running:
+                _, probs, strangeness = outputs_of(*running, pictures())
+            for path, row, strange in zip(read, probs, strangeness, strict=True):
+                label = running[0].manifest.labels[row.argmax()]
+                known[keys[path]] = {"label": label, "score": float(row.max()), "unknown": bool(strange > 1)}
+        self._guesses = known
+        return {file: guess for (_, file), guess in known.items()}
+
+    def close(self) -> None:
+        if self._lesson:
+            self._lesson[2].stop()
+
+    def _is_learning(self, model: str) -> bool:
+        return bool(self._lesson and self._lesson[0] == model and self._lesson[2].running)
+
+    def _check_idle(self, model: str) -> None:
+        if self._is_learning(model):
+            raise GearshiftError(f"'{model}' is being taught. Wait for that to end.")
+
+    def _check_not_learning_from(self, model: str, files: Collection[str]) -> None:
+        if self._is_learning(model) and not all(
+            file.startswith((f"{UNLABELLED}/", f"{DISCARDED}/")) for file in files
+        ):
+            raise GearshiftError(
+                "It is learning from that picture just now. Change the label when it is done."
+            )
+
+    def _bundles_in_use(self) -> list[Path]:
+        config = self._file.config()
+        return [Path(each) for each in (config.bundle, *(m.bundle for m in config.models.values())) if each]
+
+    def _bundle(self, model: str) -> Bundle:
+        bundle = self._file.config().models[model].bundle
+        if Path(bundle) == self._starter.path and not self._starter.exists:
+            raise GearshiftError("The starting bundle is not there yet.")
+        return Bundle(bundle)
+
+    @contextmanager
+    def _running(self, model: str) -> Iterator[tuple[Bundle, Gear, Backend]]:
+        """On the engines that the service has loaded, one job at a time."""
+        config, bundle = self._file.config(), self._bundle(model)
+        cache = Cache(config.cache)
+        with self._looking, closing(open_backend(config.backend, cache, bundle)) as backend:
+            yield bundle, usual_gears(bundle, backend, cache)[0], backend

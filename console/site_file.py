@@ -1,0 +1,227 @@
+"""site.toml, which people edit too. Each change is made to the file as it is now, and keeps its comments."""
+
+import codecs
+import functools
+import threading
+from collections.abc import Iterator, MutableMapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import tomlkit
+
+from ..core.errors import GearshiftError
+from ..core.files import write_atomically
+from ..core.text import read_text
+from ..devices.camera_config import CameraConfig
+from ..service.config import FORMAT, MAX_BYTES, Config, parse_config
+from .folders import folder_of
+from .toml_edit import Edit, Table, inline, table_within
+
+NEW = f"""# The console edits this file, and so may you. `gearshift run --config` takes it too.
+format = {FORMAT}
+fps = 2  # answers a second, for every camera
+"""
+PRIVATE = 0o600  # it will hold cameras' passwords
+
+
+class SiteFile:
+    def __init__(self, folder: Path) -> None:
+        self.path, self._lock = folder / "site.toml", threading.Lock()
+        self._parsed = functools.lru_cache(1)(lambda text: parse_config(text, self.path))
+        if not self.path.exists():
+            write_atomically(self.path, NEW.encode(), PRIVATE)
+
+    def text(self) -> str:
+        return read_text(self.path, MAX_BYTES)
+
+    def config(self) -> Config:
+        return self._parsed(self.text())
+
+    def look_again(self) -> None:
+        """What the file names may have appeared since it was parsed."""
+        self._parsed.cache_clear()
+
+    def camera_config(self, camera: str) -> CameraConfig:
+        config = self.config()
+        if camera not in config.cameras:
+            raise GearshiftError(f"There is no camera '{camera}' any more.")
+        return config.camera_config(config.cameras[camera])
+
+    def bundle_as_written(self, model: str) -> str:
+        return str(_entry(tomlkit.parse(self.text()), "models", model)["bundle"])
+
+    def folder(self, model: str) -> Path:
+        if model not in (config := self.config()).models:
+            raise GearshiftError(f"There is no model '{model}' any more.")
+        return folder_of(self.path.parent, config, model)
+
+    def pin_folder(self, model: str) -> None:
+        """Before anything is put there."""
+        self.folder(model)
+        if not self.config().models[model].folder:
+            with self._editing() as edit:
+                _entry(edit.document, "models", model)["folder"] = self._folder_to_write(edit, model)
+
+    def add_camera(self, name: str, source: str, is_video: bool, model: str, start: str) -> None:
+        """Its model is made from `start`, unless it exists."""
+        with self._editing() as edit:
+            if model not in self.config().models:
+                self._add_model(edit, model, start)
+            _add(edit, "cameras", name, {"source": source, "model": model})
+            if is_video:
+                edit.document["realtime"] = True
+
+    def remove_camera(self, name: str) -> None:
+        with self._editing() as edit:
+            _remove(edit.document, "cameras", name)
+
+    def pick_model(self, camera: str, model: str) -> None:
+        """For its whole picture and its new regions. Those that it has keep theirs."""
+        with self._editing() as edit:
+            _entry(edit.document, "models", model)
+            layout = self.camera_config(camera)
+            for name, region in layout.regions.items() if layout.model != model else ():
+                _set(self._own_regions(edit, camera), name, region.box, layout.model_of(name))
+            _entry(edit.document, "cameras", camera)["model"] = model
+
+    def add_model(self, name: str, start: str) -> None:
+        with self._editing() as edit:
+            self._add_model(edit, name, start)
+
+    def remove_model(self, name: str) -> None:
+        with self._editing() as edit:
+            for camera in self.config().cameras:
+                if name in self.camera_config(camera).crops_by_model():
+                    raise GearshiftError(f"The camera '{camera}' uses that model. Give it another first.")
+            _remove(edit.document, "models", name)
+            for table in (edit.document, *edit.document.get("cameras", {}).values()):
+                if table.get("model") == name:
+                    del table["model"]
+
+    def rename_model(self, old: str, new: str) -> None:
+        """With all that names it, in one write."""
+        with self._editing() as edit:
+            site, entry = edit.document, _entry(edit.document, "models", old)
+            if new in self.config().models:
+                raise GearshiftError(f"There is already a model '{new}'. Choose another name.")
+            if "folder" not in entry:
+                entry["folder"] = self._folder_to_write(edit, old)
+            for camera in self.config().cameras:
+                for name, region in self.camera_config(camera).regions.items():
+                    if region.model == old:
+                        _set(self._own_regions(edit, camera), name, region.box, new)
+            for table in (site, *site.get("cameras", {}).values()):
+                if table.get("model") == old:
+                    table["model"] = new
+            if labels := self.config().frigate_labels:
+                entries = labels.split(",") if isinstance(labels, str) else ",".join(labels).split(",")
+                pairs = [each.partition("=")[::2] for each in entries]
+                if old in (model.strip() for _, model in pairs):
+                    site["frigate_labels"] = [
+                        f"{label}={new}" if model.strip() == old else each
+                        for each, (label, model) in zip(entries, pairs, strict=True)
+                    ]
+            edit.rename(["models"], old, new)
+
+    def use_bundle(self, model: str, bundle: str) -> None:
+        with self._editing() as edit:
+            _entry(edit.document, "models", model)["bundle"] = bundle
+
+    def put_region(
+        self, camera: str, name: str, was: str | None, box: Sequence[float] | None, model: str | None
+    ) -> None:
+        """A new region or, with the name that it `was`, a change. What is None stays."""
+        with self._editing() as edit:
+            layout, regions = self.camera_config(camera), self._own_regions(edit, camera)
+            if name != was and name in regions:
+                raise GearshiftError(f"This camera already has a region '{name}'. Choose another name.")
+            if model is not None:
+                _entry(edit.document, "models", model)
+            if was is not None:
+                _check_region(layout, was)
+                box, model = box or layout.regions[was].box, model or layout.regions[was].model
+            if not box:
+                raise GearshiftError("A new region needs a box.")
+            _set(regions, was or name, box, None if model == layout.model else model)
+            if was and was != name:
+                edit.rename(["cameras", camera, "regions"], was, name)
+
+    def remove_region(self, camera: str, name: str) -> None:
+        with self._editing() as edit:
+            _check_region(layout := self.camera_config(camera), name)
+            if len(layout.regions) > 1:
+                del self._own_regions(edit, camera)[name]
+            else:  # said outright, or those at the top of the file would apply
+                (table := _entry(edit.document, "cameras", camera)).pop("regions", None)
+                table["regions"] = table_within(table)
+
+    def _add_model(self, edit: Edit, name: str, start: str) -> None:
+        if (only := self.config().camera_config().model) and "model" not in edit.document:
+            edit.document["model"] = only  # which cameras that pick none have used so far
+        _add(edit, "models", name, {"bundle": start, "folder": self._folder_to_write(edit, name)})
+
+    def _folder_to_write(self, edit: Edit, model: str) -> str:
+        if edit.document.get("format", FORMAT) < FORMAT:  # which brought `folder`
+            edit.document["format"] = FORMAT
+        site = self.path.parent
+        return folder_of(site, self.config(), model).relative_to(site).as_posix()
+
+    def _own_regions(self, edit: Edit, camera: str) -> Table:
+        """Those that it took from a CSV file or from the top of site.toml become its own."""
+        table = _entry(edit.document, "cameras", camera)
+        if not isinstance(table.get("regions"), MutableMapping):
+            regions = table_within(table)
+            for name, region in self.camera_config(camera).regions.items():
+                _set(regions, name, *region)
+            table["regions"] = regions
+        return table["regions"]
+
+    @contextmanager
+    def _editing(self) -> Iterator[Edit]:
+        with self._lock:
+            self._parsed(before := self.text())
+            yield (edit := Edit(before))
+            if len((after := edit.result()).encode()) > MAX_BYTES:
+                raise GearshiftError(f"site.toml would be over {MAX_BYTES >> 20} MB.")
+            config = self._parsed(after)
+            for camera in config.cameras.values():
+                config.camera_config(camera)
+            if self.text() != before:
+                raise GearshiftError("site.toml was edited just now, so it was left alone. Try again.")
+            file = self.path.resolve()
+            mark = codecs.BOM_UTF8 * file.read_bytes().startswith(codecs.BOM_UTF8)
+            write_atomically(file, mark + after.encode(), file.stat().st_mode & 0o777)
+
+
+def _entry(site: Table, group: str, name: str) -> Table:
+    if name not in site.get(group, ()):
+        raise GearshiftError(f"There is no {group[:-1]} '{name}' any more.")
+    return site[group][name]
+
+
+def _add(edit: Edit, group: str, name: str, values: dict[str, str]) -> None:
+    if name in edit.document.get(group, ()):
+        raise GearshiftError(f"There is already a {group[:-1]} '{name}'. Choose another name.")
+    edit.add_table(group, name, values)
+
+
+def _remove(site: Table, group: str, name: str) -> None:
+    _entry(site, group, name)
+    del site[group][name]
+
+
+def _check_region(layout: CameraConfig, name: str) -> None:
+    if name not in layout.regions:
+        raise GearshiftError(f"There is no region '{name}' any more.")
+
+
+def _set(regions: Table, name: str, box: Sequence[float], model: str | None) -> None:
+    numbers = [int(each) if each == int(each) else each for each in box]
+    if not isinstance(region := regions.get(name), MutableMapping):
+        regions[name] = inline({"box": numbers, "model": model}) if model else numbers
+        return
+    region["box"] = numbers
+    if model:
+        region["model"] = model
+    else:
+        region.pop("model", None)

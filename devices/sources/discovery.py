@@ -1,0 +1,67 @@
+"""From what the user named to streams."""
+
+import os
+from collections.abc import Sequence
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
+
+from ...core.errors import GearshiftError
+from ...core.progress import log
+from ...core.text import printable
+from ..vision.images import IMAGE_SUFFIXES, find_files, find_images
+from .cameras import find_camera
+from .streams import Source, Stream
+
+VIDEO_SUFFIXES = frozenset(
+    {".3gp", ".asf", ".avi", ".dav", ".flv", ".h264", ".h265", ".hevc", ".m2ts", ".m4v", ".mjpeg", ".mjpg"}
+    | {".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ogv", ".ts", ".webm", ".wmv"}
+)
+NAMED = 5
+WHAT_TO_NAME = "Name an image, a folder, a video or a camera."
+
+
+def find_streams(sources: Sequence[Source], realtime: bool = False) -> list[Stream]:
+    """Image files named one after another, as by a shell's `*`, make one stream."""
+    if not sources:
+        raise GearshiftError(f"There is nothing to classify. {WHAT_TO_NAME}")
+    streams: dict[str, Stream] = {}
+    for are_loose, group in groupby((_stream_of(source, realtime) for source in sources), itemgetter(1)):
+        found = [stream for stream, _ in group]
+        for stream in [_joined(found)] if are_loose else found:
+            name = f"{stream.name} ({len(streams) + 1})" if stream.name in streams else stream.name
+            streams[name] = stream._replace(name=name)
+    return list(streams.values())
+
+
+def _stream_of(source: Source, realtime: bool) -> tuple[Stream, bool]:
+    """With whether it is a loose image: one file, without a name of its own."""
+    address, config, name = source
+    if not isinstance(address, os.PathLike) and (camera := find_camera(str(address), config.capture)):
+        return Stream(name or camera.name, camera, config, live=True), False
+    origin = _files_at(path := Path(str(address)))
+    live = realtime and isinstance(origin, Path)
+    return Stream(name or printable(str(path)), origin, config, live), origin == [path] and not name
+
+
+def _joined(images: list[Stream]) -> Stream:
+    first, *others = images
+    paths = [path for stream in images if isinstance(stream.origin, list) for path in stream.origin]
+    return first._replace(name=f"{first.name} and {len(others)} more", origin=paths) if others else first
+
+
+def _files_at(path: Path) -> Path | list[Path]:
+    """A video, or still images."""
+    if not os.path.lexists(path):
+        raise GearshiftError(f"{path} does not exist. {WHAT_TO_NAME}")
+    if not path.is_dir():
+        return [path] if path.suffix.lower() in IMAGE_SUFFIXES else path
+    if videos := find_files(path, VIDEO_SUFFIXES):
+        names = ", ".join(str(video.relative_to(path)) for video in videos[:NAMED])
+        more = f" and {len(videos) - NAMED} more" * (len(videos) > NAMED)
+        log.warning("Skipped %s%s in %s. A folder is read for images; name each video.", names, more, path)
+    if not (images := find_images(path)):
+        raise GearshiftError(
+            f"There are no images in {path}. Name a folder of .jpg or .png files, or each video."
+        )
+    return images

@@ -1,0 +1,142 @@
+"""A stream whose frames keep coming whether or not anyone is ready. Only its newest frame is kept."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from ..camera_config import Demand
+from .cameras import Camera
+from .capture import capture_for_ever
+from .decoders import Skipped
+from .files import read_video
+from .streams import Frame, Offline, Status, Stream
+
+STALE_S = 1.0
+SILENT_S, SILENT_FRAMES = 6.3, 3  # longer than a read's timeout and the first retry
+# A camera that is as slow as a polled one, or still connecting, has longer.
+SLOW_GAP_S, SLOW_FRAME_S = 0.45, 12.0
+REFRESH_S = 0.2  # between beats, a frame that has waited this long gives way to a newer one
+
+
+class Feed:
+    """A thread that reads one stream, and the slot that it fills. Hold `changed` to look at the slot."""
+
+    def __init__(self, stream: Stream, demand: Demand, changed: threading.Condition) -> None:
+        self.name, self.origin = stream.name, stream.origin
+        self.error: Exception | None = None
+        self.dropped = 0  # frames that were due, and gave way to a later one
+        self.waiting_since: float | None = None
+        self.demand = demand  # replaced from outside, as the budget or the regions change
+        self._changed = changed
+        self._stop = threading.Event()
+        self._frame: Frame | None = None
+        self._status: Status | Offline | None = None
+        self._told: Status | Offline | None = None
+        self._heard, self._fps, self._torn = time.monotonic(), 30.0, False
+        self._gaps_s = deque[float](maxlen=4)  # between its last frames, also across connections
+        self._next_due: float | None = None
+        self._video_start: float | None = None
+        self.thread = threading.Thread(target=self._fill, name="gearshift camera", daemon=True)
+        self.thread.start()
+
+    def take(self) -> Frame | Status | Offline | None:
+        """The waiting frame, which also shows that the camera is online, or else a change of status."""
+        item = None
+        if self._frame:
+            item, self._told = self._take_frame(), "online"
+        elif self._status != self._told:
+            self._told = item = self._status
+        if not self._frame and self._status == self._told:
+            self.waiting_since = None
+        return item
+
+    def check_silence(self) -> None:
+        """From outside its thread, which may be held in a call for much longer."""
+        silent_s = time.monotonic() - self._heard
+        if self._status in (None, "online") and silent_s > self._patience_s():
+            self._put(Offline("Its pictures arrive damaged." if self._torn else "It sends no pictures."))
+
+    def stop(self) -> None:
+        self._stop.set()
+
+    def _patience_s(self) -> float:
+        """A slow camera keeps its own pace, which may vary."""
+        if not (gaps_s := self._gaps_s.copy()):
+            return SILENT_S if self._torn else SLOW_FRAME_S
+        least_s = SLOW_FRAME_S if min(gaps_s) > SLOW_GAP_S else SILENT_S
+        return max(least_s, SILENT_FRAMES * max(1 / self._fps, min(max(gaps_s), SLOW_FRAME_S)))
+
+    def _take_frame(self) -> Frame | None:
+        frame, self._frame = self._frame, None
+        if not frame or not frame.captured:
+            return None
+        if self._status != "ended" and time.monotonic() - frame.captured > max(STALE_S, 2 / frame.fps):
+            self.dropped += 1
+            return None
+        return replace(frame, dropped=self.dropped)
+
+    def _fill(self) -> None:
+        try:
+            with closing(self._items()) as items:
+                for item in items:
+                    if self._stop.is_set():
+                        break
+                    self._torn = item == "damaged"
+                    if not (self._torn or isinstance(item, Offline)):
+                        self._gaps_s.append(time.monotonic() - self._heard)
+                        self._heard = time.monotonic()
+                    if not isinstance(item, str):
+                        self._put(item)
+        except Exception as error:  # raised again after the last frame
+            self.error = error
+        finally:
+            self._put("ended")
+
+    def _put(self, item: Frame | Status | Offline) -> None:
+        now = time.monotonic()
+        with self._changed:
+            if not isinstance(item, Frame):
+                self._status = item
+            elif self._wants(now, item.fps):
+                self.dropped += bool(self._frame) and self._is_due(now, item.fps)
+                self._beat(now, item.fps)
+                due = self._frame.due if self._frame else now
+                self._frame, self._status = replace(item, captured=now, due=due), "online"
+            else:
+                return
+            self.waiting_since = self.waiting_since or now
+            self._changed.notify()
+
+    def _wants(self, now: float, fps: float) -> bool:
+        waiting = self._frame
+        return self._is_due(now, fps) or bool(waiting and now - (waiting.captured or 0) > REFRESH_S)
+
+    def _is_due(self, now: float, fps: float) -> bool:
+        """Takes the frame nearest to each beat, so that a cap at the source's own rate drops nothing."""
+        interval_s, due = self.demand.interval_s(fps), self._next_due or now
+        return now >= due - min(interval_s, 1 / fps) / 2 or due - now > 2 * interval_s
+
+    def _beat(self, now: float, fps: float) -> None:
+        if self._is_due(now, fps):
+            interval_s, due = self.demand.interval_s(fps), self._next_due or now
+            self._next_due = min(max(due, now - interval_s / 2), now + interval_s / 2) + interval_s
+
+    def _items(self) -> Generator[Frame | Skipped | Offline, None, None]:
+        if isinstance(self.origin, Camera):
+            return capture_for_ever(self.origin, self.name, self._stop, self._wanted, lambda: self.demand)
+        assert isinstance(self.origin, Path)
+        return read_video(self.origin, self.name, self._wanted_at_own_pace)
+
+    def _wanted(self, _clock: float, fps: float) -> bool:
+        self._fps = fps
+        return self._stop.is_set() or self._wants(time.monotonic(), fps)  # a frame lets `_fill` see the stop
+
+    def _wanted_at_own_pace(self, clock: float, fps: float) -> bool:
+        self._video_start = self._video_start or time.monotonic() - clock
+        self._stop.wait(max(0, self._video_start + clock - time.monotonic()))
+        self._heard = time.monotonic()
+        return self._wanted(clock, fps)

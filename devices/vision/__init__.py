@@ -1,0 +1,48 @@
+"""Pictures as BGR uint8 arrays: reading, cropping and resizing them. Needs numpy and OpenCV."""
+
+from ...core.errors import needs_extra
+
+with needs_extra("cpu"):
+    from .augmentations import add_views
+    from .depth import Scale
+    from .freeze_detector import FreezeDetector
+    from .geometry import cropped, turned
+    from .images import (
+        Picture,
+        as_jpeg,
+        as_picture,
+        decoded,
+        find_images,
+        in_cells,
+        is_blank,
+        lacks_colour,
+        read_image,
+        shrunk,
+    )
+    from .motion import MotionDetector
+    from .resize import resize, resize_into, seen_part
+    from .tamper_detector import TamperDetector, ViewChange
+
+__all__ = [
+    "FreezeDetector",
+    "MotionDetector",
+    "Picture",
+    "Scale",
+    "TamperDetector",
+    "ViewChange",
+    "add_views",
+    "as_jpeg",
+    "as_picture",
+    "cropped",
+    "decoded",
+    "find_images",
+    "in_cells",
+    "is_blank",
+    "lacks_colour",
+    "read_image",
+    "resize",
+    "resize_into",
+    "seen_part",
+    "shrunk",
+    "turned",
+]

@@ -1,0 +1,223 @@
+"""`export`: a classifier becomes a bundle of FP32 gears, and their FP16 copies."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+import onnx
+from msgspec import structs
+
+from ..bundle.framing import Framing, Size, size_name
+from ..bundle.manifest import UNTAUGHT, Gear, Graph, GraphForm, Precision
+from ..calibration.card import Card
+from ..calibration.dataset import Dataset
+from ..calibration.scores import run_graph, score_gears, session_of
+from ..calibration.temperature import tempered
+from ..core.errors import GearshiftError
+from ..core.files import StrPath
+from ..core.progress import log, track
+from ..devices.vision import Picture, resize
+from .fp16 import faithful_half
+from .graphs.gear import MultiLabelGraph, NetworkGraph
+from .graphs.temperature import set_temperature
+from .labels import Labels
+from .methods import add_methods, add_tact, add_top
+from .models.cards import given_by_flags, labelled, preprocessed
+from .models.loader import load_variants
+from .models.trial import settled
+from .models.variant import Variant
+from .pooling import Classes, Pooling, pool, read_classes
+from .samples import gear_probes, sample_photos
+from .writer import BundleWriter, check_nothing_taught_is_lost, write_bundle
+
+if TYPE_CHECKING:
+    from torch import nn
+
+Model: TypeAlias = "StrPath | nn.Module"
+
+PARITY = 1e-3  # the largest difference allowed between a gear's probabilities and the original's
+PARITY_IMAGES = 5
+
+
+def export(
+    model: "Model | Sequence[Model] | Mapping[str, Model]",
+    out: StrPath,
+    *,
+    resolutions: Sequence[int | str | Size] | None = None,
+    images: StrPath | None = None,
+    weights: StrPath | None = None,
+    labels: Labels | None = None,
+    classes: Classes | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    fit: str | None = None,
+    crop: float | None = None,
+    bgr: bool = False,
+    output: str | None = None,
+    fp16: bool = True,
+    multi_label: bool | None = None,
+    replace: bool = False,
+) -> list[str]:
+    """Write a bundle with one gear for each model, subnet and resolution, and return the gears' names.
+
+    `model` is what the command takes, a module from normalised RGB [N, 3, H, W] to scores, or several of
+    these, in a list or by name. `images` ranks the gears and, if labelled, settles what a file leaves unsaid.
+    `weights`, `labels` (a file or a list), `mean`, `std` (in 0-1 pixel units), `fit`, `crop` and `bgr`
+    replace the model's own. `classes`, a file or a mapping, pools its classes into coarser ones. `output`
+    names the scores among a file's outputs.
+    Unless `fp16` is false, each gear also gets a copy for GPUs, whose name ends in -fp16.
+    `multi_label` says whether several labels can hold at once; by default the model does.
+    A taught bundle at `out` is kept, unless `replace` is true.
+    """
+    if not replace:
+        check_nothing_taught_is_lost(out)
+    with write_bundle(out) as writer:
+        dataset = Dataset.scan(images) if images is not None else None
+        entries = None if classes is None else read_classes(classes)
+        variants = load_variants(model, resolutions, None if weights is None else Path(weights), output)
+        variants = [
+            dataclasses.replace(each, card=preprocessed(each, mean, std, fit, crop, bgr)) for each in variants
+        ]
+        if {*variants[0].card.labels} == {UNTAUGHT} and (labels, images, classes) != (None, None, None):
+            raise GearshiftError(
+                f"{variants[0].card.name} is a backbone without classes. Export it without --labels, "
+                "--images and --classes, and then give it yours with `gearshift teach`."
+            )
+        is_multi = variants[0].multi_label if multi_label is None else multi_label
+        if is_multi and variants[0].is_ours:
+            raise GearshiftError("A network from `train` picks one class. Drop --multi-label.")
+        card = labelled(variants, labels, is_multi)
+        variants, card = _with_own_heads(variants, card, dataset)
+        if any(each.card.framing != card.framing for each in variants):
+            log.info("The models crop differently. All gears follow the first.")
+        pooling = None if entries is None else pool(entries, card.labels, card.class_ids, is_multi)
+        names, class_ids = (pooling.labels, []) if pooling else (card.labels, card.class_ids)
+        if dataset and not is_multi:
+            dataset = dataset.labelled_if_possible(names, class_ids)
+        given = given_by_flags(mean, std, fit, crop, bgr)
+        is_foreign = variants[0].doubts is not None or (weights, labels) != (None, None)
+        variants, card = settled(variants, card, dataset if is_foreign else None, pooling, given)
+
+        photos = sample_photos() + list(dataset.sample(PARITY_IMAGES).pictures() if dataset else ())
+        traced = [
+            _Traced(variant, photos, card.framing, is_multi) for variant in track(variants, "Tracing gears")
+        ]
+        kind = "probabilities" if traced[0].network.gives_probabilities else "logits"
+        log.info("The model gives %s%s", kind, ", and several labels can hold at once" * is_multi)
+        if traced[0].network.rescaled:
+            log.warning("The model's probabilities do not sum to 1. Here they are scaled so that they do.")
+        width = max(each.network.width for each in traced)
+        forms = dict(_write_gears(writer, traced, width, pooling, fp16))
+        gears = [each.gear() for each in traced]
+        if dataset:
+            paths = {name: writer.path(form.file) for name, form in forms.items()}
+            gears = score_gears(gears, paths, card.framing, dataset, is_multi)
+        graphs = [Graph.in_one_form(name, "gear", form) for name, form in forms.items()]
+        gears, tact = add_tact(writer, gears, [each.network.head for each in traced], width, pooling)
+        halves = [structs.replace(gear, name=f"{gear.stem}-fp16", precision="fp16") for gear in gears]
+        methods = (
+            [add_top(writer, len(names), None, True)] if is_multi else add_methods(writer, len(names), width)
+        )
+        writer.commit(
+            model=", ".join(dict.fromkeys(each.card.name for each in variants)),
+            labels=names,
+            class_ids=class_ids,
+            framing=card.framing,
+            gears=gears + [half for half in halves if half.name in forms],
+            graphs=graphs + methods + tact,
+            trained_on=card.trained_on,
+            multi_label=is_multi,
+            even_views=True,
+            whole_regions=not variants[0].is_ours,  # ours see a region as they were trained to
+        )
+    return [gear.name for gear in gears]
+
+
+def _with_own_heads(
+    variants: list[Variant], card: Card, images: Dataset | None
+) -> tuple[list[Variant], Card]:
+    """A frozen backbone's gears that lack a head get one from `images`, which must show every class."""
+    if not (borrowing := [each for each in variants if each.refit]):
+        return variants, card
+    images = images and images.labelled_if_possible(card.labels, card.class_ids)
+    if not images or len(set(images.classes.values())) < len(card.labels):
+        raise GearshiftError(
+            f"The network has no head for {', '.join(size_name(each.size) for each in borrowing)} pixels, "
+            "and another size's would be sure and wrong. Give --images with a folder for each class, or "
+            "train it again with those --resolutions."
+        )
+    refitted = [
+        dataclasses.replace(each.refit(each.card, images), prefix=each.prefix) if each.refit else each
+        for each in variants
+    ]
+    return refitted, structs.replace(card, trained_on=card.trained_on + images.fingerprints())
+
+
+class _Traced:
+    """A variant's graph, and what the original says of some real photos."""
+
+    def __init__(self, variant: Variant, photos: list[Picture], framing: Framing, multi_label: bool) -> None:
+        self.variant, self.framing = variant, framing
+        self.resized = [resize(photo, variant.size, framing) for photo in photos]
+        self._scores = variant.scores(variant.card.normalise(np.stack(self.resized))).astype(float)
+        self.network = (MultiLabelGraph if multi_label else NetworkGraph)(
+            variant.graph(), variant.size, self._scores
+        )
+
+    def name_in(self, precision: Precision) -> str:
+        return f"{self.gear().stem}-{precision}"
+
+    def gear(self) -> Gear:
+        variant = self.variant
+        return Gear(
+            variant.name,
+            variant.size,
+            "fp32",
+            self.network.macs,
+            variant.accuracy,
+            temperature=variant.temperature,
+        )
+
+    def check_parity(self, gear: Path, pooling: Pooling | None) -> None:
+        expected = self.network.as_probabilities(self._scores, pooling)
+        [actual] = run_graph(session_of(gear), self.resized, "probs")
+        difference = float(np.abs(actual - tempered(expected, self.variant.temperature)).max())
+        if not difference <= PARITY:
+            raise GearshiftError(
+                f"{self.variant.name} differs from the original by {difference:.2g} in probability, where "
+                f"{PARITY} is allowed. Check that the model is deterministic in eval mode."
+            )
+        log.info("Exported %s, within %.0e of the original", self.variant.name, difference)
+
+
+def _write_gears(
+    writer: BundleWriter, traced: list[_Traced], width: int, pooling: Pooling | None, fp16: bool
+) -> Iterator[tuple[str, GraphForm]]:
+    for family, members in groupby(traced, lambda each: each.variant.family):
+        protos = {each: each.network.into_gear(each.variant.card, width, pooling) for each in members}
+        halves = {
+            each: half
+            for each, proto in protos.items()
+            if fp16 and (half := faithful_half(each.name_in("fp16"), proto, each.resized))
+        }
+        for each, form in _write_family(writer, family, "fp32", protos):
+            each.check_parity(writer.path(form.file), pooling)
+            yield each.name_in("fp32"), form
+        yield from (
+            (each.name_in("fp16"), form) for each, form in _write_family(writer, family, "fp16", halves)
+        )
+
+
+def _write_family(
+    writer: BundleWriter, family: str, precision: Precision, protos: Mapping[_Traced, onnx.ModelProto]
+) -> Iterator[tuple[_Traced, GraphForm]]:
+    """Gears that share their weights."""
+    for each, proto in protos.items():
+        set_temperature(proto, each.variant.temperature)
+    weights = writer.add_weights(f"{family}-{precision}", list(protos.values()))
+    for each, proto in protos.items():
+        probes = gear_probes(each.variant.size, each.framing)
+        yield each, writer.add_graph(each.name_in(precision), proto, probes, precision, weights)

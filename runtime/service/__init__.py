@@ -1,1 +1,0 @@
-"""`run`: its settings, events, and the outputs that they go to."""

@@ -1,1 +1,0 @@
-"""Where answers go. Each output is one file that extends `Output`."""

@@ -1,0 +1,138 @@
+"""The records on the way from a frame to its results."""
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import msgspec
+
+from ..bundle.manifest import Manifest
+from ..core.box import Box
+
+if TYPE_CHECKING:
+    from ..devices.sources import Frame, Status
+    from ..devices.vision import Picture, ViewChange
+
+UNKNOWN = "unknown"  # the label of an unknown frame's events and snapshots
+NONE = "none"  # where no label holds
+BACKGROUND = "background"  # the class that some models have for nothing in particular
+MIN_SCORE = 0.5  # for a label to count in events, by default
+BEST = 5  # labels in `top`
+PRESENT_FROM = 0.5  # the score from which a multi-label model's label holds
+
+
+def labels_of(manifest: Manifest) -> list[str]:
+    """Those that a result can have, by index."""
+    return [*manifest.labels, UNKNOWN] if manifest.is_one_class else manifest.labels
+
+
+class Place(NamedTuple):
+    """A part of a frame that a proposer wants classified. By default it is the whole frame."""
+
+    region: str | None = None
+    track: Hashable = None
+    position: int | None = None  # in a caller's list of boxes that have no tracks
+    box: Box | None = None  # in the picture's pixels
+    model: str | None = None
+    is_still: bool = False  # nothing moved there, so its last answer holds
+
+    @property
+    def key(self) -> "PlaceKey":
+        return PlaceKey(self.region, self.track, self.position)
+
+    @property
+    def is_whole_frame(self) -> bool:
+        return self.box is None and self.track is None
+
+
+class PlaceKey(NamedTuple):
+    """What is the same about a place from frame to frame."""
+
+    region: str | None = None
+    track: Hashable = None
+    position: int | None = None
+
+
+class StateKey(NamedTuple):
+    """Whose adapter state a crop has."""
+
+    owner: object  # the pipeline, since two may read one source; None for a Classifier's calls
+    camera: str | None
+    place: PlaceKey
+
+
+class Crop(NamedTuple):
+    """The unit of work."""
+
+    frame: "Frame"
+    place: Place
+    picture: "Picture"
+    state: StateKey | None
+
+
+class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One crop's answer."""
+
+    source: str
+    frame: int
+    time: float  # seconds into a video file; otherwise Unix time
+    label: str
+    index: int
+    score: float
+    raw_label: str  # before adaptation
+    raw_index: int
+    raw_score: float | None = None
+    gear: str
+    latency_ms: float  # from the crop to its answer; in a batch, its share
+    top: list[tuple[str, float]]  # the best few labels with their scores
+    region: str | None = None
+    age_ms: float | None = None  # since a live frame was captured
+    late: bool | None = None  # whether its whole frame missed the deadline; None for a file without one
+    ood: bool | None = None  # whether the frame is unknown, where the bundle has an OOD scorer
+    ood_score: float | None = None  # larger is stranger
+    box: tuple[float, float, float, float] | None = None  # a caller's or a track's, in whole pixels
+    track: Any = None
+    model: str | None = None  # where a config names its models
+    view_change: str | None = None  # of a camera: "moved", "covered", "blurred" or "frozen"
+    labels: list[str] | None = None  # of a multi-label model: all that hold, the likeliest first
+
+    def to_json(self) -> str:
+        return msgspec.json.encode(self, enc_hook=str).decode()  # a track may be anything
+
+
+class FrameResult(NamedTuple):
+    camera: str
+    frame: "Frame"  # turned
+    crops: list[Crop]
+    results: list[Result]  # one for each crop
+    skipped: list[Crop]  # in which nothing moved
+
+
+class Proposal(NamedTuple):
+    """A frame that is cut into crops, and waits for their results."""
+
+    camera: str
+    frame: "Frame"
+    crops: list[Crop]
+    skipped: list[Crop]
+
+    def answered(self, results: list[Result]) -> FrameResult:
+        return FrameResult(self.camera, self.frame, self.crops, results, self.skipped)
+
+
+class CameraStatus(NamedTuple):
+    camera: str
+    status: "Status"
+    reason: str | None = None  # why it is offline
+    view_change: "ViewChange | None" = None
+
+    @classmethod
+    def connecting(cls, camera: str) -> "CameraStatus":
+        return cls(camera, "offline", "It is still connecting.")
+
+    def fields(self) -> dict[str, str | None]:
+        return {"status": self.status, "reason": self.reason, "view_change": self.view_change}
+
+
+class TrackEnd(NamedTuple):
+    camera: str
+    track: Hashable

@@ -1,0 +1,1 @@
+"""A site that stays up: its config, reloads, state, inputs and sinks."""

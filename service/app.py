@@ -1,0 +1,186 @@
+"""The service's loop: records go from the pipeline and the request queue, through the state, to the sinks."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from ..core.errors import GearshiftError, cause_of
+from ..core.files import StrPath
+from ..core.progress import log
+from ..runtime.pipeline import Outdated, Pipeline
+from ..runtime.types import CameraStatus
+from .config import Config
+from .request_queue import RequestQueue
+from .sinks.contract import Guard, Reopen, Sink
+from .site import Context, Site
+from .state import Record
+from .systemd import Systemd
+
+
+class Service:
+    def __init__(
+        self, sources: Sequence[StrPath | int], file: Path | None, host_sinks: Sequence[Sink] | None = None
+    ) -> None:
+        """A host has its own server and sinks. It shows a camera's trouble, which then ends no run."""
+        self.context = Context(sources, file, RequestQueue(self._wake), host_sinks)
+        self.is_running = False
+        self._state = self.context.state
+        self._systemd = Systemd()
+        self._stopping = False
+        self._lock = threading.RLock()
+        self._task: tuple[Callable[[], None], Future[None]] | None = None
+
+    @contextmanager
+    def started(self, config: Config) -> Iterator[None]:
+        """Loads a site for `serve`. Once that has ended, another can be started."""
+        self._stopping = False
+        self._state.views.keep_in(config.cache)
+        self._site = Site(config, self.context)
+        with ExitStack() as stack:
+            stack.callback(self._state.clear)
+            stack.callback(lambda: self._site.close())  # whichever it is by then
+            stack.callback(self._state.views.flush)
+            self._pipeline = Pipeline(
+                self._site.scheduler, self._site.streams, self._state.views, self._interlude
+            )
+            self._pipeline.is_strict &= self.context.host_sinks is None
+            stack.callback(self._pipeline.close)
+            stack.callback(self._wind_up)
+            self._take_up(self._site, set())
+            self._site.start()
+            self.is_running = True
+            yield
+
+    def serve(self) -> None:
+        """Until the sources end, or `stop`."""
+        self._systemd.tell("READY=1")
+        try:
+            self._take_steps()
+        except GearshiftError:  # as after an unreadable file, when the others' results are still due
+            self._finish_sinks()
+            raise
+        if not self._stopping:
+            self._finish_sinks()
+
+    def stop(self) -> None:
+        """From any thread."""
+        self._stopping = True
+        self._wake()
+
+    def reload(self, read_config: Callable[[], Config]) -> str | None:
+        """From another thread, while `serve` goes on answering. Returns the reason, if it is refused."""
+        with suppress(CancelledError):
+            self._between_steps(lambda: self._send([Reopen()]))
+            old = self._site
+            try:
+                new = Site(read_config(), self.context, old, self._pipeline.check)
+            except Exception as error:  # whatever it was, the old site is untouched
+                cause = cause_of(error)
+                log.warning("Not reloaded: %s The old set-up runs on.", cause)
+                return cause
+            try:
+                self._between_steps(lambda: self._switch(old, new))
+            finally:
+                (old if self._site is new else new).close(but=self._site)
+            new.start()
+            log.info("Reloaded.")
+
+    def _take_steps(self) -> None:
+        """A step comes several times a second, and a silent camera is soon offline.
+
+        So while steps feed the watchdog, every camera gives frames or is known not to.
+        """
+        for records in self._pipeline.steps():
+            self._take(records)
+            if self._stopping:
+                break
+            self._take(self.context.queue.take_turn(self._site.scheduler, self._pipeline.gap()))
+            self._state.pace = self._site.scheduler.gearbox.overload.pace
+            self._send([*self._state.tick(), self._state])
+            self._state.views.sync()
+            self._raise_fatal_errors()
+            self._systemd.feed_watchdog()
+            if self._task:
+                task, done = self._task
+                task()
+                self._task = None
+                done.set_result(None)
+
+    def _interlude(self) -> None:
+        gap = self._pipeline.gap()._replace(is_free=False)
+        self._take(self.context.queue.take_turn(self._site.scheduler, gap))
+
+    def _take(self, records: Iterable[Record]) -> None:
+        for record in records:
+            self._send(self._state.take(record))
+
+    def _send(self, records: Iterable[object], guards: Sequence[Guard] | None = None) -> None:
+        for record in records:
+            for each in self.context.guards if guards is None else guards:
+                each.take(record)
+
+    def _switch(self, old: Site, new: Site) -> None:
+        new.scheduler.gearbox.take_over(old.scheduler.gearbox, "reloaded")
+        self._state.views.keep_in(new.config.cache)
+        results, outdated = self._pipeline.switch(new.scheduler, new.streams)
+        self._take(results)
+        self._take_up(new, outdated)
+
+    def _take_up(self, site: Site, outdated: Outdated) -> None:
+        """The old sinks hear of the events that end, and new ones of those that go on."""
+        self._site = site
+        self._pipeline.reader.is_endless = bool(site.choice) or not site.streams
+        tracked_by = site.choice.models_in_use() if site.choice else ()
+        self._send(
+            self._state.set_up(site.streams, site.scheduler.models, site.settings, outdated, tracked_by)
+        )
+        new = [each for each in site.guards if each not in self.context.guards]
+        self.context.guards = site.guards
+        self.context.queue.served = site.served
+        for camera in self._state.cameras:
+            self._send(self._state.events.open_events(camera), new)
+        self._take(self._pipeline.statuses())
+        self._send([self._state])
+
+    def _wind_up(self) -> None:
+        """Every event that started gets its end."""
+        self._systemd.tell("STOPPING=1")
+        with self._lock:
+            self.is_running = False
+            if self._task:
+                self._task[1].cancel()
+                self._task = None
+        self.context.queue.close()
+        self._take([CameraStatus(name, "ended") for name in self._state.cameras])
+        self._send([self._state])
+        self.context.guards = ()
+
+    def _raise_fatal_errors(self) -> None:
+        for each in self.context.guards:
+            if each.fatal_error:
+                raise each.fatal_error
+
+    def _finish_sinks(self) -> None:
+        """A run on files ends once all is delivered, and fails if anything was not."""
+        for each in self.context.guards:
+            each.finish()
+        if failed := next((each for each in self.context.guards if each.dropped), None):
+            raise GearshiftError(
+                f"{failed.dropped} items did not reach {failed.sink.name}: {failed.last_failure}. "
+                "Mend that, and run it again."
+            )
+
+    def _wake(self) -> None:
+        if self.is_running:
+            self._pipeline.reader.wake()
+
+    def _between_steps(self, task: Callable[[], None]) -> None:
+        done = Future[None]()
+        with self._lock:
+            if not self.is_running:
+                raise CancelledError
+            self._task = task, done
+        self._wake()
+        done.result()

@@ -1,0 +1,54 @@
+"""`run`: a service for what the arguments and the config ask, which SIGHUP reloads."""
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..bundle.manifest import MANIFEST
+from ..core.errors import GearshiftError
+from ..core.files import StrPath
+from .config import Config, config_of
+from .reloader import Reloader
+
+if TYPE_CHECKING:
+    from .app import Service
+
+
+@contextmanager
+def started(
+    bundle: StrPath | None,
+    sources: Sequence[StrPath | int],
+    config: StrPath | None,
+    without: Collection[str],
+    options: dict[str, Any],
+) -> "Iterator[Service]":
+    if config and bundle and _is_a_file(bundle) and not Path(bundle, MANIFEST).exists():
+        bundle, sources = None, [bundle, *sources]  # the config names the bundle
+    options = options | ({"bundle": os.fspath(bundle)} if bundle else {})
+    read = partial(_read, config, options, without, bool(sources) and all(map(_is_a_file, sources)))
+    with closing(Reloader()) as reloader:
+        first = read()
+
+        from .app import Service  # after the config's own errors, since it needs OpenCV
+
+        service = Service(sources, Path(config) if config else None)
+        with service.started(first):
+            reloader.start(partial(service.reload, read))
+            yield service
+
+
+def _read(path: StrPath | None, options: dict[str, Any], without: Collection[str], is_trial: bool) -> Config:
+    config = config_of(path, options, without, is_trial)
+    if not (config.bundle or config.models):
+        raise GearshiftError(
+            "There is no bundle to run. Name one and its sources, or give a --config that does."
+        )
+    return config
+
+
+def _is_a_file(source: StrPath | int) -> bool:
+    """Or a folder; not a camera's device."""
+    return not isinstance(source, int) and (os.path.isfile(source) or os.path.isdir(source))  # noqa: PTH112, PTH113

@@ -1,0 +1,141 @@
+"""The live view's routes: the latest answers, pictures, health and metrics, all read from the site's state.
+
+Viewers ask for each picture, so one that stalls holds a single response and nothing queues for it.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from aiohttp import web
+
+from ...core.box import Box
+from ...core.threads import restarts
+from ...devices.vision import as_jpeg, seen_part
+from ..request_queue import RequestQueue
+from ..sinks.contract import Guard
+from ..state import CameraState, SiteState
+from .classify import classify_routes
+from .metrics import Metrics
+from .open_inference import OpenInference
+from .recent import Recent
+from .requests import Requests
+from .server import jpeg_reply, json_reply
+
+PREVIEW_SIDE = 960
+PREVIEW_EVERY_S = 0.1
+STUCK_S = 60  # a camera that is online, but whose frames go unread
+STALE_S = 3  # after which the page stops showing a camera's answers, unless it is a slow one
+STALE_FRAMES = 3
+
+
+class LiveView:
+    def __init__(self, state: SiteState, queue: RequestQueue, guards: Callable[[], Sequence[Guard]]) -> None:
+        self.recent = Recent(state)
+        self.metrics = Metrics(state)
+        self._state = state
+        self._guards = guards
+        self._requests = Requests(queue, self.metrics.count_reply)
+        self._previews: dict[str, tuple[float, bytes]] = {}  # with when each was made
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/latest", self._latest),
+            web.get("/recent", self._recent),
+            web.get("/picture", self._picture),
+            web.get("/health", self._health),
+            web.get("/metrics", self._metrics),
+            web.post("/accept-view", self._accept_view),
+            *classify_routes(self._requests),
+            *OpenInference(self._requests).routes(),
+        ]
+
+    async def _latest(self, _: web.Request) -> web.Response:
+        return json_reply({name: self._described(camera) for name, camera in self._state.cameras.items()})
+
+    async def _recent(self, _: web.Request) -> web.Response:
+        recent = {"events": self.recent.listed_events(), "history": self.recent.history()}
+        return json_reply(recent | self._state.pace._asdict())
+
+    async def _health(self, _: web.Request) -> web.Response:
+        state = self._state
+        cameras = {
+            name: "stuck" if camera.is_silent_for(STUCK_S) else camera.status.status
+            for name, camera in state.cameras.items()
+        }
+        failing = {guard.sink.name: problem for guard in self._guards() if (problem := guard.problem())}
+        ok = state.are_all_known and set(cameras.values()) <= {"online", "ended"} and not failing
+        models = state.models.items()
+        health = {
+            "ok": ok,
+            "cameras": cameras,
+            "dropped_outputs": self._dropped(),
+            "failing_outputs": failing,
+            "restarted_threads": dict(restarts),
+            "models": {
+                name or each.bundle.short_name: {"version": each.bundle.version} for name, each in models
+            },
+            "fallbacks": {each.bundle.short_name: each.fallback for _, each in models if each.fallback},
+        }
+        return json_reply(health | state.pace._asdict(), 200 if ok else 503)
+
+    async def _accept_view(self, request: web.Request) -> web.Response:
+        if not self._state.views.accept(request.query.get("camera", "")):
+            raise web.HTTPConflict(text="No camera of that name has lost its view. /latest lists them.")
+        return json_reply({})
+
+    async def _metrics(self, _: web.Request) -> web.Response:
+        return web.Response(
+            body=self.metrics.text(self._dropped()), content_type="text/plain", charset="utf-8"
+        )
+
+    async def _picture(self, request: web.Request) -> web.Response:
+        if "event" in request.query:
+            if not (event := self.recent.events.get(request.query["event"])):
+                raise web.HTTPNotFound(text="That event is forgotten. /recent lists the last ones.")
+            return jpeg_reply(event.jpeg)
+        cameras = self._state.cameras
+        camera = cameras.get(request.query.get("camera", next(iter(cameras), "")))
+        if not camera or not camera.last:
+            raise web.HTTPNotFound(text="That camera has given no picture. /latest lists the cameras.")
+        made, jpeg = self._previews.get(camera.name, (0, b""))
+        if time.monotonic() - made > PREVIEW_EVERY_S:  # however many are watching
+            jpeg = as_jpeg(camera.last.frame.picture, PREVIEW_SIDE, 80)
+            self._previews[camera.name] = time.monotonic(), jpeg
+        return jpeg_reply(jpeg)
+
+    def _dropped(self) -> dict[str, int]:
+        counts = Counter[str]()
+        for guard in self._guards():
+            counts[guard.sink.name] += guard.dropped
+        return counts
+
+    def _described(self, camera: CameraState) -> dict[str, object]:
+        last = camera.last
+        results = camera.results
+        places = [crop.place for crop in (*last.crops, *last.skipped)] if last else []
+        boxes = {place.region: place.box for place in places if place.region}
+        return {
+            **camera.status.fields(),
+            "stale": camera.is_silent_for(max(STALE_S, STALE_FRAMES * camera.interval_s)),
+            "results": [results[part] for part in camera.config.parts if part in results],
+            "size": last and last.frame.picture.shape[1::-1],
+            "full_size": last and last.frame.full_shape(camera.config.rotate)[1::-1],
+            "regions": {name: boxes[name] for name in camera.config.regions if name in boxes},
+            "dropped": last.frame.dropped if last else 0,
+            "seen": {} if camera.has_tracks else self._seen(camera),
+        }
+
+    def _seen(self, camera: CameraState) -> dict[str, Box]:
+        """Where a model's framing cuts something off: the part that it sees, in fractions of the crop."""
+        found = {}
+        for crop in (*camera.last.crops, *camera.last.skipped) if camera.last else ():
+            result = camera.results.get(crop.place.region)
+            model = result and self._state.models.get(result.model)
+            if result and model:
+                manifest = model.bundle.manifest
+                framing = manifest.framing if crop.place.is_whole_frame else manifest.region_framing
+                sizes = [gear.size for gear in manifest.gears if gear.name == result.gear]
+                if sizes and (part := seen_part(crop.picture.shape[:2], sizes[0], framing)):
+                    found[result.region or ""] = part
+        return found

@@ -1,0 +1,72 @@
+"""Prometheus metrics."""
+
+import math
+from collections.abc import Mapping
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+
+from ...runtime.events.event import Event
+from ...runtime.types import FrameResult
+from ..sinks.contract import Sink
+from ..state import SiteState
+
+SECONDS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.033, 0.05, 0.1, 0.2, 0.5, 1)
+
+
+class Metrics(Sink):
+    name = "http"
+    wants = (FrameResult, Event)
+
+    def __init__(self, state: SiteState) -> None:
+        self._state = state
+        self._registry = CollectorRegistry()
+        ProcessCollector(registry=self._registry)
+        ours = {"namespace": "gearshift", "registry": self._registry}
+        self._online = Gauge("camera_online", "Whether frames arrive", ["camera"], **ours)
+        self._answers = Counter("answers", "Frames and regions classified", ["camera", "gear"], **ours)
+        self._late = Counter("late", "Answers that missed the deadline", ["camera"], **ours)
+        self._unknown = Counter("unknown", "Answers flagged as unknown", ["camera"], **ours)
+        self._dropped = Counter("dropped_frames", "Frames replaced by a newer one", ["camera"], **ours)
+        self._skipped = Counter(
+            "still_frames", "Frames and regions in which nothing moved", ["camera"], **ours
+        )
+        self._events = Counter("events", "Events started", ["camera", "label"], **ours)
+        self._latency = Histogram("latency_seconds", "From a crop to its answer", buckets=SECONDS, **ours)
+        self._lost = Counter("dropped_outputs", "Items that an output could not take", ["output"], **ours)
+        self._replies = Counter("requests", "Requests to classify, by their reply", ["status"], **ours)
+        self._overloaded = Gauge("overloaded", "Whether even the fastest gear cannot keep up", **ours)
+        self._possible = Gauge("possible_fps", "The rate for every camera on the fastest gear", **ours)
+        self._counted: dict[Counter, int] = {}
+
+    def send(self, item: FrameResult | Event) -> None:
+        if isinstance(item, Event):
+            self._events.labels(item.source, item.label).inc(item.event == "start")
+            return
+        for result in item.results:
+            self._answers.labels(item.camera, result.gear).inc()
+            self._latency.observe(result.latency_ms / 1000)
+        self._late.labels(item.camera).inc(sum(bool(result.late) for result in item.results))
+        self._unknown.labels(item.camera).inc(sum(bool(result.ood) for result in item.results))
+        self._skipped.labels(item.camera).inc(len(item.skipped))
+        self._raise_to(self._dropped.labels(item.camera), item.frame.dropped)
+
+    def count_reply(self, status: int) -> None:
+        self._replies.labels(status).inc()
+
+    def text(self, dropped: Mapping[str, int]) -> bytes:
+        """A camera that was removed keeps its totals, but does not count as offline."""
+        self._online.clear()
+        for name, camera in self._state.cameras.items():
+            self._online.labels(name).set(camera.is_online)
+            for metric in (self._late, self._unknown, self._dropped, self._skipped):
+                metric.labels(name)
+        for name, items in dropped.items():
+            self._raise_to(self._lost.labels(name), items)
+        self._overloaded.set(self._state.pace.overloaded)
+        self._possible.set(self._state.pace.possible_fps or math.nan)
+        return generate_latest(self._registry)
+
+    def _raise_to(self, counter: Counter, total: int) -> None:
+        earlier = self._counted.get(counter, 0)
+        counter.inc(total - earlier if total >= earlier else total)  # what a reload replaced counts from zero
+        self._counted[counter] = total

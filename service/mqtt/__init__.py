@@ -1,0 +1,1 @@
+"""The connection to a broker, and the topics that Home Assistant discovers."""

@@ -1,0 +1,162 @@
+"""Each camera as a device in Home Assistant, through MQTT discovery."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import msgspec
+from paho.mqtt.client import MQTTMessage
+
+from ...bundle.manifest import Manifest
+from ...runtime.types import NONE, UNKNOWN
+from ..state import CameraState, SiteState
+from .broker import Broker
+
+PREFIX = "homeassistant"
+CONFIGS = f"{PREFIX}/+/+/config"
+ACCEPT_VIEW = "accept_view"  # under a camera's topic
+FEW_LABELS = 32  # a model with more gets no entity for each
+RESTING = re.compile(
+    r"(no|not|none|off|ok|good|normal|empty|free|vacant|clear|closed|absent|background)(\b|_)", re.I
+)
+# Home Assistant keeps these states for an entity that has none, and takes 255 characters.
+SHOWN_AS = {UNKNOWN: "unrecognised", "None": NONE, "unavailable": "not available"}
+
+Entity = tuple[str, str, dict[str, Any]]  # its platform, what tells it from all others, and its config
+
+
+def configs(broker: Broker, site: SiteState) -> dict[str, bytes]:
+    """By their topics."""
+    found = {}
+    for camera in site.cameras.values():
+        topics = broker.availability, broker.topic(camera.name, "availability")
+        shared = {
+            "availability": [{"topic": topic} for topic in topics],
+            "availability_mode": "all",
+            "device": {
+                "identifiers": [_id(broker.topic(camera.name))],
+                "name": camera.name,
+                "manufacturer": "gearshift",
+            },
+        }
+        entities = [*_of_camera(broker, camera, site), *_diagnostics(broker, camera)]
+        entities += (each for part in camera.config.parts for each in _of_part(broker, camera, part, site))
+        for platform, key, config in entities:
+            whole = {"unique_id": _id(key), **shared, **config}
+            found[f"{PREFIX}/{platform}/{_id(key)}/config"] = msgspec.json.encode(whole)
+    return found
+
+
+def picture_topic(broker: Broker, camera: str) -> str:
+    """Apart from our own topics, which a program may take to be all text."""
+    return f"{PREFIX}/image/{_id(broker.topic(camera, 'picture'))}/picture"
+
+
+def counted_labels(camera: CameraState, site: SiteState) -> list[str]:
+    if len(camera.config.regions) < 2:
+        return []
+    models = map(site.manifest, camera.models)
+    return _labels([model for model in models if len(model.labels) <= FEW_LABELS], site)
+
+
+def remove_if_outdated(broker: Broker, heard: MQTTMessage) -> None:
+    """An entity that an earlier run of this service left. Its availability says whose it is."""
+    if heard.retain and heard.topic not in broker.retained:
+        with suppress(ValueError, TypeError, KeyError, RecursionError):  # another program's
+            config = json.loads(heard.payload)
+            if broker.availability in (topics := [each["topic"] for each in config["availability"]]):
+                for topic in filter(
+                    None, [heard.topic, *map(config.get, ("state_topic", "image_topic")), *topics]
+                ):
+                    broker.remove(topic)
+
+
+def _of_part(broker: Broker, camera: CameraState, part: str | None, site: SiteState) -> Iterator[Entity]:
+    state = broker.topic(camera.name, part, "label")
+    label = f"{_literal(SHOWN_AS)}.get(value_json.label, value_json.label)[:255]"
+    yield _reading("sensor", part or "Label", state, None, label, **_attributes(state))
+    # An unknown's score is its strangeness, on a scale of its own.
+    score = f"none if value_json.label == '{UNKNOWN}' else value_json.get('score')"
+    yield _reading("sensor", _named(part, "score"), state, "score", score, suggested_display_precision=2)
+    if camera.has_tracks:
+        return
+    model = site.manifest(camera.config.model_of(part))
+    if model.multi_label and len(model.labels) <= FEW_LABELS:
+        held = broker.topic(camera.name, part, "labels")
+        for each in _labels([model], site, with_unknown=False):
+            value = f"'ON' if {_literal(each)} in value_json.labels else 'OFF'"
+            yield _reading("binary_sensor", _named(part, each), held, each, value)
+    elif len(model.labels) == 2:
+        off, on = _resting_first(model, site)
+        states = {NONE if off in site.events.settings.ignored else off: "OFF", on: "ON"}
+        value = f"{_literal(states)}.get(value_json.label)"
+        yield _reading("binary_sensor", _named(part, on), state, f"is {on}", value)
+
+
+def _of_camera(broker: Broker, camera: CameraState, site: SiteState) -> Iterator[Entity]:
+    counts, started = broker.topic(camera.name, "counts"), broker.topic(camera.name, "started")
+    for label in counted_labels(camera, site):
+        name, value = f"{SHOWN_AS.get(label, label)} count", f"value_json.get({_literal(label)})"
+        yield _reading("sensor", name, counts, label, value, state_class="measurement")
+    if types := _labels([*map(site.manifest, camera.models)], site):
+        yield "event", started, {"name": "Event", "state_topic": started, "event_types": types}
+    picture = picture_topic(broker, camera.name)
+    yield "image", picture, {"name": "Last event", "image_topic": picture, "content_type": "image/jpeg"}
+
+
+def _diagnostics(broker: Broker, camera: CameraState) -> Iterator[Entity]:
+    figures, status = broker.topic(camera.name, "diagnostics"), broker.topic(camera.name, "status")
+    reading = partial(_reading, "sensor", entity_category="diagnostic")
+    yield reading("Gear", figures, "gear", "value_json.get('gear')")
+    if not camera.has_tracks:
+        yield reading("Rate", figures, "fps", "value_json.get('fps')", unit_of_measurement="fps")
+    value = "value_json.view_change or value_json.status"
+    own = [{"topic": broker.availability}]  # without the camera's, or it could never say offline
+    yield reading("Status", status, None, value, availability=own, **_attributes(status))
+    if not camera.config.moving:
+        accept = broker.topic(camera.name, ACCEPT_VIEW)
+        button = {"name": "Accept view", "command_topic": accept, "entity_category": "config"}
+        yield "button", accept, button | {"availability": own}
+
+
+def _labels(models: list[Manifest], site: SiteState, with_unknown: bool = True) -> list[str]:
+    """Those that can make events."""
+    labels = [label for model in models for label in model.labels]
+    labels += [UNKNOWN] * (with_unknown and any(model.ood_scorer for model in models))
+    return [label for label in dict.fromkeys(labels) if label not in site.events.settings.ignored]
+
+
+def _resting_first(model: Manifest, site: SiteState) -> list[str]:
+    ignored = site.events.settings.ignored
+    watched = model.recall and model.labels[model.recall.index]
+    return sorted(
+        model.labels, key=lambda each: (each not in ignored, each == watched, not RESTING.match(each))
+    )
+
+
+def _reading(platform: str, name: str, topic: str, what: str | None, value: str, **more: Any) -> Entity:
+    """`what` tells it from the topic's other readings. A topic that is being removed holds no JSON."""
+    template = f"{{{{ ({value}) if value_json is defined else none }}}}"
+    key = topic if what is None else f"{topic} {what}"
+    return platform, key, {"name": name, "state_topic": topic, "value_template": template, **more}
+
+
+def _attributes(topic: str) -> dict[str, str]:
+    return {"json_attributes_topic": topic, "json_attributes_template": "{{ value or '{}' }}"}
+
+
+def _named(part: str | None, what: str) -> str:
+    return f"{part} {what}" if part else what[:1].upper() + what[1:]
+
+
+def _literal(value: object) -> str:
+    """JSON's strings are also Jinja's, so a label stays text inside a template."""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _id(key: str) -> str:
+    return f"gearshift_{hashlib.sha256(key.encode()).hexdigest()[:12]}"

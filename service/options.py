@@ -1,0 +1,35 @@
+"""`run`'s options beyond a Classifier's. A sink runs when the first option that names it is given."""
+
+from typing import Annotated
+
+from ..runtime.options import ClassifierOptions, about
+from ..runtime.types import MIN_SCORE
+
+Text = str | None
+
+
+class RunOptions(ClassifierOptions, kw_only=True, forbid_unknown_fields=True):
+    model: Annotated[Text, about("Which of the config's models answers, unless a camera picks.")] = None
+    min_score: Annotated[float, about("For a label to count in events.")] = MIN_SCORE
+    debounce: Annotated[float | None, about("Seconds before an event starts. Default: 0.5.")] = None
+    ignore: Annotated[list[str], about("A label that makes no events; repeatable.")] = []  # noqa: RUF012
+    snapshots: Annotated[
+        Text, about("A folder for each event's best picture.", path=True, sink="snapshots")
+    ] = None
+    snapshots_mb: Annotated[float, about("The snapshots' size cap.", sink="snapshots")] = 1000
+    mqtt: Annotated[Text, about("Publish events to mqtt://HOST/TOPIC or mqtts://.", sink="mqtt")] = None
+    mqtt_ca: Annotated[
+        Text, about("The certificate authority of an mqtts broker.", path=True, sink="mqtt")
+    ] = None
+    webhook: Annotated[Text, about("Post each event, as JSON, to this address.", sink="webhook")] = None
+    jsonl: Annotated[Text, about("Write JSON lines to this file; - is stdout.", path=True, sink="lines")] = (
+        None
+    )
+    events: Annotated[bool, about("Write events, not every result.", sink="lines")] = False
+    http: Annotated[int | Text, about("Serve the live view and requests on PORT or HOST:PORT.")] = None
+    anonymous: Annotated[bool, about("Let anyone who can reach --http use it, with no login.")] = False
+    frigate: Annotated[Text, about("Give sub labels to the objects of the Frigate at this address.")] = None
+    frigate_labels: Annotated[
+        Text | list[str], about("Which of its objects, such as bird,dog. Default: all but people.")
+    ] = None
+    frigate_ca: Annotated[Text, about("Frigate's self-signed certificate.", path=True)] = None

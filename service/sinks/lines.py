@@ -1,0 +1,158 @@
+"""A line for each result or event, readable or as JSON, on stdout or in a file."""
+
+import io
+import os
+import re
+import sys
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+
+from ...bundle.manifest import MANIFEST
+from ...core.errors import GearshiftError
+from ...core.files import hold, is_held
+from ...core.progress import log
+from ...runtime.events.event import Event
+from ...runtime.types import NONE, UNKNOWN, FrameResult, Result
+from ..site import Site
+from .contract import BACKLOG, Reopen, Sink
+
+FILES = re.compile(r"(?!\w+://).*\.\w{2,5}( and \d+ more)?( \(\d+\))?")  # a stream's name
+
+
+class _Earlier(msgspec.Struct):
+    source: str = ""
+    age_ms: float | None = None  # of a live result
+
+
+def open_sink(site: Site) -> Sink:
+    """Files wait for a slow reader, and cameras cannot. A live run keeps the earlier lines."""
+    sources = [stream.name for stream in site.streams]
+    append = site.is_live or site.is_reloaded
+    return Lines(site.config.jsonl, site.config.events, append, sources, site.is_live)
+
+
+class Lines(Sink):
+    name = "results"
+    wants = (FrameResult, Event, Reopen)
+
+    def __init__(
+        self, jsonl: str | None, events: bool, append: bool, sources: Collection[str], is_live: bool
+    ) -> None:
+        """Unless it is to `append`, it replaces the lines of files, or of these `sources`."""
+        self.fatal = (BrokenPipeError,) if is_live else (OSError,)  # a reader that has gone will not return
+        self._is_live = is_live
+        self._of_events = events
+        self._as_json = jsonl is not None
+        self._file = None
+        self._outdated = False
+        if jsonl not in (None, "-"):
+            _check_destination(Path(jsonl), append, sources)
+            self._file = _opened(Path(jsonl))
+            self._outdated = not append and Path(jsonl).is_file()
+        self._torn = _ends_in_mid_line(self._file or sys.stdout)
+
+    def backlog(self) -> int:
+        return BACKLOG if self._is_live else 0
+
+    def items(self, record: FrameResult | Event | Reopen) -> Sequence[Result | Event | Reopen]:
+        if not isinstance(record, FrameResult):
+            return [record] if self._of_events or isinstance(record, Reopen) else []
+        if self._file and self._outdated:  # only now, so that a run that gives nothing costs nothing
+            self._file.truncate(0)
+            self._outdated = self._torn = False
+        return [] if self._of_events else record.results
+
+    def send(self, item: Result | Event | Reopen) -> None:
+        if isinstance(item, Reopen):
+            self._reopen()
+        else:
+            self._write(item)
+
+    def _reopen(self) -> None:
+        if earlier := self._file:
+            try:
+                self._file = _opened(Path(earlier.name))
+                self._torn = _ends_in_mid_line(self._file)
+                earlier.close()
+            except OSError as error:
+                log.warning(
+                    "Cannot reopen %s: %s. Lines go on to the old file.", earlier.name, error.strerror
+                )
+
+    def _write(self, item: Result | Event) -> None:
+        line = (msgspec.json.encode(item).decode() if self._as_json else _readable(item)) + "\n"
+        # Unbuffered where it can be: a write that is stuck then holds no lock that exiting needs.
+        stdout = getattr(sys.stdout, "buffer", None)
+        if raw := self._file or getattr(stdout, "raw", stdout):
+            data = b"\n" * self._torn + line.encode()
+            while data:
+                data = data[raw.write(data) :]
+                self._torn = bool(data)  # if the disk fills now, the next line must not join this one
+        else:
+            print(line, end="", flush=True)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+
+def _opened(path: Path) -> io.FileIO:
+    hold((file := io.FileIO(path, "a")).fileno())
+    return file
+
+
+def _check_destination(path: Path, append: bool, sources: Collection[str]) -> None:
+    """`run --jsonl *.jpg` is an easy slip, and must not cost the first photo."""
+    if path.is_file() and path.stat().st_size:
+        with path.open("rb") as file:
+            start = file.read(1 << 20).lstrip(b"\0\n")  # a power cut can leave zeros
+            if start[:1] not in (b"", b"{") or path.name == MANIFEST:
+                raise GearshiftError(
+                    f"{path} holds no earlier results, so it was left alone. Name another --jsonl."
+                )
+        if not append and (is_held(path) or _is_a_cameras(start.partition(b"\n")[0], sources)):
+            raise GearshiftError(
+                f"{path} holds the lines of a camera or of a run that goes on, so it was left alone. "
+                "Name another --jsonl, or - for stdout."
+            )
+
+
+def _is_a_cameras(line: bytes, sources: Collection[str]) -> bool:
+    try:
+        source, age_ms = msgspec.structs.astuple(msgspec.json.decode(line, type=_Earlier))
+    except msgspec.DecodeError:
+        return False
+    is_of_files = not source or source in sources or FILES.fullmatch(source) or os.path.isdir(source)  # noqa: PTH112  # never raises
+    return age_ms is not None or not is_of_files
+
+
+def _ends_in_mid_line(output: IO[Any]) -> bool:
+    """As after a power cut."""
+    with suppress(OSError, AttributeError):  # stdout may be no file at all
+        path = Path(f"/dev/fd/{output.fileno()}" if output is sys.stdout else output.name)
+        if path.is_file() and path.stat().st_size:
+            with path.open("rb") as file:
+                file.seek(-1, os.SEEK_END)
+                return file.read() != b"\n"
+    return False
+
+
+def _readable(item: Result | Event) -> str:
+    part = item.track if item.region is None else item.region
+    where = f"{item.source}{'' if part is None else f' [{part}]'} #{item.frame}"
+    if isinstance(item, Event):
+        return f"{where}  {item.label} " + (
+            "started" if item.duration_s is None else f"ended after {item.duration_s:.1f} s"
+        )
+    answer = f"{item.label} {item.score:.0%}" + f"  (was {item.raw_label})" * (item.raw_index != item.index)
+    if item.labels is not None:
+        answer = ", ".join(f"{label} {score:.0%}" for label, score in item.top[: len(item.labels)]) or NONE
+    if item.ood and item.label != UNKNOWN:
+        answer = f"unknown (nearest: {answer})"
+    if item.view_change:
+        answer += f"  (camera {item.view_change})"
+    return f"{where}  {answer}  [{item.gear}, {item.latency_ms:.1f} ms]"

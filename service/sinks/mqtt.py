@@ -1,0 +1,175 @@
+"""Events, the labels that hold and each camera's state, as MQTT topics."""
+
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+import msgspec
+from paho.mqtt.client import MQTTMessage
+
+from ...devices.vision import Picture, as_jpeg
+from ...runtime.events.event import Event, Snapshot
+from ...runtime.types import NONE
+from ..identity import service_name
+from ..mqtt import home_assistant
+from ..mqtt.broker import OFFLINE, ONLINE, REMOVED, Broker, Publication
+from ..mqtt.home_assistant import ACCEPT_VIEW
+from ..site import Site
+from ..state import CameraState, SiteState
+from .contract import Sink
+
+QUEUED_MESSAGES = 32768  # an end, a start and their topics, for each of the most regions that there can be
+PICTURE_SIDE = 640
+NEWS_S = 3.0  # Home Assistant takes a start to be happening now, so an older one is not sent to it
+FIRST_FIGURES_S = 2.0
+FIGURES_S = 10.0
+
+
+@dataclass
+class _Published:
+    """How far a camera's topics are up to date, since it came online or went offline."""
+
+    is_online: bool
+    frames: int  # that it had given at `since`
+    since: float = field(default_factory=time.monotonic)
+    has_figures: bool = False
+    revision: int | None = None
+
+
+def open_sink(site: Site) -> Sink:
+    name = service_name(site.config, site.context.sources, site.context.file)
+    return Mqtt(Broker(site.config.mqtt or "", site.config.mqtt_ca, name), site.is_live)
+
+
+class Mqtt(Sink):
+    """The retained topics follow the state after each step, so no `none` comes between two labels."""
+
+    name = "mqtt"
+    wants = (Event, Snapshot, SiteState)
+
+    def __init__(self, broker: Broker, is_live: bool) -> None:
+        self._broker = broker
+        self._topic = broker.topic
+        self._news_s = NEWS_S if is_live else math.inf
+        self._revision: int | None = None  # of the state's list of cameras
+        self._topics: set[str] = set()  # the retained ones that those cameras have
+        self._published: dict[str, _Published] = {}
+        self._newest: dict[str, str] = {}  # each camera's last event
+        self._pictures: dict[str, Picture] = {}  # of those, until the step ends
+
+    def backlog(self) -> int:
+        return QUEUED_MESSAGES
+
+    def start(self) -> None:
+        self._broker.start()
+
+    def problem(self) -> str | None:
+        return self._broker.problem()
+
+    def items(self, record: Event | Snapshot | SiteState) -> Iterator[Publication]:
+        if isinstance(record, Event):
+            yield from self._on_event(record)
+        elif isinstance(record, SiteState):
+            if record.revision != self._revision:
+                yield from self._on_new_cameras(record)
+            for camera in record.cameras.values():
+                yield from self._retained(self._changes(camera, record))
+        elif record.start.id == self._newest.get(record.start.source):
+            self._pictures[record.start.source] = record.picture
+
+    def send(self, item: Publication) -> None:
+        self._broker.publish(item)
+
+    def close(self) -> None:
+        self._broker.close()
+
+    def _on_event(self, event: Event) -> Iterator[Publication]:
+        yield Publication(self._topic(event.source, "events"), msgspec.json.encode(event))
+        if event.event == "start":
+            self._newest[event.source] = event.id
+            started = msgspec.json.encode({"event_type": event.label} | msgspec.to_builtins(event))
+            yield Publication(self._topic(event.source, "started"), started, time.monotonic() + self._news_s)
+
+    def _on_new_cameras(self, state: SiteState) -> Iterator[Publication]:
+        self._revision = state.revision
+        topics: dict[str, bytes] = {}
+        later = set()
+        for name, camera in state.cameras.items():
+            topics |= self._states(camera, state)
+            later |= {self._topic(name, "diagnostics"), home_assistant.picture_topic(self._broker, name)}
+        topics |= home_assistant.configs(self._broker, state)
+        gone = self._topics - topics.keys() - later
+        self._topics = topics.keys() | later
+        entities_first = sorted(gone, key=lambda topic: not topic.endswith("/config"))
+        yield from self._retained(dict.fromkeys(entities_first, REMOVED) | topics)
+        listeners = {
+            self._topic(name, ACCEPT_VIEW): partial(_on_accept, state, name) for name in state.cameras
+        }
+        if state.are_all_known:
+            listeners[home_assistant.CONFIGS] = partial(home_assistant.remove_if_outdated, self._broker)
+        self._broker.listen(listeners)
+
+    def _changes(self, camera: CameraState, state: SiteState) -> dict[str, bytes]:
+        published = self._published.get(camera.name)
+        if not published or published.is_online != camera.is_online:
+            published = self._published[camera.name] = _Published(camera.is_online, camera.frames)
+        topics = {}
+        if figures := _figures(camera, published):
+            topics[self._topic(camera.name, "diagnostics")] = msgspec.json.encode(figures)
+            published.revision = None  # by now a count of zero means it
+        if published.revision != camera.revision:
+            published.revision = camera.revision
+            topics |= self._states(camera, state)
+        if camera.name in self._pictures:
+            jpeg = as_jpeg(self._pictures.pop(camera.name), PICTURE_SIDE)
+            topics[home_assistant.picture_topic(self._broker, camera.name)] = jpeg
+        return topics
+
+    def _states(self, camera: CameraState, state: SiteState) -> dict[str, bytes]:
+        name = camera.name
+        parts = camera.config.parts
+        events = state.events.open_events(name)
+        holding = defaultdict[str | None, list[Event]](list)
+        for event in sorted(events, key=lambda event: event.time):
+            holding[event.region].append(event)
+        topics: dict[str, object] = {self._topic(name, "status"): camera.status.fields()}
+        for part in parts:
+            topics[self._topic(name, part, "label")] = holding[part][-1] if holding[part] else {"label": NONE}
+            if not camera.has_tracks and state.manifest(camera.config.model_of(part)).multi_label:
+                topics[self._topic(name, part, "labels")] = {"labels": sorted(e.label for e in holding[part])}
+        if len(parts) > 1:
+            counts = dict.fromkeys(home_assistant.counted_labels(camera, state), 0)
+            counts |= Counter(event.label for event in events)
+            published = self._published.get(name)
+            is_known = camera.is_online and (events or (published and published.has_figures))
+            topics[self._topic(name, "counts")] = counts if is_known else {}
+        availability = {self._topic(name, "availability"): ONLINE if camera.is_online else OFFLINE}
+        return availability | {topic: msgspec.json.encode(value) for topic, value in topics.items()}
+
+    def _retained(self, topics: Mapping[str, bytes]) -> Iterator[Publication]:
+        for topic, payload in topics.items():
+            if payload != self._broker.retained.get(topic):
+                self._broker.retained[topic] = payload  # before the queue, which may drop it
+                yield Publication(topic, payload)
+
+
+def _figures(camera: CameraState, published: _Published) -> dict[str, object] | None:
+    """Its gear and its rate, when they are due."""
+    frames = camera.frames - published.frames
+    seconds = time.monotonic() - published.since
+    is_due = camera.has_tracks or seconds >= (FIGURES_S if published.has_figures else FIRST_FIGURES_S)
+    if not (is_due and frames and camera.last and camera.last.results):
+        return None
+    published.frames = camera.frames
+    published.since += seconds
+    published.has_figures = True
+    rate = {} if camera.has_tracks else {"fps": float(f"{frames / seconds:.2g}")}
+    return {"gear": camera.last.results[-1].gear, **rate}
+
+
+def _on_accept(state: SiteState, camera: str, heard: MQTTMessage) -> None:
+    if not heard.retain:  # or one press would accept every later view
+        state.views.accept(camera)

@@ -1,0 +1,234 @@
+"""What a config asks for, loaded: cameras, models behind a scheduler, inputs, sinks and a server."""
+
+import importlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ..bundle.reader import Bundle
+from ..core.cache import Cache
+from ..core.errors import GearshiftError, needs_extra
+from ..core.files import StrPath
+from ..core.progress import log
+from ..devices.camera_config import CameraConfig
+from ..devices.sources import Source, Stream, find_streams
+from ..runtime.events.event import EventSettings
+from ..runtime.gearbox import Load
+from ..runtime.model import Model
+from ..runtime.options import declared
+from ..runtime.pipeline import greatest_load
+from ..runtime.scheduler import Scheduler
+from .config import Config, ModelSection
+from .frigate.choice import Choice
+from .options import RunOptions
+from .request_queue import RequestQueue, Served
+from .sinks.contract import Guard, Sink, guard
+from .state import SiteState
+
+if TYPE_CHECKING:
+    from .frigate.source import FrigateSource
+    from .http.live_view import LiveView
+    from .http.server import Server
+
+BURST = 2  # crops to be ready for where no camera says how many; any more than one run in batches
+
+T = TypeVar("T")
+
+
+@dataclass
+class Context:
+    """What outlasts every reload."""
+
+    sources: Sequence[StrPath | int]  # that were named outright
+    file: Path | None  # the config
+    queue: RequestQueue
+    host_sinks: Sequence[Sink] | None  # of a program that shows the site itself, as the console does
+    state: SiteState = field(default_factory=SiteState)
+    guards: Sequence[Guard] = ()  # of the sinks that run
+
+    @cached_property
+    def live_view(self) -> "LiveView":
+        with needs_extra("serve"):
+            from .http.live_view import LiveView
+        return LiveView(self.state, self.queue, lambda: self.guards)
+
+
+class Site:
+    def __init__(
+        self,
+        config: Config,
+        context: Context,
+        running: "Site | None" = None,
+        check: Callable[[Sequence[Stream]], None] = lambda _: None,
+    ) -> None:
+        """What has not changed is shared with the `running` site, which answers on meanwhile."""
+        self.config = config
+        self.context = context
+        self.is_reloaded = bool(running)
+        named: dict[str | None, ModelSection] = {None: ModelSection(config.bundle)} if config.bundle else {}
+        named.update(config.models.items())
+        bundles = {name: Bundle(each.bundle) for name, each in named.items()}
+        ignored = frozenset([config.ignore] if isinstance(config.ignore, str) else config.ignore)
+        self.settings = EventSettings(bundles, config.min_score, config.debounce, ignored)
+        self.streams = _streams(config, context.sources)
+        self.choice = _choice(config, self.streams)
+        self.is_live = bool(self.choice) or not self.streams or any(each.live for each in self.streams)
+        usual = config.camera_config()
+        for_requests = CameraConfig(model=usual.model) if self.streams else usual
+        load = self._load(named, for_requests)
+        check(self.streams)
+        self.served = Served(_public_names({name: bundles[name] for name in load.crops}), for_requests)
+
+        self._parts: dict[Hashable, Any] = {}  # all that has a `close`, by what it was opened with
+        self._running = running
+        with ExitStack() as undo:
+            undo.callback(self._close_parts, running)
+            models = {name: self._model(name, named[name], crops) for name, crops in load.crops.items()}
+            pause = running.scheduler.pause if running else nullcontext
+            self.scheduler = Scheduler(models, config.budget(), load, Path(config.root), pause)
+            undo.callback(self.scheduler.gearbox.close)
+            self.frigate = self._frigate(self.choice) if self.choice else None
+            self.guards = self._sinks()
+            self.server = self._server()  # last, since it may take the port from the one that runs
+            undo.pop_all()
+        self._running = None  # or every site since the start would stay in memory
+
+    def start(self) -> None:
+        """Once the earlier site is closed, or a broker could hear its goodbye last."""
+        for each in self.guards:
+            each.sink.start()
+        if self.frigate:
+            self.frigate.start()
+
+    def close(self, but: "Site | None" = None) -> None:
+        """All that it does not share with another site."""
+        self.scheduler.close(but=self.scheduler.models.values())
+        self._close_parts(but)
+
+    def _close_parts(self, but: "Site | None") -> None:
+        kept = {*map(id, but._parts.values())} if but else ()
+        with ExitStack() as stack:
+            for part in self._parts.values():
+                if id(part) not in kept:
+                    stack.callback(part.close)
+
+    def _part(self, key: Hashable, make: Callable[[], T]) -> T:
+        self._parts[key] = (self._running and self._running._parts.get(key)) or make()
+        return self._parts[key]
+
+    def _load(self, named: Collection[str | None], for_requests: CameraConfig) -> Load:
+        """The crops that each model must be ready for. One that nothing picks is left out."""
+        picks = {stream.name: [*stream.config.crops_by_model()] for stream in self.streams}
+        if self.choice:
+            picks["--frigate"] = [*self.choice.models_in_use()]
+        if self.config.http is not None:
+            has_a_pick = for_requests.regions or for_requests.model
+            picks["A request"] = [*named, *(for_requests.crops_by_model() if has_a_pick else ())]
+        _check_picks(picks, named)
+        crops = {name: 0 if self.streams else BURST for picked in picks.values() for name in picked}
+        return Load(crops | dict(greatest_load(self.streams, self.config.adapter()).crops))
+
+    def _model(self, name: str | None, section: ModelSection, crops: int) -> Model:
+        config = self.config
+        bundle = self.settings.bundles[name]
+        recipe = bundle, config.adapter(), section.gear or config.gear, config.backend, Cache(config.cache)
+        old = self._running and self._running.scheduler.models.get(name)
+        fits = old and old.was_made_from(*recipe) and old.is_ready_for(config.budget(), crops)
+        self._parts["model", name] = old if fits else Model(*recipe)
+        return self._parts["model", name]
+
+    def _frigate(self, choice: Choice) -> "FrigateSource":
+        with needs_extra("serve"):
+            from .frigate.source import FrigateSource
+        config = self.config
+        key = "frigate", config.frigate, config.frigate_ca, config.mqtt, config.mqtt_ca, choice
+        return self._part(key, partial(FrigateSource, config, choice, self.context.queue))
+
+    def _sinks(self) -> list[Guard]:
+        settings = defaultdict[str, list[object]](list)  # by sink
+        for option in declared(RunOptions):
+            if option.sink:
+                settings[option.sink].append(getattr(self.config, option.name))
+        is_hosted = self.context.host_sinks is not None
+        guards = [
+            self._part((name, self.is_live, *values), partial(self._open_sink, name))
+            for name, values in settings.items()
+            if values[0] is not None or (name == "lines" and not is_hosted)  # those go to stdout by default
+        ]
+        own = [*(self.context.host_sinks or ()), *([self.frigate.sub_labels] if self.frigate else ())]
+        if is_hosted or self.config.http is not None:
+            own += self.context.live_view.metrics, self.context.live_view.recent
+        return guards + [self._part(sink, partial(Guard, sink)) for sink in own]
+
+    def _open_sink(self, name: str) -> Guard:
+        with needs_extra("serve"):
+            module = importlib.import_module(f".sinks.{name}", __package__)
+        return guard(module.open_sink(self), waits=not self.is_live)
+
+    def _server(self) -> "Server | None":
+        if self.config.http is None or self.context.host_sinks is not None:
+            return None
+        key = "http", str(self.config.http).removeprefix("127.0.0.1:"), self.config.anonymous
+        return self._part(key, self._listen)
+
+    def _listen(self) -> "Server":
+        """A server that runs on the same port gives it up, and gets it back if this one fails."""
+        from .http.login import Login
+        from .http.server import Address, Server
+
+        config = self.config
+        address = Address.parse(str(config.http))
+        login = Login.of_service(address.is_local, config.anonymous, self.context.file, Cache(config.cache))
+        earlier = self._running and self._running.server
+        with ExitStack() as undo:
+            if earlier and earlier.address.port == address.port:
+                earlier.stop_listening()
+                undo.callback(earlier.listen)
+            server = Server(address, self.context.live_view.routes(), login)
+            undo.pop_all()
+        log.info("Preview: %s", server.url)
+        if not self.streams:
+            log.info("To classify a picture: curl --data-binary @photo.jpg %sclassify", server.url)
+        return server
+
+
+def _streams(config: Config, sources: Sequence[StrPath | int]) -> list[Stream]:
+    """Sources that are named outright stand in for the config file's cameras."""
+    if sources:
+        usual = config.camera_config()
+        named = [Source(source, usual) for source in sources]
+    else:
+        named = [
+            Source(each.source, config.camera_config(each), name) for name, each in config.cameras.items()
+        ]
+    has_other_work = config.http is not None or config.frigate is not None
+    return find_streams(named, config.realtime) if named or not has_other_work else []
+
+
+def _choice(config: Config, streams: Sequence[Stream]) -> Choice | None:
+    if config.frigate is None:
+        if config.frigate_labels or config.frigate_ca:
+            log.warning("--frigate-labels and --frigate-ca do nothing without --frigate.")
+        return None
+    return Choice.of(config.frigate_labels, config.camera_config().model, [stream.name for stream in streams])
+
+
+def _check_picks(picks: Mapping[str, Iterable[str | None]], models: Collection[str | None]) -> None:
+    names = ", ".join(filter(None, models))
+    for who, picked in picks.items():
+        for name in set(picked).difference(models):
+            problem = f"the model '{name}', which the config does not name" if name else "no model"
+            remedy = f"Set its `model` to one of: {names}" if names else f"Add [models.{name}]"
+            raise GearshiftError(f"{who} picks {problem}. {remedy}.")
+
+
+def _public_names(bundles: Mapping[str | None, Bundle]) -> dict[str, str | None]:
+    """A model's name in the config and, unless several have the same, its folder's."""
+    folders = {name: bundle.short_name for name, bundle in bundles.items()}
+    counts = Counter(folders.values())
+    names = {folder: name for name, folder in folders.items() if counts[folder] == 1 or name is None}
+    return names | {name: name for name in bundles if name}

@@ -1,0 +1,108 @@
+"""`collect`: watch files or cameras, and keep the crops that are most worth a label."""
+
+import math
+import time
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+from ..bundle.reader import Bundle
+from ..core.cache import Cache
+from ..core.errors import GearshiftError
+from ..core.files import StrPath
+from ..core.progress import LOG_EVERY_S, log
+from ..devices.backends import open_backend
+from ..devices.camera_config import CameraConfig, Region
+from ..devices.regions import regions_of
+from ..devices.sources import Frame, Source, Stream, find_streams
+from ..devices.vision.timestamps import time_taken
+from ..runtime.governor.budget import Budget
+from ..runtime.inference.adapters import Adapter
+from ..runtime.model import Model
+from ..runtime.pipeline import Pipeline, greatest_load
+from ..runtime.scheduler import Scheduler
+from ..runtime.types import FrameResult
+from .features import usual_gears
+from .picker import Picked, check_count, pick
+from .sample_pool import SamplePool
+
+WATCH_S = 60
+EARLIEST = 1e8  # a smaller time is a photo's place in its folder
+
+
+def collect(
+    bundle: StrPath,
+    *sources: StrPath | int,
+    out: StrPath,
+    count: int = 20,
+    regions: Any = None,
+    rotate: int = 0,
+    seconds: float = WATCH_S,
+    backend: str = "auto",
+    cache: StrPath | None = None,
+) -> list[Picked]:
+    """Save up to `count` crops in `out`/_unlabelled, and say where each came from.
+
+    Files are read to their end, and cameras for `seconds`. Ctrl-C picks from what has been seen so far.
+    """
+    check_count(count)
+    if not seconds > 0:
+        raise GearshiftError(f"--seconds must be above zero, not {seconds:g}.")
+    opened, store, folder = Bundle(bundle), Cache(cache), Path(out)
+    if folder.exists() and not folder.is_dir():
+        raise GearshiftError(f"{folder} is a file. Name a folder for the examples.")
+    config = CameraConfig({name: Region(region.box) for name, region in regions_of(regions).items()}, rotate)
+    streams = find_streams([Source(source, config) for source in sources])
+    with closing(open_backend(backend, store, opened)) as device:
+        gears = usual_gears(opened, device, store)
+        fastest = min(gears, key=lambda gear: (gear.macs, gear.precision != "int8"))
+        with closing(Model(opened, Adapter(), fastest.name, device.name, store)) as model:
+            pool = _watch(model, streams, seconds)
+        picked = pick(pool, opened, gears[0], device, folder, count)
+    if len(picked) < count:
+        log.warning("Only %d crops differ from each other and from what %s holds.", len(picked), folder)
+    return picked
+
+
+def _watch(model: Model, streams: Sequence[Stream], seconds: float) -> SamplePool:
+    pool, crops, ends, logged = SamplePool(), 0, math.inf, time.monotonic()
+    starts = {stream.name: _start_of(stream) for stream in streams}
+    scheduler = Scheduler({None: model}, Budget(), greatest_load(streams, model.adapter), Path("/"))
+    files = {stream.name for stream in streams if not stream.live}
+    with closing(Pipeline(scheduler, streams)) as pipeline, suppress(KeyboardInterrupt):
+        try:
+            for records in pipeline.steps():
+                for answer in (each for each in records if isinstance(each, FrameResult)):
+                    taken = _time_of(answer.frame, starts[answer.camera])
+                    for crop, result in zip(answer.crops, answer.results, strict=True):
+                        pool.offer(answer.camera, crop, result, taken)
+                    crops += len(answer.crops)
+                files -= {each.camera for each in pipeline.statuses() if each.status == "ended"}
+                now = time.monotonic()
+                if not files:
+                    ends = min(ends, now + seconds)
+                if now >= ends:
+                    break
+                if now - logged >= LOG_EVERY_S:
+                    log.info("Looked at %s crops. Ctrl-C picks from those.", f"{crops:,}")
+                    logged = now
+        except GearshiftError as error:
+            if not crops:
+                raise
+            log.warning("%s", error)
+        if not crops:
+            first = pipeline.statuses()[0]
+            raise GearshiftError(f"{first.camera} gave no picture. {first.reason or ''}".strip())
+    return pool
+
+
+def _start_of(stream: Stream) -> float:
+    """What its frames' times count from."""
+    file = stream.origin[0] if isinstance(stream.origin, list) else stream.origin
+    return time_taken(file) or file.stat().st_mtime if isinstance(file, Path) else 0
+
+
+def _time_of(frame: Frame, start: float) -> float:
+    seconds = frame.time if frame.taken is None else frame.taken
+    return seconds if seconds > EARLIEST else start + seconds

@@ -1,0 +1,81 @@
+"""Crops that may be worth a label, in bounded memory however long the cameras are watched."""
+
+import heapq
+import math
+import random
+import threading
+from collections.abc import Collection
+from itertools import count
+from typing import NamedTuple
+
+from ..calibration.dedupe import LEVELS, Look, difference, look_of, small_changes
+from ..devices.vision import Picture
+from ..runtime.types import Crop, Result
+from .examples import as_kept, encoded
+
+CameraRegion = tuple[str, str | None]
+
+SAMPLED, HARDEST = 800, 200  # a fair sample; the most doubtful, and as many of the strangest
+
+
+class Candidate(NamedTuple):
+    jpeg: bytes
+    look: Look
+    time: float
+    camera: str
+    source: str
+    frame: int
+    region: str | None
+    is_unknown: bool
+
+
+class SamplePool:
+    """One thread may offer while another takes."""
+
+    def __init__(self, memory: float = math.inf) -> None:
+        """The sample is of about the last `memory` crops that showed something new."""
+        self._memory, self._offered, self._draw = memory, count(), random.Random(0)
+        self._lock = threading.Lock()
+        self._last: dict[CameraRegion, tuple[Look, Picture]] = {}
+        self._sample: list[Candidate] = []
+        self._hardest: dict[bool, list[tuple[float, int, Candidate]]] = {False: [], True: []}
+
+    def offer(self, camera: str, crop: Crop, result: Result, time: float) -> None:
+        picture = as_kept(crop.picture)
+        place = camera, result.region
+        look = look_of(picture)
+        last = self._last.get(place)
+        if last and difference(last[0], look) <= LEVELS and not small_changes(last[1], picture).any():
+            return
+        self._last[place], number = (look, picture.copy()), next(self._offered)
+        free = len(self._sample)
+        slot = free if free < SAMPLED else self._draw.randrange(int(min(number + 1, self._memory)))
+        hardness = (result.ood_score if result.ood else 1 - (result.raw_score or 0)) or 0
+        with self._lock:
+            hardest = self._hardest[bool(result.ood)]
+            is_hard = len(hardest) < HARDEST or hardness > hardest[0][0]
+            if slot < SAMPLED or is_hard:
+                origin = camera, result.source, result.frame, result.region
+                candidate = Candidate(encoded(picture), look, time, *origin, bool(result.ood))
+                if slot < SAMPLED:
+                    self._sample[slot : slot + 1] = [candidate]
+                if is_hard:
+                    push = heapq.heappush if len(hardest) < HARDEST else heapq.heapreplace
+                    push(hardest, (hardness, number, candidate))
+
+    def forget(self, places: Collection[CameraRegion]) -> None:
+        """After regions were moved or removed."""
+        with self._lock:
+            self._last = {place: last for place, last in self._last.items() if place not in places}
+            self._sample = [each for each in self._sample if (each.camera, each.region) not in places]
+            for hardest in self._hardest.values():
+                hardest[:] = sorted(
+                    each for each in hardest if (each[2].camera, each[2].region) not in places
+                )
+
+    def take(self) -> tuple[list[Candidate], list[Candidate]]:
+        """The sample, and the hard crops, of which the next model will have its own."""
+        with self._lock:
+            hard = [candidate for hardest in self._hardest.values() for *_, candidate in hardest]
+            self._hardest = {False: [], True: []}
+            return list(self._sample), hard
