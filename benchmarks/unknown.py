@@ -23,14 +23,7 @@ from gearshift.calibration.ood import auroc, stand_ins, threshold
 from gearshift.calibration.scores import run_on
 from gearshift.devices.vision import find_images, read_image, resize
 from gearshift.export import fit_ood
-from gearshift.export.ood.candidates import (
-    Candidate,
-    Features,
-    candidates_for,
-    compare,
-    scores_of,
-    winner,
-)
+from gearshift.export.ood.candidates import Candidate, Features, candidates_for, compare, scores_of, winner
 from gearshift.export.ood.fit import SPOILT_COPIES
 from gearshift.runtime import Classifier
 from gearshift.training import sed

@@ -1,1 +1,30 @@
 """The bundle format: its schema, and reading and checking it. Internal."""
+
+from .framing import Fit, Framing, Interpolation, Size, size_name
+from .manifest import (
+    ABOUT_FEATURES,
+    ELAPSED,
+    FORMAT,
+    MANIFEST,
+    MAX_CLASSES,
+    MAX_SIDE,
+    NEXT,
+    UNTAUGHT,
+    Figures,
+    File,
+    Form,
+    Gear,
+    Graph,
+    GraphForm,
+    Manifest,
+    OodScorer,
+    Precision,
+    Probe,
+    Recall,
+    Role,
+    Side,
+    used_files,
+)
+from .ranking import best_first, frontier
+from .reader import RESTORE, Bundle, GraphFile
+from .use import begin_use, files_in_use

@@ -7,9 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from ..core.errors import GearshiftError
-from ..core.files import StrPath, digest_of, file_sha256
-from ..core.text import printable
+from ..core import GearshiftError, StrPath, digest_of, file_sha256, printable
 from .manifest import FORMAT, MANIFEST, Form, Gear, Graph, GraphForm, Manifest
 
 MAX_MANIFEST_BYTES = 32 << 20

@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 import msgspec
 
-from ..core.files import hold, is_held
+from ..core import hold, is_held
 from .manifest import MANIFEST
 
 RETIRED = ".in-use-{}.json"

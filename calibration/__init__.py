@@ -1,6 +1,6 @@
 """What is measured or fitted without gradients."""
 
-from ..core.errors import needs_extra
+from ..core import needs_extra
 
 with needs_extra("cpu"):
     from .evaluation.command import evaluate

@@ -5,8 +5,8 @@ from typing import cast, get_args
 import numpy as np
 from msgspec import Struct, structs
 
-from ..bundle.framing import Fit, Framing, Size
-from ..core.errors import GearshiftError
+from ..bundle import Fit, Framing, Size
+from ..core import GearshiftError
 
 Channels = tuple[float, float, float]  # RGB, in 0-1 pixel units
 TIMM_FITS: dict[str, Fit] = {"center": "crop", "squash": "squash", "border": "pad"}

@@ -5,9 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..bundle.manifest import Manifest, Recall
-from ..core.errors import GearshiftError
-from ..core.progress import log
+from ..bundle import Manifest, Recall
+from ..core import GearshiftError, log
 from .dataset import Dataset
 from .recall import fewest_images, threshold
 from .temperature import fit_temperature

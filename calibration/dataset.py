@@ -8,11 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
-from ..bundle.framing import Framing, Size
-from ..core.errors import GearshiftError
-from ..core.files import StrPath, file_sha256
-from ..core.progress import log, track
-from ..core.text import SNAPSHOT_NAME, label_of_folder, plain
+from ..bundle import Framing, Size
+from ..core import SNAPSHOT_NAME, GearshiftError, StrPath, file_sha256, label_of_folder, log, plain, track
 from ..devices.vision import Picture, Scale, find_images, read_image, resize
 from ..devices.vision.images import sub_folders
 from ..runtime.types import UNKNOWN, Result

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..bundle.manifest import Figures, Gear
-from ..core.errors import GearshiftError
-from ..core.progress import log
+from ..bundle import Figures, Gear
+from ..core import GearshiftError, log
 from .scores import accuracy_drop, answers_of, as_two_classes, share
 
 LEAST_AGREEMENT = 90  # per cent

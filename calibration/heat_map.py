@@ -11,10 +11,8 @@ from typing import TypedDict
 import cv2
 import numpy as np
 
-from ..bundle.reader import Bundle
-from ..core.box import Box
-from ..core.errors import GearshiftError
-from ..core.files import StrPath, write_atomically
+from ..bundle import Bundle
+from ..core import Box, GearshiftError, StrPath, write_atomically
 from ..devices.vision import Picture, cropped, read_image, seen_part, shrunk
 from ..runtime import Classifier, Result
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from ..bundle.manifest import Manifest
+from ..bundle import Manifest
 from ..runtime.types import NONE, PRESENT_FROM, Result, labels_of
 from .dataset import ClassNames
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..core.errors import GearshiftError
+from ..core import GearshiftError
 from ..devices.vision import Picture
 from .dataset import Dataset
 

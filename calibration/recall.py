@@ -6,8 +6,8 @@ from itertools import accumulate
 
 import numpy as np
 
-from ..bundle.manifest import Manifest, Recall
-from ..core.errors import GearshiftError
+from ..bundle import Manifest, Recall
+from ..core import GearshiftError
 from .dataset import ClassNames
 
 RISK = 0.05  # that a threshold from this many images misses more than was asked

@@ -8,8 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 from onnxruntime import InferenceSession
 
-from ..bundle.framing import Framing, Size
-from ..bundle.manifest import Form, Gear
+from ..bundle import Form, Framing, Gear, Size
 from ..devices.backends.ort import open_session
 from ..devices.vision import Picture, resize
 from ..runtime.types import PRESENT_FROM

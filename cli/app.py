@@ -6,8 +6,7 @@ import warnings
 
 import typer
 
-from ..core.errors import GearshiftError
-from ..core.progress import log
+from ..core import GearshiftError, log
 from . import device, teaching, workstation
 from .logs import Stderr, in_words
 from .signals import unwind_on_sigterm

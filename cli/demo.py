@@ -13,8 +13,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from ..core.cache import Cache
-from ..core.progress import log
+from ..core import Cache, log
 from ..devices.sources import Source, find_streams
 from ..export import export
 from ..runtime import Classifier, Result, build, inspect

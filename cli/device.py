@@ -5,22 +5,22 @@ import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from .. import runtime
-from ..core.errors import GearshiftError
-from ..core.progress import log
+from ..core import GearshiftError, log
 from ..runtime.options import with_parameters
 from ..runtime.types import UNKNOWN
 from ..service.command import started
 from ..service.options import RunOptions
 from .flags import flags_of, split_flags
-from .options import Augment, Backend, Bundle, Cache, Json, Region, Root, Views, named_regions
+from .options import Augment, Backend, Bundle, Cache, Json, Region, Root, Views, given, named_regions, show
 from .signals import as_service
 from .tables import print_diagnosis, print_evaluation, print_gears
 
 
 def build(
+    context: Context,
     bundle: Bundle,
     backend: Backend = "auto",
     cache: Cache = None,
@@ -30,9 +30,7 @@ def build(
     views: Views = None,
 ) -> None:
     """Build, check and time the gears on this machine, and cache the result."""
-    runtime.build(
-        bundle, backend=backend, cache=cache, max_gears=max_gears, adapt=adapt, batch=batch, views=views
-    )
+    runtime.build(**given(context))
     print_gears(runtime.inspect(bundle, backend=backend, cache=cache))
     log.info("Next: gearshift run %s SOURCE --deadline-ms 33", shlex.quote(str(bundle)))
 
@@ -76,14 +74,11 @@ def accept_view(
 
 def inspect(bundle: Bundle, as_json: Json = False, backend: Backend = "auto", cache: Cache = None) -> None:
     """Verify a bundle and list its gears."""
-    report = runtime.inspect(bundle, backend=backend, cache=cache)
-    if as_json:
-        print(json.dumps(report, indent=2))
-    else:
-        print_gears(report)
+    show(runtime.inspect(bundle, backend=backend, cache=cache), as_json, print_gears)
 
 
 def evaluate(
+    context: Context,
     bundle: Bundle,
     images: Annotated[
         Path, Argument(help="One folder a class or, with --truth, a camera's video or frames.")
@@ -108,25 +103,8 @@ def evaluate(
     """Measure each gear's accuracy and latency on this machine."""
     from ..calibration import evaluate
 
-    summary = evaluate(
-        bundle,
-        images,
-        truth=truth,
-        regions=regions,
-        gear=gear,
-        run_length=run_length,
-        views=views,
-        augment=augment,
-        ood=ood,
-        min_accuracy=min_accuracy,
-        report=report,
-        backend=backend,
-        cache=cache,
-    )
-    if as_json:
-        print(json.dumps(summary, indent=2))
-    else:
-        print_evaluation(summary)
+    summary = evaluate(**given(context))
+    show(summary, as_json, print_evaluation)
     if not summary["passed"]:
         first = summary["gears"][0]
         flagged = (
@@ -138,6 +116,7 @@ def evaluate(
 
 
 def explain(
+    context: Context,
     bundle: Bundle,
     image: Annotated[Path, Argument(help="A photo, or the crop of a region.")],
     out: Annotated[Path, Option(help="The .png file to write.")],
@@ -149,7 +128,7 @@ def explain(
     """Draw a heat map of what the answer for an image rests on."""
     from ..calibration import explain
 
-    found = explain(bundle, image, out, gear=gear, as_region=as_region, backend=backend, cache=cache)
+    found = explain(**given(context))
     print(f"{found['label']} {found['score']:.0%} on {found['gear']}")
     log.info("Wrote %s. The answer rests most on the red parts.", out)
     if seen := found["seen"]:
@@ -160,6 +139,7 @@ def explain(
 
 
 def doctor(
+    context: Context,
     source: Annotated[str | None, Argument(help="With --check: a camera or file to run for 20 s.")] = None,
     check: Annotated[Path | None, Option(help="Also build, probe and time each gear of this bundle.")] = None,
     as_json: Json = False,
@@ -168,11 +148,8 @@ def doctor(
     cache: Cache = None,
 ) -> None:
     """Show the board and its sensors, and prove each backend with a small computation."""
-    report = runtime.doctor(root, check=check, source=source, backend=backend, cache=cache)
-    if as_json:
-        print(json.dumps(report, indent=2))
-    else:
-        print_diagnosis(report)
+    report = runtime.doctor(**given(context))
+    show(report, as_json, print_diagnosis)
     if report["check"] and not report["check"]["passed"]:
         raise GearshiftError("The check failed. The report says where, and why.")
 

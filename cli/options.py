@@ -1,12 +1,13 @@
 """Arguments that several commands share, and how their text is read."""
 
+import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
-from ..core.errors import GearshiftError
+from ..core import GearshiftError
 from ..runtime.options import ClassifierOptions, declared
 
 HELP = {option.name: option.help for option in declared(ClassifierOptions)}
@@ -24,6 +25,18 @@ Replace = Annotated[
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 T = TypeVar("T")
+
+
+def given(context: Context) -> dict[str, Any]:
+    """A command's arguments, which have the names of its function's."""
+    return {name: value for name, value in context.params.items() if name != "as_json"}
+
+
+def show(report: T, as_json: bool, print_table: Callable[[T], None]) -> None:
+    if as_json:
+        print(json.dumps(report, indent=2))
+    else:
+        print_table(report)
 
 
 def numbers(flag: str, text: str | None, kind: Callable[[str], T] = float) -> list[T] | None:

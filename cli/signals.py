@@ -15,8 +15,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from ..core.errors import GearshiftError
-from ..core.progress import log
+from ..core import GearshiftError, log
 from .logs import StderrAside, in_words
 
 STATUSES = {signal.SIGTERM: 0, signal.SIGINT: 130}

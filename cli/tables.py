@@ -8,7 +8,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from ..bundle.manifest import UNTAUGHT
+from ..bundle import UNTAUGHT
 from ..runtime.tools.checkup import GearCheck, SourceCheck, Times
 from ..runtime.tools.doctor import Diagnosis
 from ..runtime.tools.inspect import BundleReport
@@ -62,7 +62,7 @@ def print_gears(report: BundleReport) -> None:
         print("Agreement is with the largest gear. For INT8 and FP16 it may leave out near ties.")
 
 
-def print_lesson(report: "Report") -> None:
+def print_fit_report(report: "Report") -> None:
     """The tables of what `teach` returned."""
     from ..calibration.cross_validation import FEWEST
 

@@ -5,13 +5,12 @@ import shlex
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
-from ..core.errors import needs_extra
-from ..core.progress import log
-from .options import HELP, Backend, Bundle, Cache, Json, Region, Replace, named_regions
+from ..core import log, needs_extra
+from .options import HELP, Backend, Bundle, Cache, Json, Region, Replace, given, named_regions, show
 from .signals import as_service
-from .tables import print_lesson
+from .tables import print_fit_report
 
 
 def collect(
@@ -47,6 +46,7 @@ def collect(
 
 
 def teach(
+    context: Context,
     bundle: Bundle,
     examples: Annotated[Path, Argument(help="Labelled pictures, one folder a class.")],
     out: Annotated[Path, Option(help="The bundle to write.")],
@@ -62,13 +62,7 @@ def teach(
     """Give a bundle your own classes, in seconds and with no torch."""
     from ..teaching import teach
 
-    report = teach(
-        bundle, examples, out, false_alarms=false_alarms, replace=replace, backend=backend, cache=cache
-    )
-    if as_json:
-        print(json.dumps(report, indent=2))
-    else:
-        print_lesson(report)
+    show(teach(**given(context)), as_json, print_fit_report)
     log.info("Next: gearshift run %s SOURCE, or `collect` with it for better examples", shlex.quote(str(out)))
 
 

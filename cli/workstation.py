@@ -4,13 +4,12 @@ import shlex
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
-from ..bundle.manifest import UNTAUGHT
-from ..core.errors import GearshiftError
-from ..core.progress import log
+from ..bundle import UNTAUGHT
+from ..core import GearshiftError, log
 from ..runtime import inspect
-from .options import Bundle, Replace, numbers
+from .options import Bundle, Replace, given, numbers
 from .tables import print_fit, print_gears
 
 
@@ -24,6 +23,7 @@ def demo(
 
 
 def train(
+    context: Context,
     images: Annotated[Path, Argument(help="Labelled images, one folder a class.")],
     out: Annotated[Path, Option(help="The network file to write, such as birds.safetensors.")],
     target: Annotated[Path | None, Option(help="Unlabelled images from the camera, to adapt to.")] = None,
@@ -57,30 +57,13 @@ def train(
     """Train a ladder of subnets with AnyDA. Repeat the command to resume it."""
     from ..training import train
 
-    train(
-        images,
-        out,
-        target=target,
-        teacher=teacher,
-        tact=tact,
-        backbone=backbone,
-        frozen=frozen,
-        soup=soup,
-        steps=steps,
-        seed=seed,
-        preset=preset,
-        widths=numbers("--widths", widths),
-        depths=numbers("--depths", depths),
-        resolutions=numbers("--resolutions", resolutions, int),
-        learning_rate=learning_rate,
-        even_target=even_target,
-        fit=fit,
-        flip=flip,
-    )
+    grid = {"widths": numbers("--widths", widths), "depths": numbers("--depths", depths)}
+    train(**given(context) | grid | {"resolutions": numbers("--resolutions", resolutions, int)})
     log.info("Next: gearshift export %s --out BUNDLE --images DIR", shlex.quote(str(out)))
 
 
 def export(
+    context: Context,
     model: Annotated[
         str,
         Argument(
@@ -112,23 +95,9 @@ def export(
     """Turn a classifier into a bundle of gears."""
     from ..export import export
 
+    pixels = {"mean": numbers("--mean", mean), "std": numbers("--std", std)}
     export(
-        model,
-        out,
-        resolutions=None if resolutions is None else resolutions.split(","),
-        images=images,
-        weights=weights,
-        labels=labels,
-        classes=classes,
-        mean=numbers("--mean", mean),
-        std=numbers("--std", std),
-        fit=fit,
-        crop=crop,
-        bgr=bgr,
-        output=output,
-        fp16=fp16,
-        multi_label=multi_label,
-        replace=replace,
+        **given(context) | pixels | {"resolutions": None if resolutions is None else resolutions.split(",")}
     )
     print_gears(report := inspect(out))
     step = "collect %s SOURCE --out DIR" if UNTAUGHT in report["labels"] else "calibrate %s --images DIR"
@@ -155,6 +124,7 @@ def calibrate(
 
 
 def fit_ood(
+    context: Context,
     bundle: Bundle,
     images: Annotated[Path, Option(help="Frames of known things, from the camera itself if possible.")],
     method: Annotated[str, Option(help="auto, pds, birdm or knn.")] = "auto",
@@ -166,21 +136,12 @@ def fit_ood(
     """Add a detector that flags unknown frames."""
     from ..export import fit_ood
 
-    print_fit(
-        fit_ood(
-            bundle,
-            images,
-            method=method,
-            false_alarms=false_alarms,
-            ood=ood,
-            auxiliary=auxiliary,
-            backbone=backbone,
-        )
-    )
+    print_fit(fit_ood(**given(context)))
     log.info("Next: gearshift eval %s KNOWN_DIR --ood UNKNOWN_DIR", shlex.quote(str(bundle)))
 
 
 def extract(
+    context: Context,
     bundle: Bundle,
     gear: Annotated[str | None, Option(help="A name from `inspect`. Default with --triton: all.")] = None,
     out: Annotated[Path | None, Option(help="The .onnx file to write.")] = None,
@@ -190,7 +151,7 @@ def extract(
     """Write one gear, with LAME fused in, as a self-contained ONNX file; or all of them for Triton."""
     from ..export import extract
 
-    extract(bundle, out, gear=gear, backend=backend, triton=triton)
+    extract(**given(context))
     log.info("Wrote %s: BGR uint8 `image` in, each class's probability out.", out or triton)
 
 

@@ -9,8 +9,7 @@ import msgspec
 from aiohttp import web
 from msgspec import Struct
 
-from ..core.box import Box
-from ..core.errors import GearshiftError
+from ..core import Box, GearshiftError
 from ..devices.vision import as_jpeg, decoded, read_image
 from ..runtime.types import Crop
 from ..service.http.live_view import PREVIEW_SIDE

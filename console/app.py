@@ -7,9 +7,7 @@ from pathlib import Path
 import filelock
 import msgspec
 
-from ..core.errors import GearshiftError
-from ..core.files import write_atomically
-from ..core.progress import log
+from ..core import GearshiftError, log, write_atomically
 from ..service.app import Service
 from ..service.console_file import NAME, ConsoleFile, read_console_file
 from ..service.http.login import Login, digest_of_secret, new_token

@@ -3,8 +3,7 @@
 from contextlib import closing
 from pathlib import Path
 
-from ..core.errors import GearshiftError
-from ..core.text import printable
+from ..core import GearshiftError, printable
 from ..devices.camera_config import CameraConfig
 from ..devices.sources import Frame, Offline, Reader, Source, find_streams
 from ..devices.sources.cameras import find_camera

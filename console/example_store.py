@@ -13,9 +13,15 @@ from itertools import chain, count
 from pathlib import Path
 
 from ..calibration.dataset import UNLABELLED, class_folders
-from ..core.errors import GearshiftError
-from ..core.files import write_atomically
-from ..core.text import WHOLE_LABEL, folder_name, label_of_folder, plain, printable
+from ..core import (
+    WHOLE_LABEL,
+    GearshiftError,
+    folder_name,
+    label_of_folder,
+    plain,
+    printable,
+    write_atomically,
+)
 from ..devices.vision import Picture, decoded
 from ..devices.vision.images import IMAGE_SUFFIXES, is_hidden
 from ..devices.vision.timestamps import time_taken

@@ -3,7 +3,7 @@
 from itertools import count
 from pathlib import Path
 
-from ..core.text import folder_name
+from ..core import folder_name
 from ..service.config import Config
 
 MODELS, EXAMPLES, VERSIONS = "models", "examples", "versions"

@@ -5,7 +5,7 @@ import subprocess
 import threading
 from contextlib import suppress
 
-from ..core.children import python_command
+from ..core import python_command
 
 NICENESS = 5
 

@@ -9,11 +9,9 @@ from pathlib import Path
 
 import msgspec
 
-from ..bundle.manifest import UNTAUGHT, Gear
-from ..bundle.reader import Bundle
+from ..bundle import UNTAUGHT, Bundle, Gear
 from ..calibration.dataset import UNLABELLED
-from ..core.cache import Cache
-from ..core.errors import GearshiftError
+from ..core import Cache, GearshiftError
 from ..devices.backends import Backend, open_backend
 from ..devices.vision import Picture, read_image
 from ..teaching.examples import DISCARDED

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from pathlib import Path
 
-from ..core.errors import GearshiftError
+from ..core import GearshiftError
 from ..devices.sources.discovery import VIDEO_SUFFIXES
 
 LONGEST_NAME, LONGEST_SOURCE = 80, 2000

@@ -9,9 +9,7 @@ from pathlib import Path
 
 import tomlkit
 
-from ..core.errors import GearshiftError
-from ..core.files import write_atomically
-from ..core.text import read_text
+from ..core import GearshiftError, read_text, write_atomically
 from ..devices.camera_config import CameraConfig
 from ..service.config import FORMAT, MAX_BYTES, Config, parse_config
 from .folders import folder_of

@@ -5,9 +5,8 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from ..bundle.manifest import MANIFEST
-from ..core.errors import GearshiftError
-from ..core.progress import log
+from ..bundle import MANIFEST
+from ..core import GearshiftError, log
 from ..service.config import Config
 from .jobs import Job
 

@@ -3,8 +3,7 @@
 import threading
 import time
 
-from ..core.errors import GearshiftError
-from ..core.progress import log
+from ..core import GearshiftError, log
 from ..service.app import Service
 from ..service.config import Config
 from .site_file import SiteFile

@@ -11,7 +11,7 @@ import tomlkit
 from tomlkit.items import InlineTable
 from tomlkit.items import Table as HeadedTable
 
-from ..core.errors import GearshiftError
+from ..core import GearshiftError
 
 Table = MutableMapping[str, Any]
 GARBLED = "That change cannot be made to site.toml as it is written. Make it in an editor."

@@ -9,10 +9,8 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from ..bundle.reader import Bundle
-from ..core.cache import Cache
-from ..core.errors import GearshiftError
-from ..core.text import printable
+from ..bundle import Bundle
+from ..core import Cache, GearshiftError, printable
 from ..devices.backends import open_backend
 from ..service.console_file import FORMAT
 from ..teaching.command import fit_bundle

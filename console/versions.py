@@ -6,8 +6,7 @@ from typing import Any
 
 import msgspec
 
-from ..core.errors import GearshiftError
-from ..core.files import write_atomically
+from ..core import GearshiftError, write_atomically
 from ..service.console_file import read_versioned
 
 

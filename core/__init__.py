@@ -2,6 +2,28 @@
 
 import os
 
+from .box import Box
+from .cache import Cache
+from .children import Crashed, call_in_child, python_command
+from .errors import (
+    FROM_JETPACK,
+    EngineError,
+    GearshiftError,
+    OutOfMemory,
+    WrongResults,
+    cause_of,
+    check_format,
+    first_line,
+    is_jetson,
+    needs_extra,
+)
+from .files import StrPath, digest_of, file_sha256, hold, is_held, sync, write_atomically
+from .progress import LOG_EVERY_S, log, track
+from .tables import read_table
+from .text import SNAPSHOT_NAME, WHOLE_LABEL, folder_name, label_of_folder, plain, printable, read_text
+from .threads import back_off, persist, restarts, start_thread
+from .urls import HOST, Url
+
 # These libraries report usage unless told otherwise before their import. Every layer imports this first.
 for _switch in ("ORT_DISABLE_TELEMETRY", "HF_HUB_DISABLE_TELEMETRY"):
     os.environ.setdefault(_switch, "1")

@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..core.box import Box
-from ..core.errors import GearshiftError
+from ..core import Box, GearshiftError
 
 MAX_REGIONS = 256
 LEAST_FRAME = 640  # pixels along a shrunk frame, for the preview

@@ -7,9 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..core.box import Box
-from ..core.errors import GearshiftError
-from ..core.tables import read_table
+from ..core import Box, GearshiftError, read_table
 from .camera_config import Region
 
 MAX_BYTES = 1 << 20

@@ -12,10 +12,7 @@ from zipfile import BadZipFile
 
 import msgspec
 
-from ..core.cache import Cache
-from ..core.errors import GearshiftError
-from ..core.files import StrPath, digest_of, write_atomically
-from ..core.progress import log
+from ..core import Cache, GearshiftError, StrPath, digest_of, log, write_atomically
 
 if TYPE_CHECKING:
     from .sources import Stream

@@ -1,6 +1,6 @@
 """The workstation side: networks and methods into graphs, and graphs into bundles."""
 
-from ..core.errors import needs_extra
+from ..core import needs_extra
 from ..devices.backends import check_onnxruntime
 
 check_onnxruntime()

@@ -10,15 +10,12 @@ import numpy as np
 import onnx
 from msgspec import structs
 
-from ..bundle.framing import Framing, Size, size_name
-from ..bundle.manifest import UNTAUGHT, Gear, Graph, GraphForm, Precision
+from ..bundle import UNTAUGHT, Framing, Gear, Graph, GraphForm, Precision, Size, size_name
 from ..calibration.card import Card
 from ..calibration.dataset import Dataset
 from ..calibration.scores import run_graph, score_gears, session_of
 from ..calibration.temperature import tempered
-from ..core.errors import GearshiftError
-from ..core.files import StrPath
-from ..core.progress import log, track
+from ..core import GearshiftError, StrPath, log, track
 from ..devices.vision import Picture, resize
 from .fp16 import faithful_half
 from .graphs.gear import MultiLabelGraph, NetworkGraph

@@ -8,10 +8,8 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
-from ..bundle.manifest import Form, Gear
-from ..bundle.reader import Bundle
-from ..core.errors import GearshiftError
-from ..core.files import StrPath, write_atomically
+from ..bundle import Bundle, Form, Gear
+from ..core import GearshiftError, StrPath, write_atomically
 from .graphs.builder import finish, join
 from .graphs.head import with_head
 from .triton import write_repository

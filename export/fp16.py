@@ -8,8 +8,7 @@ import onnx_ir as ir
 
 from ..calibration.fp16 import halve
 from ..calibration.scores import session_of
-from ..core.errors import first_line
-from ..core.progress import log
+from ..core import first_line, log
 from ..devices.vision import Picture
 from .graphs.builder import finish
 from .writer import TOLERANCES

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from msgspec.structs import replace
 
-from ..bundle.manifest import ELAPSED, Gear, Graph
+from ..bundle import ELAPSED, Gear, Graph
 from ..calibration.heads import Head
 from ..devices.backends.ort import open_session
 from .graphs.lame import lame_graph

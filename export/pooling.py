@@ -10,10 +10,7 @@ import msgspec
 import numpy as np
 
 from ..calibration.dataset import ClassNames
-from ..core.errors import GearshiftError
-from ..core.files import StrPath
-from ..core.progress import log
-from ..core.text import read_text
+from ..core import GearshiftError, StrPath, log, read_text
 
 Classes = StrPath | Mapping[str, Iterable[str | int]]
 Entry = tuple[str, str, list[str]]  # where it was written, the class, its members

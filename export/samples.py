@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..bundle.framing import Framing, Size
+from ..bundle import Framing, Size
 from ..devices.vision import Picture, read_image, resize
 
 # CC0: the cat (Stefan van der Walt) and the coffee (Rachel Michetti). Public domain: SpaceX's rocket.

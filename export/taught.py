@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..bundle.manifest import Gear, OodScorer, used_files
-from ..bundle.reader import Bundle
+from ..bundle import Bundle, Gear, OodScorer, used_files
 from ..calibration.heads import ValidatedHead
 from ..calibration.neighbours import Bank
 from .graphs.detectors import knn_graph

@@ -11,10 +11,8 @@ from pathlib import Path
 import msgspec
 import onnx
 
-from ..bundle.manifest import Form, Gear
-from ..bundle.reader import Bundle
-from ..core.errors import GearshiftError
-from ..core.files import write_atomically
+from ..bundle import Bundle, Form, Gear
+from ..core import GearshiftError, write_atomically
 from ..runtime.inference.engines import MOST_ROWS
 
 CONFIG, LABELS = "config.pbtxt", "labels.txt"

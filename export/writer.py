@@ -17,9 +17,10 @@ import numpy as np
 import onnx
 from onnx.external_data_helper import set_external_data
 
-from ..bundle.manifest import (
+from ..bundle import (
     FORMAT,
     MANIFEST,
+    Bundle,
     File,
     Form,
     Graph,
@@ -28,14 +29,11 @@ from ..bundle.manifest import (
     Precision,
     Probe,
     Role,
+    files_in_use,
     used_files,
 )
-from ..bundle.reader import Bundle
-from ..bundle.use import files_in_use
 from ..calibration.scores import session_of
-from ..core.errors import GearshiftError
-from ..core.files import StrPath, file_sha256, sync, write_atomically
-from ..core.text import plain
+from ..core import GearshiftError, StrPath, file_sha256, plain, sync, write_atomically
 
 Tensors = Mapping[str, np.ndarray]
 

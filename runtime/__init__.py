@@ -3,8 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from ..core.errors import GearshiftError
-from ..core.files import StrPath
+from ..core import GearshiftError, StrPath
 from ..devices.view_store import accept_view
 from .classifier import Classifier
 from .tools.build import build

@@ -10,11 +10,8 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..bundle.reader import Bundle
-from ..core.cache import Cache
-from ..core.errors import GearshiftError
-from ..core.files import StrPath
-from ..core.text import printable
+from ..bundle import Bundle
+from ..core import Cache, GearshiftError, StrPath, printable
 from .gearbox import Load
 from .governor.budget import Budget
 from .inference.state import MAX_STATES

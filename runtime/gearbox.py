@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from ..bundle.manifest import Gear
-from ..core.errors import GearshiftError
-from ..core.progress import log
+from ..bundle import Gear
+from ..core import GearshiftError, log
 from ..devices.telemetry import Monitor, Reading, Sensors
 from .governor.budget import Budget
 from .governor.governor import Governor

@@ -5,17 +5,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from ..bundle.manifest import Gear
-from ..bundle.reader import Bundle
-from ..bundle.use import begin_use
-from ..core.cache import Cache
-from ..core.errors import EngineError, GearshiftError, WrongResults
-from ..core.progress import log
+from ..bundle import Bundle, Gear, begin_use, best_first, frontier
+from ..core import Cache, EngineError, GearshiftError, WrongResults, log
 from ..devices.backends import Backend, open_backend
 from .governor.background import BackgroundBuild
 from .governor.budget import Budget
 from .governor.latency import Latencies, Pause, Timing, taking_turns
-from .governor.selection import Trial, best_first, built_gears, frontier, shortlist, suitable_gears
+from .governor.selection import Trial, built_gears, shortlist, suitable_gears
 from .inference.adapters import Adapter, Auto
 from .inference.chain import Chain
 from .inference.engines import Engines

@@ -9,8 +9,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import NamedTuple
 
-from ..core.errors import GearshiftError
-from ..core.progress import log
+from ..core import GearshiftError, log
 from ..devices.camera_config import Demand
 from ..devices.sources import Frame, Offline, Reader, Status, Stream
 from ..devices.view_store import ViewStore

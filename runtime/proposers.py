@@ -6,8 +6,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Protocol
 
-from ..core.box import Box
-from ..core.errors import GearshiftError
+from ..core import Box, GearshiftError
 from ..devices.camera_config import CameraConfig
 from .inference.state import MAX_STATES
 from .types import Crop, Place, PlaceKey, Proposal, StateKey

@@ -7,8 +7,8 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
-from ..bundle.manifest import Manifest
-from ..core.errors import GearshiftError
+from ..bundle import Manifest
+from ..core import GearshiftError
 from .gearbox import Gearbox, Load, Models
 from .governor.budget import Budget
 from .governor.latency import Pause, taking_turns

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
-from ..bundle.manifest import Manifest
-from ..core.box import Box
+from ..bundle import Manifest
+from ..core import Box
 
 if TYPE_CHECKING:
     from ..devices.sources import Frame, Status

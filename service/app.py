@@ -6,9 +6,7 @@ from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from ..core.errors import GearshiftError, cause_of
-from ..core.files import StrPath
-from ..core.progress import log
+from ..core import GearshiftError, StrPath, cause_of, log
 from ..runtime.pipeline import Outdated, Pipeline
 from ..runtime.types import CameraStatus
 from .config import Config

@@ -7,9 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..bundle.manifest import MANIFEST
-from ..core.errors import GearshiftError
-from ..core.files import StrPath
+from ..bundle import MANIFEST
+from ..core import GearshiftError, StrPath
 from .config import Config, config_of
 from .reloader import Reloader
 

@@ -12,9 +12,7 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Meta, Struct, field, structs
 
-from ..core.errors import GearshiftError, check_format
-from ..core.files import StrPath
-from ..core.text import read_text
+from ..core import GearshiftError, StrPath, check_format, read_text
 from ..devices.camera_config import CameraConfig
 from ..runtime.options import Name, Regions, declared
 from .options import RunOptions

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from ..core.errors import GearshiftError, check_format
+from ..core import GearshiftError, check_format
 
 NAME = "console.json"
 FORMAT = 1  # of a site's folders and records

@@ -9,9 +9,7 @@ from pathlib import Path
 
 import filelock
 
-from ..core.cache import Cache
-from ..core.files import StrPath, digest_of
-from ..core.urls import Url
+from ..core import Cache, StrPath, Url, digest_of
 from .config import Config
 
 _held: list[filelock.BaseFileLock] = []

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
 
-from ..core.threads import start_thread
+from ..core import start_thread
 
 LOOK_S = 0.2
 STOP_S = 0.2  # a reload that is building engines is not waited for

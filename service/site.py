@@ -9,11 +9,8 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ..bundle.reader import Bundle
-from ..core.cache import Cache
-from ..core.errors import GearshiftError, needs_extra
-from ..core.files import StrPath
-from ..core.progress import log
+from ..bundle import Bundle
+from ..core import Cache, GearshiftError, StrPath, log, needs_extra
 from ..devices.camera_config import CameraConfig
 from ..devices.sources import Source, Stream, find_streams
 from ..runtime.events.event import EventSettings

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..bundle.manifest import Manifest
+from ..bundle import Manifest
 from ..devices.camera_config import CameraConfig
 from ..devices.sources import Stream
 from ..devices.view_store import ViewStore

@@ -1,6 +1,6 @@
 """Teaching a bundle new classes at the camera, with no torch."""
 
-from ..core.errors import needs_extra
+from ..core import needs_extra
 from ..devices.backends import check_onnxruntime
 
 check_onnxruntime()

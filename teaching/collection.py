@@ -7,11 +7,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from ..bundle.reader import Bundle
-from ..core.cache import Cache
-from ..core.errors import GearshiftError
-from ..core.files import StrPath
-from ..core.progress import LOG_EVERY_S, log
+from ..bundle import Bundle
+from ..core import LOG_EVERY_S, Cache, GearshiftError, StrPath, log
 from ..devices.backends import open_backend
 from ..devices.camera_config import CameraConfig, Region
 from ..devices.regions import regions_of

@@ -9,21 +9,16 @@ from pathlib import Path
 
 from msgspec import structs
 
-from ..bundle.manifest import Gear, OodScorer
-from ..bundle.reader import Bundle
+from ..bundle import Bundle, Gear, OodScorer, best_first
 from ..calibration.cross_validation import split_by_time
 from ..calibration.dataset import Dataset
 from ..calibration.heads import cross_validate, cross_validated_threshold
 from ..calibration.neighbours import fill_bank
 from ..calibration.ood import FEWEST_WITHOUT_COLOUR, check_false_alarms
-from ..core.cache import Cache
-from ..core.errors import GearshiftError
-from ..core.files import StrPath
-from ..core.progress import track
+from ..core import Cache, GearshiftError, StrPath, track
 from ..devices.backends import Backend, open_backend, runs_on
 from ..export.taught import Fitted, keep_gears, write_taught
 from ..export.writer import check_nothing_taught_is_lost, write_bundle
-from ..runtime.governor.selection import best_first
 from .examples import read_examples
 from .features import FeatureCache, built_engines, usual_gears
 from .report import FitResult, Report

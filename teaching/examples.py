@@ -12,8 +12,7 @@ from PIL import Image
 
 from ..calibration.cross_validation import Example, examples_in
 from ..calibration.dataset import Dataset
-from ..core.errors import GearshiftError
-from ..core.files import StrPath, file_sha256, write_atomically
+from ..core import GearshiftError, StrPath, file_sha256, write_atomically
 from ..devices.vision import Picture, shrunk
 
 MOST_EXAMPLES = 50_000

@@ -9,14 +9,12 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from ..bundle.manifest import Gear
-from ..bundle.reader import Bundle
+from ..bundle import Bundle, Gear, best_first
 from ..calibration.dataset import Dataset
-from ..core.cache import Cache
-from ..core.files import digest_of
+from ..core import Cache, digest_of
 from ..devices.backends import Backend
 from ..devices.vision import Picture
-from ..runtime.governor.selection import best_first, built_gears, suitable_gears
+from ..runtime.governor.selection import built_gears, suitable_gears
 from ..runtime.inference.adapters import Adapter
 from ..runtime.inference.chain import Chain
 from ..runtime.inference.engines import Engines

@@ -12,12 +12,10 @@ from typing import TypedDict
 
 import numpy as np
 
-from ..bundle.manifest import Gear
-from ..bundle.reader import Bundle
+from ..bundle import Bundle, Gear
 from ..calibration.dataset import UNLABELLED, ClassNames, class_folders
 from ..calibration.dedupe import CELLS, Look, Looks, look_of, small_changes
-from ..core.errors import GearshiftError
-from ..core.progress import track
+from ..core import GearshiftError, track
 from ..devices.backends import Backend
 from ..devices.vision import Picture, decoded, find_images, read_image
 from .examples import DISCARDED, Reason, as_kept, save_example

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..calibration.cross_validation import Estimate, Example, Split
 from ..calibration.dataset import Dataset
-from ..core.text import printable
+from ..core import printable
 
 SUSPECT_BELOW = 0.15  # an example's own label, in the mean of the gears' held-back scores
 MOST_SUSPECTS = 50

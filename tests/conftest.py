@@ -15,10 +15,10 @@ from hypothesis import settings
 
 from gearshift.cli import main
 from gearshift.core.cache import Cache
+from gearshift.devices import diagnosis
 from gearshift.devices.backends.trt_builder import build_plan
 from gearshift.devices.backends.trt_process import BuildProcesses
 from gearshift.export import calibrate, export, fit_ood
-from gearshift.runtime.tools import doctor
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -129,7 +129,7 @@ def gpu(monkeypatch, request):
 def doctor_in_this_process(monkeypatch, request):
     """Where the stand-ins are."""
     if not request.node.get_closest_marker("child_builds"):
-        monkeypatch.setattr(doctor, "call_in_child", lambda call, *arguments, **_: call(*arguments))
+        monkeypatch.setattr(diagnosis, "call_in_child", lambda call, *arguments, **_: call(*arguments))
 
 
 @pytest.fixture(autouse=True)

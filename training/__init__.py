@@ -1,6 +1,6 @@
 """The networks, and what needs gradients."""
 
-from ..core.errors import needs_extra
+from ..core import needs_extra
 
 with needs_extra("cpu,export"):
     from .command import train

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.utils import data
 from torchvision import transforms
 
-from ..bundle.framing import Framing
+from ..bundle import Framing
 from ..calibration.card import Card
 from ..calibration.dataset import Dataset
 from ..devices.vision import Picture, Scale, read_image, resize

@@ -11,14 +11,11 @@ import timm
 import torch
 from msgspec.structs import replace
 
-from ..bundle.framing import size_name
+from ..bundle import size_name
 from ..calibration.card import Card
 from ..calibration.dataset import Dataset, class_folders
 from ..calibration.heads import fit_head
-from ..core.errors import GearshiftError
-from ..core.files import StrPath, digest_of
-from ..core.progress import log
-from ..core.text import printable
+from ..core import GearshiftError, StrPath, digest_of, log, printable
 from ..runtime.inference.adapters import adapter_of
 from . import sed
 from .anyda.checkpoint import Checkpoint

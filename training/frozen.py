@@ -10,12 +10,11 @@ from timm.layers import resample_abs_pos_embed
 from torch import nn
 from torchvision.models import VisionTransformer
 
-from ..bundle.framing import Size, size_name
+from ..bundle import Size, size_name
 from ..calibration.cross_validation import examples_in, split_by_time
 from ..calibration.dataset import Dataset
 from ..calibration.heads import FitHead, cross_validate, fit_head
-from ..core.errors import GearshiftError, first_line
-from ..core.progress import log
+from ..core import GearshiftError, first_line, log
 from .batches import Batches
 from .head import cache_features, layer_of
 

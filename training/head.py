@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..calibration.heads import Head
-from ..core.progress import track
+from ..core import track
 from .batches import Batches
 
 BATCH = 32

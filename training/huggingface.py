@@ -7,8 +7,8 @@ import torch
 import transformers
 from torch import nn
 
-from ..bundle.manifest import UNTAUGHT
-from ..core.errors import GearshiftError, first_line
+from ..bundle import UNTAUGHT
+from ..core import GearshiftError, first_line
 
 
 class Logits(nn.Module):

@@ -9,10 +9,9 @@ import safetensors.torch
 import timm
 from torch import nn
 
-from ..bundle.framing import Size
+from ..bundle import Size
 from ..calibration.card import Card
-from ..core.errors import GearshiftError, check_format, first_line
-from ..core.files import write_atomically
+from ..core import GearshiftError, check_format, first_line, write_atomically
 from .anyda.elastic import ElasticResNet, Grid
 from .frozen import Frozen, SizedHead
 

@@ -10,9 +10,9 @@ import timm
 import timm.data
 from torch import nn
 
-from ..bundle.framing import Framing, Interpolation
+from ..bundle import Framing, Interpolation
 from ..calibration.card import TIMM_FITS, Card, mean_colour
-from ..core.errors import GearshiftError, first_line
+from ..core import GearshiftError, first_line
 
 BACKBONE = "timm:resnet18.a1_in1k"
 

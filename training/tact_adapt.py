@@ -17,11 +17,10 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torch.optim.lr_scheduler import CosineAnnealingLR
 
-from ..bundle.framing import Size
+from ..bundle import Size
 from ..calibration.card import Card
 from ..calibration.dataset import Dataset
-from ..core.errors import GearshiftError
-from ..core.progress import log, track
+from ..core import GearshiftError, log, track
 from ..devices.vision import Scale, read_image, resize
 from ..devices.vision.augmentations import changes_for
 from .anyda.losses import information

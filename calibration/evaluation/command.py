@@ -9,15 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ...bundle.manifest import Gear
-from ...bundle.reader import Bundle
-from ...core.cache import Cache
-from ...core.errors import GearshiftError, needs_extra
-from ...core.files import StrPath, write_atomically
+from ...bundle import Bundle, Gear, best_first
+from ...core import Cache, GearshiftError, StrPath, needs_extra, write_atomically
 from ...devices.backends import Backend, open_backend
 from ...runtime import Classifier
 from ...runtime.governor.latency import Latencies
-from ...runtime.governor.selection import best_first, built_gears, shortlist, suitable_gears
+from ...runtime.governor.selection import built_gears, shortlist, suitable_gears
 from ...runtime.inference.adapters import adapter_of
 from ...runtime.model import chain_for
 from ..dataset import Dataset, in_runs

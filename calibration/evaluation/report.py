@@ -4,7 +4,7 @@ import base64
 from collections.abc import Iterable, Iterator
 from html import escape
 
-from ...core.progress import track
+from ...core import track
 from ...devices.vision import as_jpeg
 from ...runtime import Classifier
 from ..heat_map import heat_of, painted

@@ -4,7 +4,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from ...bundle.manifest import Form
+from ...bundle import Form
 from ...runtime.types import UNKNOWN
 from ..ood import auroc
 from .events import EventFigures

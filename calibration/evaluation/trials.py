@@ -6,12 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ...bundle.manifest import Gear
-from ...bundle.reader import Bundle
-from ...core.errors import GearshiftError
-from ...core.files import StrPath
-from ...core.progress import log, track
-from ...core.text import printable
+from ...bundle import Bundle, Gear
+from ...core import GearshiftError, StrPath, log, printable, track
 from ...devices.camera_config import CameraConfig
 from ...devices.regions import regions_of
 from ...devices.sources import Frame, Source, find_streams

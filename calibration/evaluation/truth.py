@@ -7,10 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...core.errors import GearshiftError
-from ...core.progress import log
-from ...core.tables import read_table
-from ...core.text import plain
+from ...core import GearshiftError, log, plain, read_table
 from ...devices.vision.images import IMAGE_SUFFIXES
 from ...runtime.types import UNKNOWN
 from ..dataset import NO_LABEL, ClassNames

@@ -10,7 +10,7 @@ from onnx import numpy_helper
 from onnxruntime import quantization as ortq
 from onnxruntime.quantization.calibrate import TensorsData
 
-from ...bundle.manifest import Form
+from ...bundle import Form
 from ..fp16 import OUR_NODES, halve
 from .activations import Layer
 

@@ -8,8 +8,8 @@ import onnx
 from onnx import numpy_helper
 from onnxscript import optimizer
 
-from ...bundle.manifest import Form
-from ...core.progress import log
+from ...bundle import Form
+from ...core import log
 from ..scores import run_graph, session_of
 from .activations import Layer, observe
 from .forms import LARGEST_STEP, Ranges, in_int8, int8_nodes, layers_of, stored_weights, with_half_remainder

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from ...core.progress import track
+from ...core import track
 from ..scores import run_graph, session_of
 from .activations import Layer
 from .forms import QDQ

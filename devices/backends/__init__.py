@@ -5,27 +5,11 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from ...bundle.reader import Bundle
-from ...core.cache import Cache
-from ...core.errors import FROM_JETPACK, EngineError, GearshiftError, first_line, is_jetson, needs_extra
-from ...core.progress import log
+from ...bundle import Bundle
+from ...core import FROM_JETPACK, Cache, EngineError, GearshiftError, first_line, is_jetson, log, needs_extra
 from .contract import Backend, Block, Buffer, Engine, Program, Spec, Step, runs_on
 from .ort_guard import check_onnxruntime
 from .speed_test import speed_up
-
-__all__ = [
-    "BACKENDS",
-    "Backend",
-    "Block",
-    "Buffer",
-    "Engine",
-    "Program",
-    "Spec",
-    "Step",
-    "check_onnxruntime",
-    "open_backend",
-    "runs_on",
-]
 
 CLEAR_LEAD = 1.05
 

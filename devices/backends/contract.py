@@ -6,8 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
-from ...bundle.manifest import Form, Gear
-from ...bundle.reader import Bundle, GraphFile
+from ...bundle import Bundle, Form, Gear, GraphFile
 
 Dtype = Literal["uint8", "float32"]
 Program = Callable[[], None]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import GearshiftError, OutOfMemory, first_line
+from ...core import GearshiftError, OutOfMemory, first_line
 from .contract import Buffer, Spec
 
 MEMINFO = Path("/proc/meminfo")

@@ -8,10 +8,8 @@ from typing import TypeVar
 
 import filelock
 
-from ...bundle.reader import GraphFile
-from ...core.cache import Cache
-from ...core.errors import EngineError, OutOfMemory, WrongResults
-from ...core.progress import log
+from ...bundle import GraphFile
+from ...core import Cache, EngineError, OutOfMemory, WrongResults, log
 
 T = TypeVar("T")
 Build = Callable[[bytes], tuple[bytes, bytes]]  # from a timing cache, to a plan and the grown timing cache

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...bundle.manifest import Form
+from ...bundle import Form
 from ..cores import usable_cores
 from .contract import Buffer, Spec
 

@@ -7,9 +7,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from ...bundle.reader import GraphFile
-from ...core.errors import EngineError
-from ...core.progress import log
+from ...bundle import GraphFile
+from ...core import EngineError, log
 from .contract import Buffer, Dtype, Engine, Program, Spec, Step
 from .host import HostBackend, processor, thread_count
 

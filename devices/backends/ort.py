@@ -11,9 +11,8 @@ from typing import Any, cast
 import numpy as np
 import onnxruntime as ort
 
-from ...bundle.reader import GraphFile
-from ...core.cache import Cache
-from ...core.errors import EngineError, first_line
+from ...bundle import GraphFile
+from ...core import Cache, EngineError, first_line
 from .contract import Buffer, Dtype, Engine, Program, Spec, Step
 from .host import HostBackend, processor, thread_count
 

@@ -11,9 +11,8 @@ from typing import Any, cast
 import numpy as np
 import onnxruntime as ort
 
-from ...bundle.manifest import Form
-from ...bundle.reader import GraphFile
-from ...core.errors import EngineError, GearshiftError, first_line
+from ...bundle import Form, GraphFile
+from ...core import EngineError, GearshiftError, first_line
 from .contract import Buffer, Spec
 from .ort import OrtBackend, open_session
 from .selftest import self_test

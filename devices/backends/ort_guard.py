@@ -6,8 +6,7 @@ import platform
 import sys
 from pathlib import Path
 
-from ...core.children import Crashed, call_in_child
-from ...core.errors import GearshiftError
+from ...core import Crashed, GearshiftError, call_in_child
 
 OFFLINE_CORES = Path("/sys/devices/system/cpu/offline")
 PATIENCE_S = 120

@@ -4,8 +4,8 @@ import math
 
 import msgspec
 
-from ...bundle.reader import Bundle
-from ...core.errors import WrongResults
+from ...bundle import Bundle
+from ...core import WrongResults
 from .contract import Backend, Engine, Step
 
 

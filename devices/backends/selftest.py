@@ -4,8 +4,8 @@ import hashlib
 from array import array
 from pathlib import Path
 
-from ...bundle.reader import GraphFile
-from ...core.errors import EngineError
+from ...bundle import GraphFile
+from ...core import EngineError
 from .contract import Backend, Engine, Step
 
 # y = relu(conv(x, [1, 2])) over x [batch, 1, 1, 4]. tests/devices/test_backends.py holds its source.

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
-from ...bundle.reader import Bundle
-from ...core.cache import Cache
-from ...core.files import digest_of
+from ...bundle import Bundle
+from ...core import Cache, digest_of
 from .contract import Backend, Program, Step, runs_on
 from .probes import check_probes
 

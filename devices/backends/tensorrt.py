@@ -9,11 +9,8 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, cast
 
-from ...bundle.manifest import Form
-from ...bundle.reader import GraphFile
-from ...core.cache import Cache
-from ...core.errors import GearshiftError
-from ...core.progress import log
+from ...bundle import Form, GraphFile
+from ...core import Cache, GearshiftError, log
 from .contract import Buffer, Dtype, Engine, Program, Spec, Step
 from .cuda import Block, Cuda, PinnedBuffer
 from .engine_cache import EngineCache

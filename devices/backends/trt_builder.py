@@ -4,9 +4,7 @@ import functools
 import time
 from typing import Any, NamedTuple
 
-from ...core import progress
-from ...core.errors import EngineError, OutOfMemory
-from ...core.progress import log
+from ...core import EngineError, OutOfMemory, log, progress
 
 BUILDER_BYTES = 1 << 30  # what its libraries and a small model take, before any workspace
 LEAST_WORKSPACE, MOST_WORKSPACE = 1 << 26, 1 << 30

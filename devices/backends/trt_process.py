@@ -17,9 +17,7 @@ from typing import IO
 
 import msgspec
 
-from ...core.children import python_command
-from ...core.errors import EngineError, GearshiftError, OutOfMemory, first_line
-from ...core.progress import log
+from ...core import EngineError, GearshiftError, OutOfMemory, first_line, log, python_command
 from .trt_builder import Order, build_plan
 
 NICENESS = 10  # frames come first

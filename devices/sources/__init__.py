@@ -1,20 +1,8 @@
 """Files and cameras as streams of frames. Needs numpy and OpenCV."""
 
-from .. import vision as _vision  # noqa: F401  # first: it names a missing extra
+from .. import vision as _vision  # first: it names a missing extra
 from .cameras import opencv_version
 from .discovery import find_streams
 from .gstreamer import has_gstreamer
 from .reader import Reader
 from .streams import Frame, Offline, Source, Status, Stream
-
-__all__ = [
-    "Frame",
-    "Offline",
-    "Reader",
-    "Source",
-    "Status",
-    "Stream",
-    "find_streams",
-    "has_gstreamer",
-    "opencv_version",
-]

@@ -9,9 +9,7 @@ from pathlib import Path
 
 import cv2
 
-from ...core.children import Crashed, call_in_child
-from ...core.errors import GearshiftError
-from ...core.urls import Url
+from ...core import Crashed, GearshiftError, Url, call_in_child
 from ..camera_config import Demand
 from .gstreamer import explain, has_element, has_gstreamer
 from .probe import PORTS, is_reachable, probe

@@ -9,9 +9,7 @@ from itertools import count
 
 import cv2
 
-from ...core.errors import GearshiftError, first_line
-from ...core.progress import log
-from ...core.threads import back_off
+from ...core import GearshiftError, back_off, first_line, log
 from ..camera_config import Demand
 from .cameras import Camera
 from .decoders import Decoding, Grabbed, Skipped

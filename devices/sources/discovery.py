@@ -6,9 +6,7 @@ from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 
-from ...core.errors import GearshiftError
-from ...core.progress import log
-from ...core.text import printable
+from ...core import GearshiftError, log, printable
 from ..vision.images import IMAGE_SUFFIXES, find_files, find_images
 from .cameras import find_camera
 from .streams import Source, Stream

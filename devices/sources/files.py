@@ -8,9 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import TypeVar
 
-from ...core.errors import GearshiftError
-from ...core.progress import log
-from ...core.text import printable
+from ...core import GearshiftError, log, printable
 from ..vision import Scale, read_image
 from ..vision.timestamps import time_taken
 from .streams import Frame, Frames, Wanted

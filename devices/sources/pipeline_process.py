@@ -18,7 +18,7 @@ import cv2
 import msgspec
 import numpy as np
 
-from ...core.children import python_command
+from ...core import python_command
 from ..vision import Picture, as_picture
 from .gstreamer import why_unbuildable
 

@@ -4,7 +4,7 @@ import re
 import socket
 from dataclasses import replace
 
-from ...core.urls import Url
+from ...core import Url
 
 PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
 PATIENCE_S = 2.0

@@ -6,8 +6,7 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from ...core.errors import GearshiftError
-from ...core.progress import log
+from ...core import GearshiftError, log
 from ..camera_config import Demand
 from ..vision import Scale
 from .feed import Feed

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from ...core.box import Box
+from ...core import Box
 from ..camera_config import CameraConfig
 from ..vision import Picture, ViewChange
 from .cameras import Camera

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import cv2
 
-from ...core.errors import GearshiftError, needs_extra
+from ...core import GearshiftError, needs_extra
 from ..vision import Picture, turned
 from .nal import FrameNumbers, Units
 

@@ -2,5 +2,3 @@
 
 from .board import describe_board
 from .sensors import Monitor, Reading, Sensors
-
-__all__ = ["Monitor", "Reading", "Sensors", "describe_board"]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ...core.threads import start_thread
+from ...core import start_thread
 from .nvml import Nvml
 from .sysfs import Sysfs
 

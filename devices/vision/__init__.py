@@ -1,6 +1,6 @@
 """Pictures as BGR uint8 arrays: reading, cropping and resizing them. Needs numpy and OpenCV."""
 
-from ...core.errors import needs_extra
+from ...core import needs_extra
 
 with needs_extra("cpu"):
     from .augmentations import add_views
@@ -22,27 +22,3 @@ with needs_extra("cpu"):
     from .motion import MotionDetector
     from .resize import resize, resize_into, seen_part
     from .tamper_detector import TamperDetector, ViewChange
-
-__all__ = [
-    "FreezeDetector",
-    "MotionDetector",
-    "Picture",
-    "Scale",
-    "TamperDetector",
-    "ViewChange",
-    "add_views",
-    "as_jpeg",
-    "as_picture",
-    "cropped",
-    "decoded",
-    "find_images",
-    "in_cells",
-    "is_blank",
-    "lacks_colour",
-    "read_image",
-    "resize",
-    "resize_into",
-    "seen_part",
-    "shrunk",
-    "turned",
-]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import cv2
 import numpy as np
 
-from ...bundle.framing import Size
+from ...bundle import Size
 
 Change = Callable[[np.ndarray], np.ndarray]
 

@@ -2,7 +2,7 @@
 
 import cv2
 
-from ...core.box import Box
+from ...core import Box
 from .images import Picture
 
 TURNS = {90: cv2.ROTATE_90_CLOCKWISE, 180: cv2.ROTATE_180, 270: cv2.ROTATE_90_COUNTERCLOCKWISE}

@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from ...core.errors import GearshiftError, first_line
+from ...core import GearshiftError, first_line
 from .depth import Scale, in_8_bits, is_deep
 from .jpeg import open_strictly
 

@@ -6,7 +6,7 @@ from itertools import product
 
 from PIL import Image
 
-from ...core.errors import needs_extra
+from ...core import needs_extra
 
 END_OF_JPEG, FIRST_RESTART = b"\xff\xd9", b"\xff\xd0"
 SEGMENT = re.compile(rb"\xff([^\0\xd0-\xd8\xff])")  # a marker other than a restart

@@ -9,8 +9,8 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from ...bundle.framing import Framing, Size
-from ...core.box import Box
+from ...bundle import Framing, Size
+from ...core import Box
 from .images import Picture
 
 Edges = tuple[float, float, float, float]  # left, top, right, bottom, in source pixels

@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple
 import cv2
 import numpy as np
 
-from ...core.box import Box
+from ...core import Box
 from .geometry import cropped
 from .images import Picture
 

@@ -7,10 +7,10 @@ import onnx
 import onnx_ir as ir
 from onnxscript import GraphBuilder
 
-from ...bundle.framing import Size
+from ...bundle import Size
 from ...calibration.card import Card
 from ...calibration.heads import Head
-from ...core.errors import GearshiftError
+from ...core import GearshiftError
 from ..pooling import Pooling
 from .builder import BATCH, FLOAT, Op, constant, extend, finish, set_outputs
 from .measures import PRODUCTS, count_macs, shapes_for_one_image

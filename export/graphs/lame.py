@@ -8,7 +8,7 @@ With probabilities q and an affinity W between the frames' features:
 import onnx
 import onnx_ir as ir
 
-from ...core.errors import GearshiftError
+from ...core import GearshiftError
 from .builder import BATCH, FLOAT, Op, trace, unit_rows
 
 MAX_ROUNDS = 100

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx import helper
 
-from ...bundle.framing import Size
+from ...bundle import Size
 from ...devices.backends.ort import open_session
 
 PRODUCTS = ("Conv", "Gemm", "MatMul")  # what MACs count, attention included

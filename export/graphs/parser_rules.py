@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from ...bundle.framing import Size
+from ...bundle import Size
 from .builder import FLOAT, extend
 from .measures import values_for_one_image
 

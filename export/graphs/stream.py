@@ -19,7 +19,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from ...bundle.manifest import ELAPSED, NEXT
+from ...bundle import ELAPSED, NEXT
 from .builder import BATCH, FLOAT, Op, constant, finite, trace, unit_rows
 
 FRESH_S, FADES_IN_S = 2.0, 10.0

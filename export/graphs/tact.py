@@ -14,9 +14,9 @@ each class by chance. Bundles take every direction, and trim about the views' me
 import onnx
 import onnx_ir as ir
 
-from ...bundle.manifest import ABOUT_FEATURES, NEXT
+from ...bundle import ABOUT_FEATURES, NEXT
 from ...calibration.heads import Head
-from ...core.errors import GearshiftError
+from ...core import GearshiftError
 from ..pooling import Pooling
 from .builder import BATCH, FLOAT, Op, constant, finite, trace, unit_rows
 from .gear import probabilities

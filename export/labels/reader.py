@@ -6,10 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ...core.errors import GearshiftError
-from ...core.files import StrPath
-from ...core.progress import log
-from ...core.text import read_text
+from ...core import GearshiftError, StrPath, log, read_text
 from ...runtime.types import BACKGROUND
 from .data import WORDNET_ID, Unclear, from_data, parsed
 from .rows import from_rows

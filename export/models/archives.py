@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ...core.errors import GearshiftError, first_line
+from ...core import GearshiftError, first_line
 from ...devices.vision.images import is_hidden
 from .onnx_file import MAX_BYTES
 

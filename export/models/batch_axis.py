@@ -3,9 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from ...bundle.framing import Size
-from ...core.errors import GearshiftError
-from ...core.progress import log
+from ...bundle import Size
+from ...core import GearshiftError, log
 from ...devices.backends.ort import open_session
 from ..graphs.builder import BATCH
 from .variant import Scores

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from ...bundle.manifest import MAX_CLASSES
+from ...bundle import MAX_CLASSES
 from ...calibration.card import Card, Channels
-from ...core.errors import GearshiftError
-from ...core.progress import log
+from ...core import GearshiftError, log
 from ..labels import Labels, read_labels
 from .conventions import COMMON
 from .variant import Doubt, Variant

@@ -10,9 +10,9 @@ import numpy as np
 import onnx
 from msgspec.structs import replace
 
-from ...bundle.framing import Framing, Size
+from ...bundle import Framing, Size
 from ...calibration.card import Card, Channels
-from ...core.errors import GearshiftError
+from ...core import GearshiftError
 from .variant import Doubt, parse_size
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import timm.data
 from msgspec.structs import replace
 
-from ...bundle.manifest import UNTAUGHT
+from ...bundle import UNTAUGHT
 from ...training.huggingface import Logits, load_with_processor
 from ...training.pretrained import Pretrained, card_of
 from .processors import card_from, is_understood

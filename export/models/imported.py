@@ -9,10 +9,9 @@ import onnx
 import onnx_ir as ir
 from onnxscript import optimizer
 
-from ...bundle.framing import Size, size_name
+from ...bundle import Size, size_name
 from ...calibration.card import Card
-from ...core.errors import GearshiftError, first_line
-from ...core.progress import log
+from ...core import GearshiftError, first_line, log
 from ...devices.backends.ort import open_session
 from ...devices.vision import resize
 from ..graphs.gear import ends_in

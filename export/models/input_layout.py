@@ -7,9 +7,8 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 from onnxruntime import InferenceSession
 
-from ...bundle.framing import Size
-from ...bundle.manifest import MAX_SIDE
-from ...core.errors import GearshiftError
+from ...bundle import MAX_SIDE, Size
+from ...core import GearshiftError
 from ...runtime.inference.adapters import MAX_BATCH
 from ..graphs.builder import BATCH, FLOAT, constant, extend
 from .conventions import NOT_A_CLASSIFIER

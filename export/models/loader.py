@@ -8,9 +8,8 @@ from pathlib import Path
 
 from msgspec import structs
 
-from ...bundle.framing import Size
-from ...core.errors import GearshiftError, needs_extra
-from ...core.progress import log
+from ...bundle import Size
+from ...core import GearshiftError, log, needs_extra
 from ..labels import read_labels
 from .archives import unpacked
 from .onnx_file import onnx_variants

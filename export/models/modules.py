@@ -10,8 +10,8 @@ import torch
 from msgspec import structs
 from torch import nn
 
-from ...bundle.framing import Size
-from ...core.errors import GearshiftError, needs_extra
+from ...bundle import Size
+from ...core import GearshiftError, needs_extra
 from ...training.frozen import at_size
 from ...training.net_file import is_net
 from ...training.pretrained import Pretrained, card_of

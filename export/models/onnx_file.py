@@ -4,8 +4,8 @@ from pathlib import Path
 
 import onnx
 
-from ...bundle.framing import Size
-from ...core.errors import GearshiftError, first_line
+from ...bundle import Size
+from ...core import GearshiftError, first_line
 from .imported import Imported
 from .sidecars import clues_beside
 from .variant import Variant

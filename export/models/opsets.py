@@ -6,7 +6,7 @@ import onnx.inliner
 import onnx.version_converter
 import onnx_ir as ir
 
-from ...core.errors import GearshiftError, first_line
+from ...core import GearshiftError, first_line
 from ..graphs.builder import FLOAT, IR_VERSION, OPSET
 
 OTHER_FLOATS = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.DOUBLE)

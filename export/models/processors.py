@@ -6,7 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 from PIL import Image
 
-from ...bundle.framing import Framing
+from ...bundle import Framing
 from ...calibration.card import Card
 from ...devices.vision import Picture, resize
 from ..samples import sample_photos

@@ -8,12 +8,9 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from ...bundle.framing import Framing, Interpolation, Size
-from ...bundle.manifest import Side
+from ...bundle import Framing, Interpolation, Side, Size
 from ...calibration.card import TIMM_FITS, Card, Channels, mean_colour
-from ...core.errors import GearshiftError
-from ...core.progress import log
-from ...core.text import read_text
+from ...core import GearshiftError, log, read_text
 from ..labels.data import Unclear, from_data
 from .conventions import Clues
 

@@ -10,10 +10,8 @@ import numpy as np
 import onnx
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from ...bundle.framing import Size
-from ...core.children import python_command
-from ...core.errors import GearshiftError, first_line, needs_extra
-from ...core.progress import log
+from ...bundle import Size
+from ...core import GearshiftError, first_line, log, needs_extra, python_command
 from ..graphs.builder import OPSET
 from .conventions import Clues
 from .imported import Imported

@@ -10,7 +10,7 @@ import numpy as np
 from ai_edge_litert.schema_py_generated import Model
 from flatbuffers import number_types, table
 
-from ...core.errors import GearshiftError
+from ...core import GearshiftError
 from ...runtime.types import BACKGROUND
 from ..labels.data import Unclear, parsed
 from ..labels.reader import MAX_BYTES

@@ -5,9 +5,9 @@ import onnx_ir as ir
 import torch
 from torch import nn
 
-from ...bundle.framing import Size
+from ...bundle import Size
 from ...calibration.card import Card
-from ...core.errors import GearshiftError
+from ...core import GearshiftError
 from ...training.frozen import at_size
 from .batch_axis import free_batch
 from .tracer import trace_module

@@ -10,8 +10,8 @@ import onnx_ir as ir
 import torch
 from onnxscript import optimizer
 
-from ...bundle.framing import Size
-from ...core.errors import GearshiftError, first_line
+from ...bundle import Size
+from ...core import GearshiftError, first_line
 from ..graphs.builder import BATCH, OPSET
 
 

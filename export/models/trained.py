@@ -8,10 +8,10 @@ import msgspec
 import torch
 from torch import nn
 
-from ...bundle.framing import Size, size_name
+from ...bundle import Size, size_name
 from ...calibration.card import Card
 from ...calibration.dataset import Dataset
-from ...core.errors import GearshiftError
+from ...core import GearshiftError
 from ...training.anyda.elastic import ElasticResNet
 from ...training.batches import Batches
 from ...training.frozen import Frozen, SizedHead, fit_heads_at

@@ -11,8 +11,7 @@ from scipy.optimize import linear_sum_assignment
 
 from ...calibration.card import Card
 from ...calibration.dataset import Dataset
-from ...core.errors import GearshiftError
-from ...core.progress import log, track
+from ...core import GearshiftError, log, track
 from ...devices.vision import resize, shrunk
 from ..pooling import Pooling
 from .cards import as_flags, unknown_pixels

@@ -5,7 +5,7 @@ import zipfile
 from contextlib import suppress
 from pathlib import Path
 
-from ...core.errors import GearshiftError
+from ...core import GearshiftError
 from .conventions import CLASSIFY_BOXES, NOT_A_CLASSIFIER
 
 LOOKED_AT = 64 << 20  # bytes

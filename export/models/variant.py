@@ -8,11 +8,10 @@ from typing import Literal, get_args
 import numpy as np
 import onnx_ir as ir
 
-from ...bundle.framing import Size, size_name
-from ...bundle.manifest import MAX_SIDE
+from ...bundle import MAX_SIDE, Size, size_name
 from ...calibration.card import Card
 from ...calibration.dataset import Dataset
-from ...core.errors import GearshiftError
+from ...core import GearshiftError
 
 Scores = Callable[[np.ndarray], np.ndarray]  # normalised RGB [N, 3, H, W] to [N, outputs]
 Doubt = Literal["range", "order", "framing"]  # --mean and --std; --bgr; --fit and --crop

@@ -13,8 +13,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from ...core.errors import GearshiftError, first_line
-from ...core.progress import log
+from ...core import GearshiftError, first_line, log
 
 State = dict[str, torch.Tensor]
 

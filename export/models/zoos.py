@@ -10,9 +10,9 @@ import timm.data
 import torchvision.models
 from torch import nn
 
-from ...bundle.framing import Framing
+from ...bundle import Framing
 from ...calibration.card import Card
-from ...core.errors import GearshiftError
+from ...core import GearshiftError
 from ...training.pretrained import Pretrained, card_of, downloading, load_pretrained, timm_name
 from .weights import with_weights
 

@@ -13,7 +13,7 @@ from ...calibration.cross_validation import in_held_runs
 from ...calibration.heads import Head, fit_head
 from ...calibration.neighbours import fill_bank
 from ...calibration.ood import auroc
-from ...core.progress import track
+from ...core import track
 from ...devices.backends.ort import open_session
 from ...training import sed
 from ..graphs.detectors import knn_graph, pds_graph

@@ -4,13 +4,11 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from ...bundle.reader import Bundle
+from ...bundle import Bundle
 from ...calibration.cross_validation import hold_back
 from ...calibration.dataset import Dataset
 from ...calibration.ood import FEWEST_WITHOUT_COLOUR, STAND_INS, check_false_alarms, fewest_for_threshold
-from ...core.errors import GearshiftError, needs_extra
-from ...core.files import StrPath
-from ...core.progress import log
+from ...core import GearshiftError, StrPath, log, needs_extra
 from ...devices.vision import lacks_colour
 from ..writer import write_bundle
 

@@ -11,17 +11,14 @@ import numpy as np
 import onnx
 from msgspec.structs import replace
 
-from ...bundle.framing import Framing
-from ...bundle.manifest import Form, Gear, Graph, GraphForm, OodScorer
-from ...bundle.reader import Bundle
+from ...bundle import Bundle, Form, Framing, Gear, Graph, GraphForm, OodScorer, best_first
 from ...calibration.corruptions import spoilt
 from ...calibration.cross_validation import hold_back
 from ...calibration.dataset import Dataset
 from ...calibration.ood import stand_ins, threshold
 from ...calibration.scores import run_on
-from ...core.errors import GearshiftError
+from ...core import GearshiftError
 from ...devices.vision import Picture
-from ...runtime.governor.selection import best_first
 from ...training.birdm.fit import fit_birdm
 from ...training.pretrained import BACKBONE
 from ..graphs.detectors import image_detector

@@ -6,14 +6,12 @@ from itertools import groupby
 import onnx
 from msgspec.structs import asdict
 
-from ...bundle.manifest import Gear, Graph, Precision
-from ...bundle.reader import Bundle
+from ...bundle import Bundle, Gear, Graph, Precision
 from ...calibration.checks import Checks
 from ...calibration.dataset import Dataset
 from ...calibration.gate import Gate
 from ...calibration.recall import recall_of
-from ...core.errors import GearshiftError
-from ...core.files import StrPath
+from ...core import GearshiftError, StrPath
 from ..methods import add_top, stage_tact
 from ..writer import BundleWriter, write_bundle
 from .drafts import Drafter, stage

@@ -11,9 +11,7 @@ from msgspec.structs import replace
 from onnx.external_data_helper import load_external_data_for_model
 from onnxruntime import InferenceSession
 
-from ...bundle.framing import Framing
-from ...bundle.manifest import Form, Gear, Graph, Precision, Role
-from ...bundle.reader import Bundle
+from ...bundle import Bundle, Form, Framing, Gear, Graph, Precision, Role
 from ...calibration.checks import Checks
 from ...calibration.fp16 import halve
 from ...calibration.gate import Gate
@@ -21,8 +19,7 @@ from ...calibration.int8.quantiser import quantise
 from ...calibration.ood import carried_threshold
 from ...calibration.scores import answers_of, run_graph, run_on, session_of, share
 from ...calibration.temperature import tempered
-from ...core.errors import first_line
-from ...core.progress import log
+from ...core import first_line, log
 from ..graphs.builder import finish
 from ..graphs.head import with_head
 from ..graphs.temperature import set_temperature

@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from ...bundle.reader import Bundle
-from ...core.errors import GearshiftError
+from ...bundle import Bundle
+from ...core import GearshiftError
 from ...devices.vision import Picture
 from ..types import MIN_SCORE, UNKNOWN, Result
 

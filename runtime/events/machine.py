@@ -11,7 +11,7 @@ from typing import Protocol
 
 from msgspec import structs
 
-from ...core.files import digest_of
+from ...core import digest_of
 from ..types import CameraStatus, Crop, FrameResult, PlaceKey, Result, TrackEnd
 from .debouncer import LabelDebouncer
 from .event import Event, EventSettings, Sighting, Snapshot

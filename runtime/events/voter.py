@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from ...bundle.manifest import UNTAUGHT
+from ...bundle import UNTAUGHT
 from ..types import BACKGROUND, BEST, NONE, UNKNOWN, Result
 from .event import EventSettings, Sighting
 

@@ -4,9 +4,8 @@ import queue
 import threading
 from collections.abc import Callable, Collection, Sequence
 
-from ...bundle.manifest import Gear
-from ...core.errors import cause_of
-from ...core.progress import log
+from ...bundle import Gear
+from ...core import cause_of, log
 from .latency import Latencies, Timing
 from .selection import Trial
 

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, fields
 from numbers import Real
 
-from ...bundle.manifest import Gear, OodScorer
-from ...core.errors import GearshiftError
+from ...bundle import Gear, OodScorer
+from ...core import GearshiftError
 
 SUFFIXES = {"k": "e3", "m": "e6", "g": "e9"}
 

@@ -9,10 +9,8 @@ from typing import Annotated
 
 import msgspec
 
-from ...bundle.manifest import Gear
-from ...core.cache import Cache
-from ...core.errors import EngineError
-from ...core.progress import log, track
+from ...bundle import Gear
+from ...core import Cache, EngineError, log, track
 from ..inference.chain import Chain
 
 TURNS = 5

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ...core.progress import log
+from ...core import log
 from .budget import Budget
 from .governor import Governor
 

@@ -1,18 +1,13 @@
 """Which of a bundle's gears are worth having on this machine."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from ...bundle.manifest import Gear
-from ...bundle.reader import Bundle
-from ...core.cache import Cache
-from ...core.errors import GearshiftError
-from ...core.files import digest_of
+from ...bundle import Bundle, Gear, best_first, frontier
+from ...core import Cache, GearshiftError, digest_of
 from ...devices.backends import Backend, runs_on
 
 GPU_GEARS = 6  # each takes minutes to build on a board, and holds its own weights in memory
-CLEAR = 2  # standard errors by which a gear must lead a larger one
 
 Trial = Callable[[Gear], float | None]  # a gear's milliseconds, or None if it cannot run here
 
@@ -66,44 +61,6 @@ def shortlist(gears: Sequence[Gear], backend: Backend, trial: Trial, most: int |
             min(range(1, len(kept) - 1), key=lambda at: cost[kept[at + 1].name] / cost[kept[at - 1].name])
         ]
     return kept[-most:]
-
-
-def best_first(gears: Sequence[Gear]) -> list[Gear]:
-    """Each in turn is the largest that no remaining gear is clearly better than.
-
-    At one size, FP16 comes first: only GPUs take it, and they are built for it. INT8 comes last.
-    """
-    left = sorted(gears, key=lambda gear: (-gear.macs, ("fp16", "fp32", "int8").index(gear.precision)))
-    ranked = []
-    while left:
-        ranked.append(next(gear for gear in left if not any(_is_clearly_better(each, gear) for each in left)))
-        left.remove(ranked[-1])
-    return ranked
-
-
-def frontier(gears: Sequence[Gear], cost: Mapping[str, float]) -> list[Gear]:
-    """The gears that outrank every cheaper one, cheapest first."""
-    kept: list[Gear] = []
-    for gear in best_first(gears):
-        if not kept or cost[gear.name] < cost[kept[-1].name]:
-            kept.append(gear)
-    return kept[::-1]
-
-
-def _is_clearly_better(gear: Gear, other: Gear) -> bool:
-    """By more than the luck of which images were tried (Agresti and Caffo's interval)."""
-    own, theirs = _estimate(gear), _estimate(other)
-    return bool(own and theirs and own[0] - theirs[0] > CLEAR * math.sqrt(own[1] + theirs[1]))
-
-
-def _estimate(gear: Gear) -> tuple[float, float] | None:
-    """Its share of right answers, and the variance of that."""
-    measured = gear.agreement if gear.accuracy is None else gear.accuracy
-    if measured is None:
-        return None
-    images = gear.sample_size
-    share = (measured * images + 1) / (images + 2)
-    return share, share * (1 - share) / (images + 2)
 
 
 def _record(bundle: Bundle, backend: Backend) -> str:

@@ -4,10 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar
 
-from ...bundle.framing import Size
-from ...bundle.manifest import Gear, Manifest
-from ...bundle.reader import Bundle
-from ...core.errors import GearshiftError
+from ...bundle import Bundle, Gear, Manifest, Size
+from ...core import GearshiftError
 
 AUGMENTATIONS = ("light", "colour", "pose")
 LAME_BATCH = 16

@@ -6,7 +6,7 @@ from array import array
 from collections.abc import Container, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ...bundle.manifest import ELAPSED, Gear
+from ...bundle import ELAPSED, Gear
 from ...devices.backends import Buffer
 from .adapters import Adapter
 from .engines import Engines

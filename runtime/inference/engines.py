@@ -3,11 +3,8 @@
 from collections.abc import Iterable
 from functools import partial
 
-from ...bundle.manifest import Gear
-from ...bundle.reader import RESTORE, Bundle
-from ...core.errors import EngineError, GearshiftError, WrongResults
-from ...core.files import digest_of
-from ...core.progress import log
+from ...bundle import RESTORE, Bundle, Gear
+from ...core import EngineError, GearshiftError, WrongResults, digest_of, log
 from ...devices.backends import Backend, Engine
 from ...devices.backends.probes import check_probes
 from .adapters import Adapter

@@ -3,8 +3,7 @@
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from ...bundle.framing import Framing
-from ...bundle.manifest import ELAPSED, NEXT, Gear
+from ...bundle import ELAPSED, NEXT, Framing, Gear
 from ...devices.backends import Backend, Buffer, Program, Spec, Step
 from .engines import Engines
 from .state import state_specs

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, NamedTuple
 
-from ...bundle.framing import Framing
+from ...bundle import Framing
 from ...devices.backends import Buffer
 
 if TYPE_CHECKING:

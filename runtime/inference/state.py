@@ -8,7 +8,7 @@ import heapq
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 
-from ...bundle.manifest import ABOUT_FEATURES, NEXT
+from ...bundle import ABOUT_FEATURES, NEXT
 from ...devices.backends import Backend, Block, Buffer, Engine, Spec
 
 MAX_STATES = 4096

@@ -3,10 +3,8 @@
 from contextlib import closing
 from itertools import product
 
-from ...bundle.reader import Bundle
-from ...core.cache import Cache
-from ...core.errors import GearshiftError
-from ...core.files import StrPath
+from ...bundle import Bundle
+from ...core import Cache, GearshiftError, StrPath
 from ...devices.backends import open_backend
 from ...devices.backends.engine_cache import forget_failures
 from ..governor.latency import Latencies

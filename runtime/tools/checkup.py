@@ -8,18 +8,15 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
-from ...bundle.manifest import Gear
-from ...bundle.reader import Bundle
-from ...core.cache import Cache
-from ...core.errors import EngineError, GearshiftError
-from ...core.files import StrPath
+from ...bundle import Bundle, Gear, best_first
+from ...core import Cache, EngineError, GearshiftError, StrPath
 from ...devices.backends import Backend
 from ...devices.backends.engine_cache import forget_failures
 from ...devices.camera_config import CameraConfig
 from ..gearbox import Load
 from ..governor.budget import Budget
 from ..governor.latency import Latencies
-from ..governor.selection import best_first, suitable_gears
+from ..governor.selection import suitable_gears
 from ..inference.adapters import adapter_of
 from ..inference.chain import Chain
 from ..inference.state import StatePool

@@ -5,14 +5,11 @@ from typing import Any, TypedDict, cast
 
 import msgspec
 
-from ...bundle.manifest import Gear
-from ...bundle.reader import Bundle
-from ...core.cache import Cache
-from ...core.errors import GearshiftError
-from ...core.files import StrPath
+from ...bundle import Bundle, Gear, best_first, frontier
+from ...core import Cache, GearshiftError, StrPath
 from ...devices.backends import Backend, open_backend, runs_on
 from ..governor.latency import Latencies
-from ..governor.selection import best_first, frontier, suitable_gears
+from ..governor.selection import suitable_gears
 from ..inference.adapters import adapter_of
 from ..model import chain_for
 

@@ -9,9 +9,7 @@ import aiohttp
 import msgspec
 from msgspec import Meta, Struct, field
 
-from ...core.box import Box
-from ...core.errors import GearshiftError, first_line
-from ...core.urls import Url
+from ...core import Box, GearshiftError, Url, first_line
 from ...devices.vision import Picture, decoded
 
 TIMEOUT_S, CONNECTIONS = 5, 8

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from ...core.errors import GearshiftError
+from ...core import GearshiftError
 
 PERSON = "person"  # whose sub label is the name from face recognition
 

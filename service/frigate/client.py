@@ -6,8 +6,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from ...core.progress import log
-from ...core.threads import back_off
+from ...core import back_off, log
 from ..request_queue import RequestQueue
 from ..state import TrackedCameras
 from .api import CameraSettings, FrigateApi, Refused, Settings, Unreachable

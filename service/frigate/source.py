@@ -11,10 +11,7 @@ from typing import Annotated, Literal, NamedTuple
 import msgspec
 from msgspec import Meta, Struct
 
-from ...core.box import Box
-from ...core.errors import GearshiftError
-from ...core.progress import log
-from ...core.threads import start_thread
+from ...core import Box, GearshiftError, log, start_thread
 from ...devices.sources import Frame
 from ...devices.vision import cropped
 from ...runtime.proposers import cut

@@ -5,8 +5,7 @@ from functools import partial
 
 from aiohttp import web
 
-from ...core.box import Box
-from ...core.errors import GearshiftError
+from ...core import Box, GearshiftError
 from ...runtime.proposers import BoxProposer, RegionProposer
 from .requests import MAX_CROPS, Requests
 from .server import json_reply

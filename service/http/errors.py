@@ -9,8 +9,7 @@ import msgspec
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from ...core.errors import GearshiftError, cause_of
-from ...core.progress import log
+from ...core import GearshiftError, cause_of, log
 
 FOR_PROGRAMS = "/classify", "/v2"  # whose clients read an error as JSON
 COMPLAIN_EVERY_S = 60

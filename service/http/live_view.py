@@ -9,8 +9,7 @@ from collections.abc import Callable, Sequence
 
 from aiohttp import web
 
-from ...core.box import Box
-from ...core.threads import restarts
+from ...core import Box, restarts
 from ...devices.vision import as_jpeg, seen_part
 from ..request_queue import RequestQueue
 from ..sinks.contract import Guard

@@ -12,10 +12,7 @@ from typing import Any
 
 from aiohttp import web
 
-from ...core.cache import Cache
-from ...core.errors import GearshiftError
-from ...core.files import write_atomically
-from ...core.progress import log
+from ...core import Cache, GearshiftError, log, write_atomically
 from ..console_file import read_console_file
 
 PASSWORD = "GEARSHIFT_PASSWORD"

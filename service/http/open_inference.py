@@ -12,7 +12,7 @@ import msgspec
 from aiohttp import web
 from msgspec import Struct
 
-from ...core.errors import GearshiftError
+from ...core import GearshiftError
 from ...devices.camera_config import CameraConfig
 from ...runtime.proposers import RegionProposer
 from ...runtime.types import UNKNOWN, Result

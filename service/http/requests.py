@@ -13,7 +13,7 @@ from itertools import count
 
 from aiohttp import BodyPartReader, web
 
-from ...core.errors import GearshiftError
+from ...core import GearshiftError
 from ...devices.sources import Frame
 from ...devices.vision import decoded
 from ...runtime.proposers import Proposer, cut

@@ -11,9 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 from aiohttp import web
 
-from ...core.errors import GearshiftError
-from ...core.threads import start_thread
-from ...core.urls import HOST
+from ...core import HOST, GearshiftError, start_thread
 from .connections import BoundedServer
 from .errors import complain, with_http_errors
 from .login import Login

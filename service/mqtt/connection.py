@@ -12,10 +12,7 @@ from urllib.parse import quote, unquote
 from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.enums import CallbackAPIVersion
 
-from ...core.errors import GearshiftError, first_line
-from ...core.progress import log
-from ...core.threads import persist
-from ...core.urls import Url
+from ...core import GearshiftError, Url, first_line, log, persist
 
 PORTS = {"mqtt": 1883, "mqtts": 8883}
 KEEPALIVE_S = 15

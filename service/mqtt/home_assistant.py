@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from paho.mqtt.client import MQTTMessage
 
-from ...bundle.manifest import Manifest
+from ...bundle import Manifest
 from ...runtime.types import NONE, UNKNOWN
 from ..state import CameraState, SiteState
 from .broker import Broker

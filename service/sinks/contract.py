@@ -7,9 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ...core.errors import cause_of
-from ...core.progress import log
-from ...core.threads import start_thread
+from ...core import cause_of, log, start_thread
 
 BACKLOG = 8192  # lines or events: two for each of the most regions that there can be
 # How long one item may take: when a run is stopped, before /health tells, and in a run on files.

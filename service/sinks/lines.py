@@ -11,10 +11,8 @@ from typing import IO, Any
 
 import msgspec
 
-from ...bundle.manifest import MANIFEST
-from ...core.errors import GearshiftError
-from ...core.files import hold, is_held
-from ...core.progress import log
+from ...bundle import MANIFEST
+from ...core import GearshiftError, hold, is_held, log
 from ...runtime.events.event import Event
 from ...runtime.types import NONE, UNKNOWN, FrameResult, Result
 from ..site import Site

@@ -7,9 +7,7 @@ from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
 
-from ...core.errors import GearshiftError
-from ...core.files import digest_of, write_atomically
-from ...core.text import SNAPSHOT_NAME, folder_name
+from ...core import SNAPSHOT_NAME, GearshiftError, digest_of, folder_name, write_atomically
 from ...devices.vision import as_jpeg
 from ...runtime.events.event import Snapshot
 from ..site import Site

@@ -8,10 +8,7 @@ from http.client import HTTPConnection, HTTPException, HTTPSConnection
 
 import msgspec
 
-from ...core.errors import GearshiftError, first_line
-from ...core.progress import log
-from ...core.threads import back_off
-from ...core.urls import Url
+from ...core import GearshiftError, Url, back_off, first_line, log
 from ...runtime.events.event import Event
 from ..site import Site
 from .contract import BACKLOG, Sink

@@ -7,8 +7,7 @@ from typing import Any
 
 import torch
 
-from ...core.errors import GearshiftError, check_format
-from ...core.files import write_atomically
+from ...core import GearshiftError, check_format, write_atomically
 from .outside_teacher import NONE
 
 FORMAT = 3

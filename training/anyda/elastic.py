@@ -10,7 +10,7 @@ from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ...core.errors import GearshiftError
+from ...core import GearshiftError
 
 CHANNEL_STEP = 16  # other counts run slower than the full width does
 STAGES = ("layer1", "layer2", "layer3", "layer4")

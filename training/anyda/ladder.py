@@ -21,8 +21,7 @@ from ...calibration.card import Card
 from ...calibration.dataset import NO_LABEL, Dataset
 from ...calibration.heads import fit_head
 from ...calibration.temperature import fit_temperature
-from ...core.errors import GearshiftError
-from ...core.progress import log, track
+from ...core import GearshiftError, log, track
 from ..batches import Augmentation, Batches
 from ..cluster import Cluster
 from ..head import cache_features, layer_of

@@ -3,10 +3,9 @@
 from msgspec.structs import replace
 from torch import nn
 
-from ...bundle.framing import Framing
+from ...bundle import Framing
 from ...calibration.card import Card
-from ...core.errors import GearshiftError, needs_extra
-from ...core.progress import log
+from ...core import GearshiftError, log, needs_extra
 from ..frozen import at_size
 from ..pretrained import Pretrained, load_pretrained
 

@@ -11,8 +11,7 @@ from torch import Tensor, nn
 from ...calibration.card import Card
 from ...calibration.dataset import Dataset
 from ...calibration.ood import auroc
-from ...core.errors import GearshiftError, first_line
-from ...core.progress import track
+from ...core import GearshiftError, first_line, track
 from ...devices.vision import Picture, resize
 from ..pretrained import load_pretrained
 from .network import PROTOTYPES, BiRDM, Encoder
