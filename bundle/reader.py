@@ -95,7 +95,8 @@ class Bundle:
             self.path(name)
 
     def _check_presence(self, name: str) -> None:
-        path, expected = self.folder / name, self.manifest.files[name].size
+        path = self.folder / name
+        expected = self.manifest.files[name].size
         if not path.is_file():
             raise GearshiftError(f"{name} is missing from {self.name}. {RESTORE}")
         if path.resolve().parent != self.folder:

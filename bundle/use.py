@@ -30,7 +30,8 @@ def begin_use(folder: Path) -> BinaryIO:
 
 def files_in_use(folder: Path) -> set[str]:
     """For a writer, just before it replaces the manifest."""
-    names, current = set(), folder / MANIFEST
+    names = set()
+    current = folder / MANIFEST
     for path in [*folder.glob(RETIRED.format("*")), current]:
         with suppress(OSError, msgspec.DecodeError):
             if is_held(path):

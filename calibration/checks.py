@@ -20,7 +20,8 @@ class Checks:
     """Its methods take a gear's probabilities for each of `images`."""
 
     def __init__(self, found: Dataset, manifest: Manifest, recall: Recall | None) -> None:
-        self._names, self.recall = manifest.labels, recall
+        self._names = manifest.labels
+        self.recall = recall
         if not (manifest.multi_label or manifest.is_one_class):
             found = found.labelled_if_possible(manifest.labels, manifest.class_ids)
         if len(found) < MIN_IMAGES:
@@ -70,7 +71,8 @@ class Checks:
         if not (recall := self.recall):
             return replace(found, paths=[])
         watched = replace(found, paths=[path for path in found.paths if found.label_of(path) == recall.index])
-        label, needed = self._names[recall.index], fewest_images(recall.share)
+        label = self._names[recall.index]
+        needed = fewest_images(recall.share)
         if len(watched) < needed:
             raise GearshiftError(
                 f"To be sure of finding {100 * recall.share:g}% of '{label}' takes at least {needed:,} "

@@ -14,11 +14,15 @@ import numpy as np
 
 from ..devices.vision import Picture, in_cells
 
-SIDE, RINGS, ANGLES = 48, 12, 64
+SIDE = 48
+RINGS = 12
+ANGLES = 64
 SAME_PHOTO, BY_TURNING = 0.7, 0.15  # a correlation, and how much of it the turn must bring
-AS_IT_LIES, SAME_HUE = 0.98, 0.015
+AS_IT_LIES = 0.98
+SAME_HUE = 0.015
 LEAST_DETAIL = 0.25  # of a picture
-NEIGHBOURS, AT_ONCE = 8, 256
+NEIGHBOURS = 8
+AT_ONCE = 256
 EXPORTED = ".rf."  # in a name from Roboflow, after that of the photo
 
 

@@ -62,7 +62,8 @@ class Split(NamedTuple):
         """Of all classes, or of `only` one. Near copies count as one example."""
         counted = self.is_tested & ~self.is_hard & ((self.truth == only) | (only is None))
         _, sight, copies = np.unique(self.sights[counted], return_inverse=True, return_counts=True)
-        hits, trials = float((right[counted] / copies[sight]).sum()), len(copies)
+        hits = float((right[counted] / copies[sight]).sum())
+        trials = len(copies)
         distinct = (len({*self.sights[self.truth == each]}) for each in np.unique(self.truth))
         can_err = sum(count >= FEWEST_TO_LEARN for count in distinct) > 1
         if not can_err or trials < (FEWEST if only is None else FEWEST_OF_A_CLASS):
@@ -90,7 +91,9 @@ def examples_in(images: Dataset, labels: Mapping[str, str]) -> list[Example]:
 def split_by_time(examples: Sequence[Example], labels: Sequence[str]) -> Split:
     index = {label: at for at, label in enumerate(labels)}
     truth = np.array([index[each.label] for each in examples])
-    folds, sights, is_tested = np.zeros_like(truth), np.zeros_like(truth), np.zeros(len(truth), bool)
+    folds = np.zeros_like(truth)
+    sights = np.zeros_like(truth)
+    is_tested = np.zeros(len(truth), bool)
     for label in range(len(labels)):
         unordered: list[int] = np.flatnonzero(truth == label).tolist()
         members = np.array(sorted(unordered, key=lambda at: (examples[at].time or 0, examples[at].path.name)))
@@ -98,7 +101,8 @@ def split_by_time(examples: Sequence[Example], labels: Sequence[str]) -> Split:
         ordered = [examples[at] for at in members]
         originals = originals_among([each.path for each in ordered], [each.rings for each in ordered])
         own = np.array([looks.add(ordered[first].look) for first in originals])
-        sights[members], is_tested[members] = sights.max() + 1 + own, len(looks) > 1
+        sights[members] = sights.max() + 1 + own
+        is_tested[members] = len(looks) > 1
         if len(looks) > 1:  # copies follow the first of them
             firsts = members[np.unique(own, return_index=True)[1]]
             folds[members] = _stretches([examples[at] for at in firsts])[own]
@@ -114,7 +118,8 @@ def _stretches(examples: Sequence[Example]) -> np.ndarray:
     if count <= FOLDS:
         return np.arange(count)
     breaks = [((b.time or 0) - (a.time or 0), difference(a.look, b.look)) for a, b in pairwise(examples)]
-    reach, starts = count // (3 * FOLDS), np.zeros(count, int)
+    reach = count // (3 * FOLDS)
+    starts = np.zeros(count, int)
     for fold in range(1, FOLDS):
         even = count * fold // FOLDS
         starts[max(range(even - reach, even + reach + 1), key=lambda at: breaks[at - 1])] = 1

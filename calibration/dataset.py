@@ -26,7 +26,8 @@ class ClassNames:
     """Finds a model's classes by label or id, exactly if it can and otherwise loosely."""
 
     def __init__(self, labels: Sequence[str], class_ids: Sequence[str]) -> None:
-        self.labels, self.class_ids = list(labels), class_ids
+        self.labels = list(labels)
+        self.class_ids = class_ids
         self._exact: dict[str, set[int]] = defaultdict(set)
         self._loose: dict[str, set[int]] = defaultdict(set)
         self._first: dict[str, set[int]] = defaultdict(set)  # of synonyms, as in "tabby, tabby cat"
@@ -129,7 +130,8 @@ class Dataset:
 
     def class_names(self) -> dict[str, str]:
         """By folder. `Open` and `open` are one class, spelt as the folder with the most images is."""
-        counts, spellings = Counter(map(self.folder_of, self.paths)), {}
+        counts = Counter(map(self.folder_of, self.paths))
+        spellings = {}
         labels = {folder: label_of_folder(self.root / folder) for folder, _ in counts.most_common()}
         return {folder: spellings.setdefault(plain(label), label) for folder, label in labels.items()}
 
@@ -158,7 +160,8 @@ class Dataset:
 
     def matched_to(self, names: ClassNames) -> "Dataset":
         """Match each sub-folder to a class by name, never by position."""
-        folders, class_ids = self.folders(), names.class_ids
+        folders = self.folders()
+        class_ids = names.class_ids
         if UNKNOWN in folders and folders[1:] and not names.matching(UNKNOWN):  # as snapshots have
             log.info("Leaving out %s, which is no class.", self.root / UNKNOWN)
             known = [path for path in self.paths if self.folder_of(path) != UNKNOWN]
@@ -216,7 +219,8 @@ class Dataset:
 
 def in_runs(labels: Sequence[int], run_length: int, seed: int = 0) -> list[int]:
     """A random order of the images in which `run_length` of one class come together."""
-    draw, groups = random.Random(seed), defaultdict(list)
+    draw = random.Random(seed)
+    groups = defaultdict(list)
     for at in draw.sample(range(len(labels)), len(labels)):
         groups[labels[at]].append(at)
     runs = [

@@ -38,7 +38,8 @@ class Looks:
     """Up to `most` pictures, no two of them near copies."""
 
     def __init__(self, most: int) -> None:
-        self._rows, self._count = np.empty((most, 3 * CELLS**2 + 1), np.uint8), 0
+        self._rows = np.empty((most, 3 * CELLS**2 + 1), np.uint8)
+        self._count = 0
 
     def __len__(self) -> int:
         return self._count
@@ -49,5 +50,6 @@ class Looks:
         near = np.flatnonzero(difference(rows[:, GLANCE], look[GLANCE]) <= LEVELS)
         if len(copies := near[difference(rows[near], look) <= LEVELS]):
             return int(copies[0])
-        self._rows[self._count], self._count = look, self._count + 1
+        self._rows[self._count] = look
+        self._count = self._count + 1
         return self._count - 1

@@ -44,8 +44,10 @@ def fit_head(features: np.ndarray, truth: np.ndarray, classes: int, penalty: flo
     present, own, counts = np.unique(truth, return_inverse=True, return_counts=True)
     centre = features.mean(0)
     length = max(float(np.linalg.norm(features - centre, axis=1).mean()), 1e-6)
-    inputs, wanted = (features - centre) / np.float32(length), np.eye(len(present), dtype=np.float32)[own]
-    shares, penalty = (1 / len(present) / counts[own])[:, None], penalty / len(truth)
+    inputs = (features - centre) / np.float32(length)
+    wanted = np.eye(len(present), dtype=np.float32)[own]
+    shares = (1 / len(present) / counts[own])[:, None]
+    penalty = penalty / len(truth)
 
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
         table = flat.reshape(len(present), -1)  # a row for each class: its weights, then its bias
@@ -57,7 +59,8 @@ def fit_head(features: np.ndarray, truth: np.ndarray, classes: int, penalty: flo
 
     start = np.zeros(len(present) * (len(centre) + 1))
     found = minimize(loss, start, method="L-BFGS-B", jac=True, options={"maxiter": 200, "ftol": 1e-6}).x
-    weight, bias = np.zeros((classes, len(centre)), np.float32), np.full(classes, ABSENT, np.float32)
+    weight = np.zeros((classes, len(centre)), np.float32)
+    bias = np.full(classes, ABSENT, np.float32)
     table = found.reshape(len(present), -1)
     weight[present] = table[:, :-1] / length
     bias[present] = table[:, -1] - weight[present] @ centre

@@ -45,7 +45,8 @@ def explain(
 
     With `as_region`, the image is the crop of a region or a box, and is framed as one.
     """
-    picture, out = shrunk(read_image(Path(image)), SIDES[1]), Path(out)
+    picture = shrunk(read_image(Path(image)), SIDES[1])
+    out = Path(out)
     if out.suffix.lower() != ".png" or (out.exists() and out.samefile(image)):
         raise GearshiftError(f"Cannot write {out}. Name a .png file other than the image.")
     with Classifier(bundle, gear=gear, backend=backend, adapt="off", cache=cache) as classifier:
@@ -70,7 +71,8 @@ def heat_of(
         return math.log(own + 1e-30) - math.log(others + 1e-30)
 
     rows, columns = (np.linspace(0, side, cells + 1).round().astype(int) for side in picture.shape[:2])
-    whole, falls = log_odds(picture), np.zeros((cells, cells))
+    whole = log_odds(picture)
+    falls = np.zeros((cells, cells))
     for row, column in product(range(cells + 1), repeat=2):
         (top, bottom), (left, right) = ((max(at - 1, 0), min(at + 1, cells)) for at in (row, column))
         covered = picture.copy()
@@ -95,6 +97,7 @@ def _answer(classifier: Classifier, picture: Picture, as_region: bool) -> Result
 def _darkened_around(seen: Box | None, picture: Picture) -> Picture:
     if seen is None:
         return picture
-    box, darkened = seen.in_pixels(picture.shape, picture.shape), picture // 4
+    box = seen.in_pixels(picture.shape, picture.shape)
+    darkened = picture // 4
     cropped(darkened, box)[...] = cropped(picture, box)
     return cv2.rectangle(darkened, tuple(map(int, box)), (255, 255, 255))

@@ -14,7 +14,8 @@ JOINED_BY = re.compile(r"\s*[+;|,]\s*")
 class LabelSets(ClassNames):
     def __init__(self, labels: Sequence[str], class_ids: Sequence[str]) -> None:
         super().__init__(labels, class_ids)
-        self._single, self.labels = self.labels, []
+        self._single = self.labels
+        self.labels = []
         self._indices: dict[frozenset[str], int] = {}
         self._sets: list[frozenset[str]] = []
 

@@ -31,7 +31,8 @@ def fill_bank(features: np.ndarray) -> Bank:
 
 def _spread_out(rows: np.ndarray) -> list[int]:
     """Each next row is the furthest from those chosen, so near copies go and rare sights stay."""
-    chosen, likeness = [0], np.full(len(rows), -np.inf)
+    chosen = [0]
+    likeness = np.full(len(rows), -np.inf)
     while len(chosen) < ROWS:
         likeness = np.maximum(likeness, rows @ rows[chosen[-1]])
         chosen.append(int(likeness.argmin()))

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 FLOOR = 1e-30  # keeps the logarithm finite
-COLDEST, HOTTEST = 1 / 8, 16
+COLDEST = 1 / 8
+HOTTEST = 16
 MISLABELLED = 0.002  # so that one wrong label on a sure image cannot decide the fit
 BINS = 10
 
@@ -36,10 +37,12 @@ def fit_temperature(probs: np.ndarray, truth: np.ndarray) -> float:
         scores = tempered(probs, float(np.exp(power))).max(1).clip(max=1 - MISLABELLED)
         return -np.log(np.where(right, scores, 1 - scores)).sum(dtype=float) + power**2 / 2
 
-    best, step = 0.0, np.log(HOTTEST) / 4
+    best = 0.0
+    step = np.log(HOTTEST) / 4
     for _ in range(4):
         powers = (best + step * np.arange(-4, 5)).clip(*np.log([COLDEST, HOTTEST]))
-        best, step = min(powers, key=surprise), step / 4
+        best = min(powers, key=surprise)
+        step = step / 4
     return round(float(np.exp(best)), 3)
 
 

@@ -24,7 +24,8 @@ for name, command in (teaching.COMMANDS | workstation.COMMANDS | device.COMMANDS
 
 def main() -> None:
     unwind_on_sigterm()
-    log.handlers, log.propagate = [Stderr()], False
+    log.handlers = [Stderr()]
+    log.propagate = False
     log.setLevel(logging.INFO)
     warnings.filterwarnings("ignore", module=r"PIL\.")  # its own size limit, and damaged metadata
     try:

@@ -81,7 +81,10 @@ def _only_shifts_logged() -> Iterator[None]:
 
 def _show_shifting(classifier: Classifier, source: str, deadline_ms: float) -> None:
     """One line for each second, and on a terminal a live one for each frame."""
-    console, frames, late, second = Console(), 0, 0, 0
+    console = Console()
+    frames = 0
+    late = 0
+    second = 0
     with closing(BusyProcesses()) as load, Live(console=console, transient=True, auto_refresh=False) as live:
         start = time.monotonic()
         for result in _looped(classifier, source):
@@ -89,7 +92,8 @@ def _show_shifting(classifier: Classifier, source: str, deadline_ms: float) -> N
             if elapsed >= 3 * PHASE_S:
                 break
             load.switch(loaded := PHASE_S <= elapsed < 2 * PHASE_S)
-            frames, late = frames + 1, late + bool(result.late)
+            frames = frames + 1
+            late = late + bool(result.late)
             line = _line(elapsed, loaded, result, deadline_ms)
             if elapsed >= second:
                 console.print(line, no_wrap=True)

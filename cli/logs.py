@@ -45,7 +45,8 @@ class StderrAside(Stderr):
             self._dropped += 1
             return
         if self._dropped:
-            line, self._dropped = f"warning: {self._dropped} lines went unread and were dropped.\n{line}", 0
+            line = f"warning: {self._dropped} lines went unread and were dropped.\n{line}"
+            self._dropped = 0
         self._waiting.put((line, written := threading.Event()))
         written.wait(0 if behind else PATIENCE_S)  # as a rule, a line is out before what follows it happens
 

@@ -27,9 +27,9 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 T = TypeVar("T")
 
 
-def given(context: Context) -> dict[str, Any]:
-    """A command's arguments, which have the names of its function's."""
-    return {name: value for name, value in context.params.items() if name != "as_json"}
+def given(context: Context, **parsed: object) -> dict[str, Any]:
+    """A command's arguments, which have the names of its function's. `parsed` ones replace their text."""
+    return {name: value for name, value in context.params.items() if name != "as_json"} | parsed
 
 
 def show(report: T, as_json: bool, print_table: Callable[[T], None]) -> None:

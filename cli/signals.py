@@ -59,7 +59,9 @@ class Stop:
 
 @contextmanager
 def as_service() -> Iterator[Stop]:
-    stop, aside, (signals, sink) = Stop(), StderrAside(), socket.socketpair()
+    stop = Stop()
+    aside = StderrAside()
+    signals, sink = socket.socketpair()
     with ExitStack() as undo:
         sink.setblocking(False)
         undo.callback(sink.close)

@@ -58,7 +58,7 @@ def train(
     from ..training import train
 
     grid = {"widths": numbers("--widths", widths), "depths": numbers("--depths", depths)}
-    train(**given(context) | grid | {"resolutions": numbers("--resolutions", resolutions, int)})
+    train(**given(context, **grid, resolutions=numbers("--resolutions", resolutions, int)))
     log.info("Next: gearshift export %s --out BUNDLE --images DIR", shlex.quote(str(out)))
 
 
@@ -95,10 +95,8 @@ def export(
     """Turn a classifier into a bundle of gears."""
     from ..export import export
 
-    pixels = {"mean": numbers("--mean", mean), "std": numbers("--std", std)}
-    export(
-        **given(context) | pixels | {"resolutions": None if resolutions is None else resolutions.split(",")}
-    )
+    sizes = None if resolutions is None else resolutions.split(",")
+    export(**given(context, resolutions=sizes, mean=numbers("--mean", mean), std=numbers("--std", std)))
     print_gears(report := inspect(out))
     step = "collect %s SOURCE --out DIR" if UNTAUGHT in report["labels"] else "calibrate %s --images DIR"
     log.info(f"Next: gearshift {step}", shlex.quote(str(out)))

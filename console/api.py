@@ -25,7 +25,8 @@ from .site_file import SiteFile
 from .starter import COMMAND, NAME, Starter
 from .supervisor import Supervisor
 
-MAX_UPLOAD, MAX_JSON = 30 << 20, 8 << 20
+MAX_UPLOAD = 30 << 20
+MAX_JSON = 8 << 20
 THUMBNAIL = 320
 LEAST_SIDE = 1e-4
 
@@ -170,8 +171,10 @@ class Api:
         return self._models.start() or NAME
 
     def _add_camera(self, given: NewCamera) -> None:
-        site, config = self._file.path.parent, self._file.config()
-        name, source = checked_name(given.name), checked_source(given.source, site)
+        site = self._file.path.parent
+        config = self._file.config()
+        name = checked_name(given.name)
+        source = checked_source(given.source, site)
         is_video = not CAMERA.fullmatch(source)
         picture = first_picture(site / source if is_video else source, config.camera_config())
         self._file.add_camera(name, source, is_video, next(iter(config.models), name), self._start())
@@ -232,7 +235,8 @@ class Api:
         return self._models.versions(query.get("model", "")).summary(number)
 
     async def _upload(self, request: web.Request) -> web.Response:
-        data, query = await _body(request, MAX_UPLOAD), request.query
+        data = await _body(request, MAX_UPLOAD)
+        query = request.query
         name, label = query.get("name", "The upload"), query.get("label")
         return await _reply(
             lambda: self._models.examples_to_fill(query.get("model", "")).upload(data, name, label)

@@ -28,7 +28,8 @@ PORT = 8080
 def opened(site: Path, address: str | None) -> Iterator[Supervisor]:
     site = site.absolute()
     site.mkdir(parents=True, exist_ok=True)
-    stored, login = read_console_file(site), Login.from_environment()
+    stored = read_console_file(site)
+    login = Login.from_environment()
     own = msgspec.structs.replace(stored or ConsoleFile())
     with ExitStack() as stack:
         try:

@@ -143,7 +143,8 @@ class ExampleStore:
         It goes inside a class that exists, where its pictures count at once. Returns the paths and the
         label's folder as they are then.
         """
-        target, given = self._folder_for(label), {*paths.values()}
+        target = self._folder_for(label)
+        given = {*paths.values()}
         source = self.folder / next(iter(given)).relative_to(self.folder.resolve()).parts[0]
         if source.name in (UNLABELLED, DISCARDED) or not source.is_dir():
             return paths, target
@@ -154,7 +155,8 @@ class ExampleStore:
         if target == source:
             return paths, target
         is_merged = target.exists() and not target.samefile(source)
-        old, new = source.resolve(), source.rename(target / uuid.uuid4().hex if is_merged else target)
+        old = source.resolve()
+        new = source.rename(target / uuid.uuid4().hex if is_merged else target)
         self._made(target, label)
         return {file: new.resolve() / path.relative_to(old) for file, path in paths.items()}, target
 

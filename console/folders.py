@@ -6,7 +6,9 @@ from pathlib import Path
 from ..core import folder_name
 from ..service.config import Config
 
-MODELS, EXAMPLES, VERSIONS = "models", "examples", "versions"
+MODELS = "models"
+EXAMPLES = "examples"
+VERSIONS = "versions"
 NAME_BYTES = 200  # which leaves room for a number
 
 

@@ -14,7 +14,8 @@ class Job:
     """The code may print the share that is done. If it fails, its last other line is the `error`."""
 
     def __init__(self, code: str, given: bytes = b"") -> None:
-        self.progress, self.running = 0.0, True
+        self.progress = 0.0
+        self.running = True
         self.error: str | None = None
         self._process = subprocess.Popen(
             python_command(code), stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT

@@ -32,7 +32,9 @@ REMOVED = "removed"
 
 class Models:
     def __init__(self, site: Path, file: SiteFile, starter: Starter) -> None:
-        self._site, self._file, self._starter = site, file, starter
+        self._site = site
+        self._file = file
+        self._starter = starter
         self._lesson: tuple[str, int, Job] | None = None  # the last, with its model and version
         self._starting, self._looking = threading.Lock(), threading.Lock()
         self._guesses: dict[tuple[str, str], dict[str, object]] = {}  # by bundle and file
@@ -104,7 +106,9 @@ class Models:
         return {"model": model, "version": number, **state}
 
     def teach(self, model: str) -> None:
-        config, versions, store = self._file.config(), self.versions(model), self.examples(model)
+        config = self._file.config()
+        versions = self.versions(model)
+        store = self.examples(model)
         if not any(group["label"] and group["files"] for group in store.listing()):
             raise GearshiftError("No picture has a label yet. Label some first.")
         bundle = self._bundle(model).name
@@ -145,7 +149,8 @@ class Models:
 
     def guesses(self, model: str) -> dict[str, dict[str, object]]:
         """For the newest unlabelled pictures."""
-        store, bundle = self.examples(model), self._bundle(model)
+        store = self.examples(model)
+        bundle = self._bundle(model)
         if Path(bundle.name) == self._starter.path or UNTAUGHT in bundle.manifest.labels:
             return {}
         keys = {path: (bundle.name, store.name_of(path)) for path in store.unlabelled()[-MOST_GUESSES:]}
@@ -199,7 +204,8 @@ class Models:
     @contextmanager
     def _running(self, model: str) -> Iterator[tuple[Bundle, Gear, Backend]]:
         """On the engines that the service has loaded, one job at a time."""
-        config, bundle = self._file.config(), self._bundle(model)
+        config = self._file.config()
+        bundle = self._bundle(model)
         cache = Cache(config.cache)
         with self._looking, closing(open_backend(config.backend, cache, bundle)) as backend:
             yield bundle, usual_gears(bundle, backend, cache)[0], backend

@@ -24,7 +24,8 @@ PRIVATE = 0o600  # it will hold cameras' passwords
 
 class SiteFile:
     def __init__(self, folder: Path) -> None:
-        self.path, self._lock = folder / "site.toml", threading.Lock()
+        self.path = folder / "site.toml"
+        self._lock = threading.Lock()
         self._parsed = functools.lru_cache(1)(lambda text: parse_config(text, self.path))
         if not self.path.exists():
             write_atomically(self.path, NEW.encode(), PRIVATE)
@@ -99,7 +100,8 @@ class SiteFile:
     def rename_model(self, old: str, new: str) -> None:
         """With all that names it, in one write."""
         with self._editing() as edit:
-            site, entry = edit.document, _entry(edit.document, "models", old)
+            site = edit.document
+            entry = _entry(edit.document, "models", old)
             if new in self.config().models:
                 raise GearshiftError(f"There is already a model '{new}'. Choose another name.")
             if "folder" not in entry:
@@ -130,14 +132,16 @@ class SiteFile:
     ) -> None:
         """A new region or, with the name that it `was`, a change. What is None stays."""
         with self._editing() as edit:
-            layout, regions = self.camera_config(camera), self._own_regions(edit, camera)
+            layout = self.camera_config(camera)
+            regions = self._own_regions(edit, camera)
             if name != was and name in regions:
                 raise GearshiftError(f"This camera already has a region '{name}'. Choose another name.")
             if model is not None:
                 _entry(edit.document, "models", model)
             if was is not None:
                 _check_region(layout, was)
-                box, model = box or layout.regions[was].box, model or layout.regions[was].model
+                box = box or layout.regions[was].box
+                model = model or layout.regions[was].model
             if not box:
                 raise GearshiftError("A new region needs a box.")
             _set(regions, was or name, box, None if model == layout.model else model)

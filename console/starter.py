@@ -11,7 +11,8 @@ from ..service.config import Config
 from .jobs import Job
 
 NAME = "start.bundle"
-BEST, WITHOUT_TRANSFORMERS = ("hf:facebook/dinov2-small", (84, 56)), ("timm:resnet18.a1_in1k", (96, 64))
+BEST = ("hf:facebook/dinov2-small", (84, 56))
+WITHOUT_TRANSFORMERS = ("timm:resnet18.a1_in1k", (96, 64))
 COMMAND = f"gearshift export {BEST[0]} --resolutions {','.join(map(str, BEST[1]))} --out {NAME}"
 
 

@@ -19,9 +19,11 @@ GARBLED = "That change cannot be made to site.toml as it is written. Make it in 
 
 class Edit:
     def __init__(self, text: str) -> None:
-        self._newline, self._before = "\r\n" if "\r\n" in text else "\n", text.replace("\r\n", "\n")
+        self._newline = "\r\n" if "\r\n" in text else "\n"
+        self._before = text.replace("\r\n", "\n")
         self.document = tomlkit.parse(self._before)
-        self._ending, self._renamed = "", None
+        self._ending = ""
+        self._renamed = None
 
     def add_table(self, group: str, name: str, values: dict[str, str]) -> None:
         if isinstance(inside := self.document.get(group), InlineTable):
@@ -55,7 +57,9 @@ def table_within(parent: Table) -> Table:
 
 def _with_comments_of(before: str, after: str) -> str:
     """To tomlkit, the comment above a heading ends the table before it, and goes or stays with that."""
-    old, new, lines = before.splitlines(keepends=True), after.splitlines(keepends=True), []
+    old = before.splitlines(keepends=True)
+    new = after.splitlines(keepends=True)
+    lines = []
     for kind, start, end, first, last in difflib.SequenceMatcher(None, old, new).get_opcodes():
         above = len(lines)
         if kind == "insert" and "".join(old[start : start + 1]).startswith("["):

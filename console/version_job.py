@@ -41,14 +41,16 @@ def main() -> None:
 
 
 def teach_version(order: Order) -> None:
-    versions, folder, cache = Versions(Path(order.versions)), Path(order.examples), Cache(order.cache)
-    start, out, earlier = (
-        Bundle(order.bundle),
-        versions.bundle(order.number),
-        versions.number_of(order.bundle),
-    )
+    versions = Versions(Path(order.versions))
+    folder = Path(order.examples)
+    cache = Cache(order.cache)
+    start = Bundle(order.bundle)
+    out = versions.bundle(order.number)
+    earlier = versions.number_of(order.bundle)
     fit = fit_bundle(start, folder, out, None, order.backend, cache, _say, link=True)
-    examples, guesses, split = fit.examples, fit.guesses(), fit.split
+    examples = fit.examples
+    guesses = fit.guesses()
+    split = fit.split
     digests = [example_digest(each.path) for each in examples]
     before = _guesses_of(start, versions.answers(earlier), fit, digests, order) if earlier else None
     mistakes = [

@@ -80,7 +80,8 @@ def _read(path: Path) -> dict[str, Region]:
     sums = [0.0] * 4
     for line, cells in rows:
         row = dict(zip(headings(header), cells, strict=True))
-        where, name = f"{path}, line {line}: ", row["name"]
+        where = f"{path}, line {line}: "
+        name = row["name"]
         if name in found:
             raise GearshiftError(f"{where}there is already a region '{name}'. Give each its own name.")
         cells = [row[column] for column in COLUMNS[1:]]

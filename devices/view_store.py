@@ -102,7 +102,8 @@ class ViewStore:
                     detector.accept()
             is_due = detector.revision != kept.revision or now - kept.saved > SAVE_EVERY_S
             if kept.path and is_due and detector.has_a_view:
-                kept.revision, kept.saved = detector.revision, now
+                kept.revision = detector.revision
+                kept.saved = now
                 stored = _Stored(FORMAT, kept.camera, bool(detector.change), detector.to_bytes())
                 self._writer.submit(self._write, kept.path, stored)
 

@@ -157,7 +157,8 @@ class _Traced:
     """A variant's graph, and what the original says of some real photos."""
 
     def __init__(self, variant: Variant, photos: list[Picture], framing: Framing, multi_label: bool) -> None:
-        self.variant, self.framing = variant, framing
+        self.variant = variant
+        self.framing = framing
         self.resized = [resize(photo, variant.size, framing) for photo in photos]
         self._scores = variant.scores(variant.card.normalise(np.stack(self.resized))).astype(float)
         self.network = (MultiLabelGraph if multi_label else NetworkGraph)(

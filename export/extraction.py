@@ -35,7 +35,8 @@ def extract(
         raise GearshiftError(f"Cannot extract for the backend '{backend}'. Choose {' or '.join(FORMS)}.")
     if (out is None) == (triton is None) or not (gear or triton is not None):
         raise GearshiftError("Give either --gear NAME and --out FILE.onnx, or --triton DIR.")
-    opened, form = Bundle(bundle), FORMS[backend]
+    opened = Bundle(bundle)
+    form = FORMS[backend]
     if opened.manifest.is_one_class:
         raise GearshiftError(
             f"{opened.name} knows one class, and an extracted file cannot flag what is not like it. "

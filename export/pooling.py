@@ -55,7 +55,9 @@ def read_classes(classes: Classes) -> list[Entry]:
 def pool(
     entries: Sequence[Entry], labels: Sequence[str], class_ids: Sequence[str], multi_label: bool = False
 ) -> Pooling:
-    names, own, owners = ClassNames(labels, class_ids), {}, {}
+    names = ClassNames(labels, class_ids)
+    own = {}
+    owners = {}
     spellings: dict[str, str] = {}  # "Cat" and "cat" are one class
     rest = None
     for where, name, members in entries:

@@ -15,7 +15,8 @@ from ..bundle import Bundle, Form, Gear
 from ..core import GearshiftError, write_atomically
 from ..runtime.inference.engines import MOST_ROWS
 
-CONFIG, LABELS = "config.pbtxt", "labels.txt"
+CONFIG = "config.pbtxt"
+LABELS = "labels.txt"
 OURS = "# Written by gearshift extract, which replaces this file and 1/model.onnx.\n"
 ENGINES = "/var/tmp/gearshift-triton"  # on the server
 QUEUE_DELAY_US = 1000  # for other requests to join a batch
@@ -61,7 +62,8 @@ def _move(new: Path, place: Path) -> None:
 
 def _config(name: str, bundle: Bundle, gear: Gear, form: Form, model: onnx.ModelProto) -> str:
     takes_batches = not model.graph.input[0].type.tensor_type.shape.dim[0].dim_value
-    batch, classes = [] if takes_batches else [1], len(bundle.manifest.labels)
+    batch = [] if takes_batches else [1]
+    classes = len(bundle.manifest.labels)
     framing = json.dumps(msgspec.json.encode(bundle.manifest.framing).decode())
     lines = [
         f'name: "{name}"',

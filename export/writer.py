@@ -47,7 +47,8 @@ TOLERANCES: dict[Precision, float] = {"fp32": 0.05, "fp16": 0.1, "int8": 0.5}
 
 class BundleWriter:
     def __init__(self, folder: Path) -> None:
-        self._folder, self._staging = folder, folder / STAGING
+        self._folder = folder
+        self._staging = folder / STAGING
 
     def path(self, name: str) -> Path:
         """Where a file lies until `commit`, whether it is new or the old bundle's."""
@@ -87,7 +88,9 @@ class BundleWriter:
 
     def add_weights(self, name: str, models: Sequence[onnx.ModelProto]) -> str | None:
         """Move the models' weights into one file, where equal tensors are stored once."""
-        data, offsets, places = bytearray(), {}, []
+        data = bytearray()
+        offsets = {}
+        places = []
         for tensor in (tensor for model in models for tensor in model.graph.initializer):
             if len(raw := tensor.raw_data) >= SHARED_FROM_BYTES:
                 key = hashlib.sha256(raw).digest()

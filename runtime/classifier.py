@@ -34,14 +34,17 @@ class Classifier:
     @with_parameters(keywords(ClassifierOptions))
     def __init__(self, bundle: StrPath, **options: Any) -> None:
         given = ClassifierOptions(**options)
-        budget, adapter = given.budget(), given.adapter()
-        self._config, self._realtime = given.camera_config(), given.realtime
+        budget = given.budget()
+        adapter = given.adapter()
+        self._config = given.camera_config()
+        self._realtime = given.realtime
         if picked := next(filter(None, self._config.crops_by_model()), None):
             raise GearshiftError(
                 f"A region picks the model '{picked}', but a Classifier has one. Use `run` with a config."
             )
         self._calls: Counter[str | None] = Counter()
-        self._tracks, self._process = RecentTracks(), os.getpid()
+        self._tracks = RecentTracks()
+        self._process = os.getpid()
         self._tampering: dict[object, TamperDetector] = {}  # by camera, the longest unseen first
         self._regions = RegionProposer(self._config)
         self._model = Model(Bundle(bundle), adapter, given.gear, given.backend, Cache(given.cache))

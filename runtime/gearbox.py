@@ -61,7 +61,9 @@ class Gearbox:
     def __init__(
         self, models: Models, budget: Budget, load: Load, root: Path, pause: Pause = nullcontext
     ) -> None:
-        self.budget, self._models, self._load = budget, models, load
+        self.budget = budget
+        self._models = models
+        self._load = load
         sensors = Sensors(root, _uses_a_gpu(models)) if budget.changes_with_conditions else None
         if sensors:
             _require_sensors(budget, sensors.read())
@@ -74,7 +76,9 @@ class Gearbox:
         self._governor = Governor(self._work, budget.frame_ms, time.monotonic)
         self._limiter = Limiter(budget, self._work.graphs_ms, time.monotonic)
         self.overload = Overload(budget, self._governor, self._name(0), time.monotonic)
-        self._tally, self._reading, self._caution = _Tally(), Reading(), 1.0
+        self._tally = _Tally()
+        self._reading = Reading()
+        self._caution = 1.0
         self.busy_s = 0.0  # that the last round took
         self._load_shift_logged = 0.0
         self._monitor = Monitor(sensors) if sensors else None
@@ -96,10 +100,8 @@ class Gearbox:
             return
         is_same = (load[:2], load.waiting) == (self._load[:2], self._load.waiting)
         graphs_ms = self._work.graphs_ms if is_same else self._graphs_ms(load)
-        self._load, self._work = (
-            load,
-            Work(graphs_ms, load.total, load.other_ms, load.interval_ms),
-        )
+        self._load = load
+        self._work = Work(graphs_ms, load.total, load.other_ms, load.interval_ms)
         before = self._governor.rung
         if reason := self._governor.plan(self._work):
             is_due = time.monotonic() - self._load_shift_logged >= LOAD_SHIFTS_LOGGED_EVERY_S
@@ -109,14 +111,18 @@ class Gearbox:
     def observe(self, model: str | None, batch: Batch) -> None:
         if not self._monitor:
             return
-        tally, before, crops = self._tally, self._governor.rung, len(batch.answers)
+        tally = self._tally
+        before = self._governor.rung
+        crops = len(batch.answers)
         gear, timing = self._rungs[before][model]
-        tally.crops, tally.host_ms = tally.crops + crops, tally.host_ms + batch.host_ms
+        tally.crops = tally.crops + crops
+        tally.host_ms = tally.host_ms + batch.host_ms
         tally.graphs_ms += batch.graphs_ms
         tally.usual_ms += timing.of(self._models[model].chain.padded(gear, crops))
         share = tally.crops / max(self._work.crops, 1)
         if share >= 1 or tally.host_ms + tally.graphs_ms >= SAMPLE_MS:
-            self._tally, self.busy_s = _Tally(), (tally.host_ms + tally.graphs_ms) / 1000 / share
+            self._tally = _Tally()
+            self.busy_s = (tally.host_ms + tally.graphs_ms) / 1000 / share
             slow_down, host_ms = tally.graphs_ms / tally.usual_ms, tally.host_ms / tally.crops
             self._shifted(before, self._governor.observe(slow_down, host_ms, min(share, 1)))
         if self._monitor.latest is not self._reading:
@@ -157,7 +163,8 @@ class Gearbox:
         caution = CAUTION if reading.headroom_c is not None and reading.headroom_c < near else 1.0
         if caution > self._caution:
             log.info("The board is within %d C of throttling, so gears need more time to spare.", near)
-        self._caution, rate = caution, limiter.rate
+        self._caution = caution
+        rate = limiter.rate
         reason = limiter.sense(reading, governor.rung)
         self._shifted(governor.rung, governor.restrain(max(limiter.level, 0), caution, reason or ""))
         if limiter.rate != rate:

@@ -39,12 +39,10 @@ class Model:
     def __init__(
         self, bundle: Bundle, adapter: Adapter, pinned: str | None, backend: str, cache: Cache
     ) -> None:
-        self.bundle, self.adapter, self._pinned, self._cache = (
-            bundle,
-            adapter.suited_to(bundle),
-            pinned,
-            cache,
-        )
+        self.bundle = bundle
+        self.adapter = adapter.suited_to(bundle)
+        self._pinned = pinned
+        self._cache = cache
         if self.adapter.graph != adapter.graph and type(adapter) is not Auto:
             log.warning("%s is a multi-label model, so --adapt %s is off for it.", bundle.name, adapter.graph)
         self._recipe = _recipe(bundle, adapter, pinned, backend, cache)
@@ -123,7 +121,8 @@ class Model:
         return crops > self.chain.engines.most_rows == 1 and not self.adapter.rows
 
     def _load(self, chain: Chain, budget: Budget, crops: int, pause: Pause) -> None:
-        allowed, building = self._allowed(budget), None
+        allowed = self._allowed(budget)
+        building = None
         built = allowed if self._pinned else built_gears(self.bundle, self.backend, self._cache, allowed)
         if built and len(built) < len(allowed):
             log.info("Using %d of %d gears; `build --max-gears` sets how many.", len(built), len(allowed))
@@ -131,10 +130,12 @@ class Model:
             building = self._load_ladder(chain, built or allowed, bool(built), crops, pause)
         else:
             chain.settle_on(best := chain.load(best_first(built or allowed), most=1))
-            self.chain, self.ladder = chain, [Rung(best[0], UNTIMED)]
+            self.chain = chain
+            self.ladder = [Rung(best[0], UNTIMED)]
         if self._building:
             self._building.stop()
-        self._building, self._loaded_for = building, (budget.macs, budget.changes_with_conditions)
+        self._building = building
+        self._loaded_for = (budget.macs, budget.changes_with_conditions)
 
     def _load_ladder(
         self, chain: Chain, gears: list[Gear], all_wanted: bool, crops: int, pause: Pause
@@ -164,8 +165,10 @@ class Model:
         costs = {name: rung.timing.of(max(crops, 1)) for name, rung in timed.items()}
         gears = chain.load(frontier([rung.gear for rung in timed.values()], costs))
         chain.settle_on(gears)
-        self.chain, self.ladder = chain, [timed[gear.name] for gear in gears]
-        self._timed, self._crops = timed, crops
+        self.chain = chain
+        self.ladder = [timed[gear.name] for gear in gears]
+        self._timed = timed
+        self._crops = crops
 
     def _allowed(self, budget: Budget) -> list[Gear]:
         ood_scorer = self.bundle.manifest.ood_scorer

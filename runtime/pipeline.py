@@ -253,7 +253,8 @@ def _on_status(source: _Input, news: Status | Offline) -> CameraStatus:
 
 
 def _take_waiting(source: _Input) -> Window:
-    window, source.waiting = source.waiting, []
+    window = source.waiting
+    source.waiting = []
     return window
 
 
@@ -279,7 +280,8 @@ def _status_of(proposal: Proposal, is_live: bool) -> CameraStatus:
 
 def _set_status(source: _Input, status: CameraStatus) -> list[CameraStatus]:
     """The status, with a line in the log, if it is news."""
-    before, source.status = source.status, status
+    before = source.status
+    source.status = status
     if status == before:
         return []
     if status.view_change:

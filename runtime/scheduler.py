@@ -35,7 +35,8 @@ class Scheduler:
     def __init__(
         self, models: Models, budget: Budget, load: Load, root: Path, pause: Pause = nullcontext
     ) -> None:
-        self.models, self._root = models, root
+        self.models = models
+        self._root = root
         self.adapter = max((model.adapter for model in models.values()), key=lambda each: bool(each.graph))
         self.widest_look = max(model.bundle.manifest.widest_look for model in models.values())
         self.gearbox = Gearbox(models, budget, load, root, pause)
@@ -71,7 +72,9 @@ class Scheduler:
                     if interlude and time.monotonic() - resumed > INTERLUDE_AFTER_S and len(outcomes) < total:
                         interlude()
                         resumed = time.monotonic()
-            end, results, lates = time.monotonic(), [], {}
+            end = time.monotonic()
+            results = []
+            lates = {}
             for group in groups:
                 for crop in group:
                     if (frame := id(crop.frame)) not in lates:
@@ -94,7 +97,8 @@ class Scheduler:
     def set_budget(self, budget: Budget, reason: str = "the budget changed") -> None:
         with self.lock:
             self._check_open()
-            earlier, self.gearbox = self.gearbox, Gearbox(self.models, budget, self._load, self._root)
+            earlier = self.gearbox
+            self.gearbox = Gearbox(self.models, budget, self._load, self._root)
             self.gearbox.take_over(earlier, reason)
             earlier.close()
 
@@ -119,8 +123,10 @@ class Scheduler:
         if owner:
             self._standing[owner] = load
         others = [each for owner, each in self._standing.items() if owner is not owner]
-        earlier, self._load = self._load, Load.sum([load, *others]) if others else load
-        budget, crops = self.gearbox.budget, self._load.crops
+        earlier = self._load
+        self._load = Load.sum([load, *others]) if others else load
+        budget = self.gearbox.budget
+        crops = self._load.crops
         if crops != earlier.crops and not all(self.models[n].is_ready_for(budget, crops[n]) for n in crops):
             self.set_budget(budget, "crops now run in batches")
         for model in self.models.values():
@@ -133,7 +139,8 @@ class Scheduler:
         """The crops that may share batches, in order."""
         queues: dict[tuple[str | None, bool, int, bool], list[Crop]] = {}
         for at, group in enumerate(groups):
-            still, apart = group[0].frame.still, at * self.adapter.joins_crops
+            still = group[0].frame.still
+            apart = at * self.adapter.joins_crops
             for crop in group:
                 queues.setdefault((crop.place.model, still, apart, crop.place.is_whole_frame), []).append(
                     crop
@@ -145,12 +152,16 @@ class Scheduler:
         self, name: str | None, adapter: Adapter, crops: list[Crop]
     ) -> Iterator[dict[int, _Outcome]]:
         """The gear is chosen anew for each batch, so that a slow spell need not cost a long frame."""
-        start, pictures = 0, [crop.picture for crop in crops]
+        start = 0
+        pictures = [crop.picture for crop in crops]
         while start < len(crops):
-            chain, gear = self.models[name].chain, self.gearbox.gear(name)
+            chain = self.models[name].chain
+            gear = self.gearbox.gear(name)
             end = start + (most := chain.capacity(gear))
-            part, upcoming = crops[start:end], pictures[end : end + most]
-            states, times = [crop.state for crop in part], [crop.frame.scene_time for crop in part]
+            part = crops[start:end]
+            upcoming = pictures[end : end + most]
+            states = [crop.state for crop in part]
+            times = [crop.frame.scene_time for crop in part]
             manifest = self.models[name].bundle.manifest
             uncropped = manifest.whole_regions and not part[0].place.is_whole_frame
             grey = _without_colour(part, manifest)
@@ -162,7 +173,8 @@ class Scheduler:
             start = end
 
     def _is_late(self, crop: Crop, together: int, started: float, end: float) -> bool | None:
-        budget, frame = self.gearbox.budget, crop.frame
+        budget = self.gearbox.budget
+        frame = crop.frame
         if not budget.frame_ms:
             return False if frame.captured else None
         if self.adapter.for_frames(frame.still).frames > 1:

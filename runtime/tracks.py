@@ -23,7 +23,8 @@ class RecentTracks:
             stale.append(key)
         self.drop([*stale, *keys])
         for key in keys:
-            self._seen[camera][key], self._order[key] = time, None
+            self._seen[camera][key] = time
+            self._order[key] = None
         return stale
 
     def longest_unseen(self) -> Iterator[StateKey]:

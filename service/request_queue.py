@@ -68,9 +68,11 @@ class RequestQueue:
         self._changed = threading.Condition(self._lock)
         self._jobs: list[_Job] = []
         self._records: deque[Record] = deque()
-        self._burst, self._burst_ends = Counter[str | None](), 0.0
+        self._burst = Counter[str | None]()
+        self._burst_ends = 0.0
         self._crop_ms, self._ended, self._took_s = float(TURN_MS), 0.0, 0.0  # in the last turn
-        self._credit_s, self._credited = FLOOD_AFTER_S, time.monotonic()
+        self._credit_s = FLOOD_AFTER_S
+        self._credited = time.monotonic()
 
     def wait_for_room(self) -> None:
         """Before decoding, so that what waits is small and nothing is decoded faster than it can run."""
@@ -92,7 +94,8 @@ class RequestQueue:
         self._wake()
 
     def take_turn(self, scheduler: Scheduler, gap: Gap) -> list[Record]:
-        now, jobs = time.monotonic(), self._waiting(scheduler)
+        now = time.monotonic()
+        jobs = self._waiting(scheduler)
         if jobs and self._is_their_turn(scheduler, gap, now):
             self._run_for(self._turn_s(gap, now), scheduler, jobs)
             self._credit_s -= 0 if gap.is_free else self._took_s
@@ -108,7 +111,8 @@ class RequestQueue:
         """Until it is `served` again."""
         with self._lock:
             self.served = None
-            jobs, self._jobs = self._jobs, []
+            jobs = self._jobs
+            self._jobs = []
             self._changed.notify_all()
         for job in jobs:
             job.finish(Interrupted())
@@ -130,7 +134,8 @@ class RequestQueue:
         gearbox = scheduler.gearbox
         is_rationed = gearbox.budget.fps and not gearbox.overload.pace.overloaded
         earned_s = FLOOD_SHARE * (now - self._credited) if is_rationed else math.inf
-        self._credit_s, self._credited = min(self._credit_s + earned_s, FLOOD_AFTER_S), now
+        self._credit_s = min(self._credit_s + earned_s, FLOOD_AFTER_S)
+        self._credited = now
         # A limit on heat or power that slows the cameras slows these as much.
         has_cooled = now >= self._ended + self._took_s * (1 / gearbox.rate - 1)
         return has_cooled and (gap.is_free or self._credit_s > 0)
@@ -143,18 +148,21 @@ class RequestQueue:
 
     def _run_for(self, seconds: float, scheduler: Scheduler, jobs: list[_Job]) -> None:
         """With no camera to wait, a turn is one full batch."""
-        started, self._took_s = time.monotonic(), 0
+        started = time.monotonic()
+        self._took_s = 0
         left_ms = 1000 * seconds
         while jobs:
             self._run(scheduler, jobs, int(min(max(left_ms / self._crop_ms, 1), scheduler.capacity())))
-            left_ms, jobs = 1000 * (seconds - (self._ended - started)), self._waiting(scheduler)
+            left_ms = 1000 * (seconds - (self._ended - started))
+            jobs = self._waiting(scheduler)
             if not self._crop_ms <= left_ms < math.inf:
                 break
         if jobs:
             self._wake()
 
     def _run(self, scheduler: Scheduler, jobs: list[_Job], room: int) -> None:
-        started, parts = time.monotonic(), []
+        started = time.monotonic()
+        parts = []
         for job in jobs:
             crops = job.left[: max(room, scheduler.adapter.frames)]
             parts.append((job, crops))
@@ -175,6 +183,7 @@ class RequestQueue:
     def _load(self, scheduler: Scheduler, jobs: list[_Job], now: float) -> Load:
         waiting = Counter(crop.place.model for job in jobs for crop in job.left)
         if waiting.total() >= self._burst.total() or now > self._burst_ends:
-            self._burst, self._burst_ends = waiting, now + BURST_S
+            self._burst = waiting
+            self._burst_ends = now + BURST_S
         known = {model: count for model, count in self._burst.items() if model in scheduler.models}
         return Load({}, scheduler.adapter.frames, waiting=known)

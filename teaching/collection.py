@@ -46,7 +46,9 @@ def collect(
     check_count(count)
     if not seconds > 0:
         raise GearshiftError(f"--seconds must be above zero, not {seconds:g}.")
-    opened, store, folder = Bundle(bundle), Cache(cache), Path(out)
+    opened = Bundle(bundle)
+    store = Cache(cache)
+    folder = Path(out)
     if folder.exists() and not folder.is_dir():
         raise GearshiftError(f"{folder} is a file. Name a folder for the examples.")
     config = CameraConfig({name: Region(region.box) for name, region in regions_of(regions).items()}, rotate)
@@ -63,7 +65,10 @@ def collect(
 
 
 def _watch(model: Model, streams: Sequence[Stream], seconds: float) -> SamplePool:
-    pool, crops, ends, logged = SamplePool(), 0, math.inf, time.monotonic()
+    pool = SamplePool()
+    crops = 0
+    ends = math.inf
+    logged = time.monotonic()
     starts = {stream.name: _start_of(stream) for stream in streams}
     scheduler = Scheduler({None: model}, Budget(), greatest_load(streams, model.adapter), Path("/"))
     files = {stream.name for stream in streams if not stream.live}

@@ -76,7 +76,8 @@ def fit_bundle(
         false_alarms = false_alarms or (FALSE_ALARMS if labels[1:] else FALSE_ALARMS_OF_ONE_CLASS)
         device = stack.enter_context(closing(open_backend(backend, cache, start)))
         cpu = device if device.form == "cpu" else stack.enter_context(closing(open_backend("cpu", cache)))
-        split, store = split_by_time(examples, labels), FeatureCache(cache, images)
+        split = split_by_time(examples, labels)
+        store = FeatureCache(cache, images)
         readers = _readers(start, device, cpu)
         fitted: dict[str, Fitted] = {}
         for done, (gear, reader) in enumerate(readers):

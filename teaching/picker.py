@@ -51,7 +51,8 @@ def pick(
     there = [path for each in (folder, folder / DISCARDED) if each.is_dir() for path in find_images(each)]
     sample, hard = pool.take()
     is_taught = _knows_the_classes(bundle, folder)
-    sights, readable = _Sights(len(there) + len(sample) + len(hard)), []
+    sights = _Sights(len(there) + len(sample) + len(hard))
+    readable = []
     for path in track(there, "Reading the examples"):
         with suppress(GearshiftError):  # `teach` names them
             sights.remember(look_of(read_image(path)), partial(read_image, path))
@@ -83,7 +84,8 @@ class _Sights:
     """Pictures that differ from each other: as a whole, or else in a detail."""
 
     def __init__(self, most: int) -> None:
-        self._looks, self._alike = Looks(most), defaultdict[int, list[Callable[[], Picture]]](list)
+        self._looks = Looks(most)
+        self._alike = defaultdict[int, list[Callable[[], Picture]]](list)
         self._states = defaultdict[int, np.ndarray](
             lambda: np.zeros((CELLS, CELLS), int)
         )  # seen in each cell
@@ -93,9 +95,11 @@ class _Sights:
         self._alike[self._looks.add(look)].append(read)
 
     def takes(self, candidate: Candidate) -> bool:
-        scene, read = self._looks.add(candidate.look), partial(decoded, candidate.jpeg)
+        scene = self._looks.add(candidate.look)
+        read = partial(decoded, candidate.jpeg)
         if alike := self._alike[scene]:
-            picture, new = read(), (self._states[scene] < MOST_STATES) & (len(alike) < MOST_ALIKE)
+            picture = read()
+            new = (self._states[scene] < MOST_STATES) & (len(alike) < MOST_ALIKE)
             for other in alike:
                 if not (new := new & small_changes(picture, as_kept(other()))).any():
                     return False
@@ -151,7 +155,8 @@ def _varied(features: np.ndarray, count: int, known: int = 0) -> list[int]:
         nearest = _distances(rows, np.concatenate([centres, taken])).argmin(1)
         for at in np.unique(nearest[nearest < count]):
             centres[at] = rows[nearest == at].mean(0)
-    distances, picks = _distances(centres, rows), []
+    distances = _distances(centres, rows)
+    picks = []
     for row in distances:
         row[picks] = np.inf
         picks.append(int(row.argmin()))
@@ -160,7 +165,8 @@ def _varied(features: np.ndarray, count: int, known: int = 0) -> list[int]:
 
 def _far_apart(rows: np.ndarray, taken: np.ndarray, count: int) -> np.ndarray:
     """Each is the one of a few likely rows that best covers the rest (greedy k-means++)."""
-    draw, picks = np.random.default_rng(0), []
+    draw = np.random.default_rng(0)
+    picks = []
     squared = (2 - 2 * rows @ taken.T).min(1, initial=4).clip(min=1e-9).astype(float)
     for _ in range(count):
         tried = draw.choice(len(rows), TRIES, p=squared / squared.sum())

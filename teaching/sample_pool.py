@@ -34,7 +34,9 @@ class SamplePool:
 
     def __init__(self, memory: float = math.inf) -> None:
         """The sample is of about the last `memory` crops that showed something new."""
-        self._memory, self._offered, self._draw = memory, count(), random.Random(0)
+        self._memory = memory
+        self._offered = count()
+        self._draw = random.Random(0)
         self._lock = threading.Lock()
         self._last: dict[CameraRegion, tuple[Look, Picture]] = {}
         self._sample: list[Candidate] = []
@@ -47,7 +49,8 @@ class SamplePool:
         last = self._last.get(place)
         if last and difference(last[0], look) <= LEVELS and not small_changes(last[1], picture).any():
             return
-        self._last[place], number = (look, picture.copy()), next(self._offered)
+        self._last[place] = (look, picture.copy())
+        number = next(self._offered)
         free = len(self._sample)
         slot = free if free < SAMPLED else self._draw.randrange(int(min(number + 1, self._memory)))
         hardness = (result.ood_score if result.ood else 1 - (result.raw_score or 0)) or 0

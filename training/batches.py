@@ -34,7 +34,9 @@ class _Augmented(data.Dataset[np.ndarray]):
         self, draws: Sequence[tuple[Path, int]], framing: Framing, wanted: Augmentation, scale: Scale
     ) -> None:
         self.scale = scale
-        self.draws, self.framing, self.side = draws, framing, wanted.side
+        self.draws = draws
+        self.framing = framing
+        self.side = wanted.side
         self.crop = transforms.RandomResizedCrop(wanted.side, (wanted.smallest_crop, 1))
         self.change = transforms.Compose(
             [
@@ -63,7 +65,10 @@ class _Augmented(data.Dataset[np.ndarray]):
 
 class _Deployed(data.Dataset[np.ndarray]):
     def __init__(self, paths: Sequence[Path], size: tuple[int, int], card: Card, scale: Scale) -> None:
-        self.paths, self.size, self.framing, self.scale = paths, size, card.framing, scale
+        self.paths = paths
+        self.size = size
+        self.framing = card.framing
+        self.scale = scale
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -76,7 +81,8 @@ class Batches:
     """Normalised images on `device`."""
 
     def __init__(self, card: Card, device: torch.device, *folders: Dataset | None) -> None:
-        self._card, self._device = card, device
+        self._card = card
+        self._device = device
         self._scale = Scale([path for folder in folders if folder for path in folder.paths])
 
     def augmented(

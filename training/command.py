@@ -79,7 +79,8 @@ def train(
         )
     Card("").with_fit(fit or WHOLE)  # a mistake is refused before the download
     if preset == "paper":
-        fit, flip = fit or "crop", True
+        fit = fit or "crop"
+        flip = True
     if tact is not None:
         adapter_of("tact", augment=tact)
         if not target or widths or depths or teacher or preset != "default":
@@ -108,7 +109,9 @@ def train(
         module: Any = pretrained.module
         module.reset_classifier(0)
         log.info("Training on %s, from %d images of %d classes", cluster.device, len(source), len(labels))
-        checkpoint, saved, teacher = None, None, teacher and full_name(teacher)
+        checkpoint = None
+        saved = None
+        teacher = teacher and full_name(teacher)
         if is_ladder:
             checkpoint = _checkpoint(out, [source, unlabelled], recipe, backbone, seed, cluster.size)
             found = checkpoint.load(taught_by=teacher, fit=fit, flip=flip) if cluster.rank == 0 else None
@@ -121,7 +124,8 @@ def train(
             ladder = Ladder(card, source, unlabelled, recipe, seed, cluster, flip)
             network = ladder.train(module, checkpoint, saved, teacher)
         else:
-            batches, fitter = Batches(card, cluster.device, source), sed.soup if soup else fit_head
+            batches = Batches(card, cluster.device, source)
+            fitter = sed.soup if soup else fit_head
             sizes = sizes_for(module.to(cluster.device), card.size, resolutions and recipe.grid.resolutions)
             if tact and not takes_any_size(module):
                 log.info("A transformer learns at one size, so only %s is kept.", size_name(card.size))

@@ -30,7 +30,8 @@ class SizedHead(NamedTuple):
 class Frozen(nn.Module):
     def __init__(self, backbone: nn.Module, heads: dict[Size, SizedHead]) -> None:
         super().__init__()
-        self.backbone, self.heads = backbone, heads
+        self.backbone = backbone
+        self.heads = heads
 
 
 @torch.no_grad()

@@ -40,7 +40,8 @@ class Net:
 
 
 def save_net(net: Net, path: Path) -> None:
-    header, module = _Header(FORMAT, net.architecture, net.card), net.module
+    header = _Header(FORMAT, net.architecture, net.card)
+    module = net.module
     if isinstance(module, ElasticResNet):
         header.grid, header.share_norms = module.grid, module.share_norms
         header.temperatures = [module.temperatures.get(subnet) for subnet in module.subnets]
@@ -70,7 +71,8 @@ def load_net(path: Path) -> Net:
         header = _migrated(msgspec.json.decode(text, type=_Header))
         if not timm.is_model(header.architecture):
             raise GearshiftError(f"{path} needs the model '{header.architecture}'. Upgrade timm.")
-        tensors, classes = safetensors.torch.load_file(path), len(header.card.labels)
+        tensors = safetensors.torch.load_file(path)
+        classes = len(header.card.labels)
         if header.grid:
             resnet = timm.create_model(header.architecture, num_classes=classes)
             module = ElasticResNet(resnet, header.grid, header.share_norms)

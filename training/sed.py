@@ -20,7 +20,10 @@ from torch.nn.functional import cross_entropy
 from ..calibration.heads import Head
 
 MEMBERS = 5
-BATCH, EPOCHS, FEWEST_STEPS, MOST_STEPS = 64, 40, 200, 1500
+BATCH = 64
+EPOCHS = 40
+FEWEST_STEPS = 200
+MOST_STEPS = 1500
 LEARNING_RATE = 0.07  # divided, as the starting weights are, by the root of the features' width
 WIDE_START = 3  # times the usual weights: where no image pulls them together, the heads stay apart
 

@@ -30,26 +30,34 @@ from .frozen import Frozen, SizedHead
 
 VIEWS = 8
 FRAMES, LABELLED = 24, 16  # in a batch
-STEPS, LEARNING_RATE, INFORMATION_WEIGHT = 200, 3e-4, 1.0
+STEPS = 200
+LEARNING_RATE = 3e-4
+INFORMATION_WEIGHT = 1.0
 MOST_FRAMES = 2000
 SHORTEST = 0.02  # of the views' whole spread: a direction about this short is not trimmed
 
 
 class TactAdapt:
     def __init__(self, network: Frozen, card: Card, augment: str, known_even: bool, cluster: Cluster) -> None:
-        self.network, self.card, self.augment, self.cluster = network, card, augment, cluster
+        self.network = network
+        self.card = card
+        self.augment = augment
+        self.cluster = cluster
         self.known_even = known_even
         self._scale: Scale | None = None
 
     def learn(
         self, source: Dataset, target: Dataset, steps: int | None, learning_rate: float | None, seed: int
     ) -> Frozen:
-        steps, learning_rate = steps or STEPS, learning_rate or LEARNING_RATE
+        steps = steps or STEPS
+        learning_rate = learning_rate or LEARNING_RATE
         self._scale = Scale(source.paths + target.paths)
-        backbone, device = self.network.backbone.eval(), self.cluster.device
+        backbone = self.network.backbone.eval()
+        device = self.cluster.device
         heads = [(size, head.layer.to(device)) for size, head in self.network.heads.items()]
         answers, share, even = self._answers(target.sample(MOST_FRAMES).paths, *heads[0])
-        draw, optimiser = random.Random(seed), torch.optim.Adam(backbone.parameters(), learning_rate)
+        draw = random.Random(seed)
+        optimiser = torch.optim.Adam(backbone.parameters(), learning_rate)
         schedule = CosineAnnealingLR(optimiser, steps)
         labelled = iter(source.draw_evenly(draw, steps * LABELLED))
         for step in track(range(steps), "Learning TACT's answers"):
@@ -92,10 +100,8 @@ class TactAdapt:
 
     def _views(self, path: Path, size: Size, which: Iterable[int]) -> np.ndarray:
         """The first is the picture as it is."""
-        picture, changes = (
-            resize(read_image(path, scale=self._scale), size, self.card.framing),
-            changes_for(self.augment, VIEWS),
-        )
+        picture = resize(read_image(path, scale=self._scale), size, self.card.framing)
+        changes = changes_for(self.augment, VIEWS)
         return np.stack([changes[at - 1](picture) if at else picture for at in which])
 
     def _features(self, pictures: np.ndarray) -> Tensor:
@@ -109,7 +115,8 @@ def tact_answers(views: Tensor, head: nn.Linear) -> tuple[Tensor, float]:
 
     Also the share of the trimming that it applies.
     """
-    original, mean = views[:, 0], views.mean(1)
+    original = views[:, 0]
+    mean = views.mean(1)
     _, spreads, basis = torch.linalg.svd(views - mean[:, None], full_matrices=False)
     basis = basis * (spreads > SHORTEST * spreads.norm(dim=1, keepdim=True))[..., None]
     trimmed = original - ((original - mean)[:, None] @ basis.mT @ basis)[:, 0]

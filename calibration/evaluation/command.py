@@ -76,10 +76,8 @@ def evaluate(
     if truth is not None:
         source = Footage(images, truth, regions, opened)
     else:
-        dataset, unknown = (
-            Dataset.listed(images, of_classes=True).readable(),
-            None if ood is None else Dataset.scan(ood),
-        )
+        dataset = Dataset.listed(images, of_classes=True).readable()
+        unknown = None if ood is None else Dataset.scan(ood)
         needs_labels = unknown is None or run_length or min_accuracy is not None
         classes = classes_of(manifest)
         match = dataset.matched_to if needs_labels else dataset.matched_if_possible
@@ -88,11 +86,13 @@ def evaluate(
         else:
             source = Photos(match(classes), unknown, classes, manifest.is_one_class)
 
-    running, trials = partial(Classifier, opened.folder, backend=device.name, cache=cache), []
+    running = partial(Classifier, opened.folder, backend=device.name, cache=cache)
+    trials = []
     for each in best_first(gears):
         with running(gear=each.name, **source.options) as classifier:
             trials.append(source.run(classifier, each))
-    rows, best = [summary_of(trial, device.form) for trial in trials], trials[0]
+    rows = [summary_of(trial, device.form) for trial in trials]
+    best = trials[0]
     summary: Summary = {
         "model": manifest.model,
         "backend": device.name,
@@ -121,10 +121,8 @@ def evaluate(
 
 def _offered(bundle: Bundle, backend: Backend, cache: Cache) -> list[Gear]:
     """The gears that `build` built or, failing that, those it would build."""
-    gears, latencies = (
-        suitable_gears(bundle, backend),
-        Latencies(chain_for(bundle, backend, adapter_of()), cache),
-    )
+    gears = suitable_gears(bundle, backend)
+    latencies = Latencies(chain_for(bundle, backend, adapter_of()), cache)
     return built_gears(bundle, backend, cache, gears) or shortlist(gears, backend, latencies.trial)
 
 

@@ -11,7 +11,9 @@ from ..temperature import reliability
 from .summary import Detection, GearSummary
 from .tally import Tally
 
-BLUE, GREY, RED = "#1f6feb", "#aab2bd", "#dc3c32"
+BLUE = "#1f6feb"
+GREY = "#aab2bd"
+RED = "#dc3c32"
 
 
 def frontier(gears: list[GearSummary]) -> bytes:
@@ -53,7 +55,8 @@ def roc(others: np.ndarray, wanted: np.ndarray) -> bytes:
 
 
 def ood_scores(detection: Detection) -> bytes:
-    axes, histogram = _axes("ood_score", "images"), detection["histogram"]
+    axes = _axes("ood_score", "images")
+    histogram = detection["histogram"]
     for kind, colour in (("known", BLUE), ("unknown", RED)):
         axes.stairs(histogram[kind], histogram["edges"], fill=True, alpha=0.5, color=colour, label=kind)
     axes.axvline(detection["threshold"], color="#1c2430", linestyle="--", label="threshold")

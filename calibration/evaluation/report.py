@@ -55,7 +55,8 @@ def _plots(summary: Summary, best: Trial) -> Iterator[str]:
     def figure(png: bytes, caption: str) -> str:
         return f"<figure>{_image('png', png, caption)}<figcaption>{escape(caption)}</figcaption></figure>"
 
-    row, name = summary["gears"][0], best.gear.name
+    row = summary["gears"][0]
+    name = best.gear.name
     if best.raw.confusion:
         yield figure(
             plots.frontier(summary["gears"]), "The line joins the gears that no faster gear matches."
@@ -72,7 +73,8 @@ def _plots(summary: Summary, best: Trial) -> Iterator[str]:
 
 
 def _mistakes(trial: Trial, classifier: Classifier) -> str:
-    tally, gear = trial.raw, escape(trial.gear.name)
+    tally = trial.raw
+    gear = escape(trial.gear.name)
     if not tally.worst:
         return f"<h2>Mistakes of {gear}</h2><p>It made none.</p>"
     wrong = [(*pair, count) for pair, count in tally.confusion.most_common() if pair[0] != pair[1]]
@@ -89,7 +91,8 @@ def _mistakes(trial: Trial, classifier: Classifier) -> str:
 
 
 def _matrix(tally: Tally) -> str:
-    totals, columns = tally.totals(), sorted({index for pair in tally.confusion for index in pair})
+    totals = tally.totals()
+    columns = sorted({index for pair in tally.confusion for index in pair})
     if len(columns) > MATRIX_CLASSES:
         return ""
 
@@ -113,7 +116,8 @@ def _matrix(tally: Tally) -> str:
 
 
 def _mistake(mistake: Mistake, labels: list[str], classifier: Classifier) -> str:
-    picture, answer = mistake.picture, labels[mistake.answer]
+    picture = mistake.picture
+    answer = labels[mistake.answer]
     heated = painted(picture, heat_of(classifier, picture, classifier(picture).label, HEAT_CELLS))
     images = "".join(_image("jpeg", as_jpeg(each, 240, 75), "") for each in (picture, heated))
     return (

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from .summary import Summary
 
 CLASSES_SHOWN = 40
-SHARE, TIME = ".1%", ".2f"
+SHARE = ".1%"
+TIME = ".2f"
 
 Columns = Mapping[str, tuple[str, str]]  # by heading: a key, and its format
 
@@ -18,7 +19,8 @@ class Table(NamedTuple):
 
 
 def tables_of(summary: Summary) -> Iterator[Table]:
-    gears, best = summary["gears"], summary["gears"][0]
+    gears = summary["gears"]
+    best = summary["gears"][0]
     accuracy = {"accuracy": ("accuracy", SHARE), "mean recall": ("mean_recall", SHARE)}
     accuracy |= {"score error": ("calibration_error", SHARE)}
     latency = {"median ms": ("latency_ms", TIME), "p99 ms": ("p99_latency_ms", TIME)}

@@ -38,7 +38,8 @@ class Mistake(NamedTuple):
 
 class Tally:
     def __init__(self, classes: ClassNames) -> None:
-        self._classes, self.labels = classes, classes.labels
+        self._classes = classes
+        self.labels = classes.labels
         self.confusion = Counter[tuple[int, int]]()  # by truth, then answer
         self.worst: list[Mistake] = []
         self._rows: list[tuple[int, int, float]] = []
@@ -81,7 +82,8 @@ class Tally:
             there, said = names(truth), names(answer)
             for totals, labels in ((shown, there), (answered, said), (found, there & said)):
                 totals.update(dict.fromkeys(sorted(labels), count))
-        recall, two = {label: found[label] / shown[label] for label in shown}, self.second_class_scores()
+        recall = {label: found[label] / shown[label] for label in shown}
+        two = self.second_class_scores()
         return {
             "accuracy": float(self.scores()[1].mean()) if self._rows else None,
             "mean_recall": sum(recall.values()) / len(recall) if recall else None,

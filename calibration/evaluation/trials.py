@@ -57,7 +57,8 @@ class Photos:
         trial = Trial(gear, Tally(self.classes))
         for path in track(self.images.paths, f"Evaluating {gear.name}"):
             picture = self.images.read(path)
-            result, truth = classifier(picture), self.images.label_of(path)
+            result = classifier(picture)
+            truth = self.images.label_of(path)
             trial.latencies_ms.append(result.latency_ms)
             trial.known.append((result.ood_score, result.ood))
             if truth != NO_LABEL:
@@ -99,7 +100,8 @@ class Footage:
         self._classes = classes_of(manifest)
         self._settings = EventSettings({None: bundle})
         [stream] = find_streams([Source(Path(source))])
-        self._source, self._photos = Path(source), stream.origin if isinstance(stream.origin, list) else []
+        self._source = Path(source)
+        self._photos = stream.origin if isinstance(stream.origin, list) else []
         times = {path: time_taken(path) for path in self._photos}
         if None not in times.values():
             self._photos.sort(key=lambda path: times[path] or 0)
@@ -112,7 +114,9 @@ class Footage:
 
     def run(self, classifier: Classifier, gear: Gear) -> Trial:
         classes = self._classes
-        raw, adapted, events = Tally(classes), Tally(classes), EventTally(self._settings)
+        raw = Tally(classes)
+        adapted = Tally(classes)
+        events = EventTally(self._settings)
         trial = Trial(gear, raw, adapted=adapted, events=events)
         proposer = RegionProposer(self._config)
         numbers = []
@@ -142,7 +146,8 @@ class Footage:
         if not self._photos:
             log.info("%s on %s", task, self._source)
             return read_video(self._source, str(self._source))
-        photos, full_size = track(self._photos, task), bool(self._config.regions)
+        photos = track(self._photos, task)
+        full_size = bool(self._config.regions)
         return read_stills(
             photos, Scale(self._photos), lambda error: log.warning("%s Skipped.", error), full_size
         )

@@ -13,7 +13,8 @@ from ...runtime.types import UNKNOWN
 from ..dataset import NO_LABEL, ClassNames
 
 MAX_BYTES = 256 << 20
-FRAME, LABEL = "frame", "label"
+FRAME = "frame"
+LABEL = "label"
 NUMBER = re.compile(r"0*([0-9]{1,9})(?:[.,]0{1,2})?")  # as in 003, or a spreadsheet's 3.0
 NAMING = "The column `frame` holds a photo's file name, or a video's frame number from 0."
 
@@ -29,7 +30,8 @@ class Truth:
     def __init__(
         self, path: Path, regions: Sequence[str], classes: ClassNames, photos: Sequence[Path]
     ) -> None:
-        self.path, self._classes = path, classes
+        self.path = path
+        self._classes = classes
         wanted = regions or [LABEL]
         header, rows = read_table(
             path,
@@ -48,15 +50,14 @@ class Truth:
         if missing := [name for name, at in places.items() if at is None]:
             log.warning("%s has no column for %s, so they are not scored.", path, ", ".join(missing))
         self._columns = {name if regions else None: at for name in wanted if (at := places[name]) is not None}
-        self._indices, self._photos = {"": NO_LABEL}, _by_name(photos)
+        self._indices = {"": NO_LABEL}
+        self._photos = _by_name(photos)
         self._stray: tuple[int, str] | None = None  # the first line that names no frame, and what it names
         self._strays = 0
         frames, self._cells = array("i"), array("h" if len(classes.labels) < 1 << 14 else "i")
         for line, cells in rows:
-            name, labels = (
-                cells[places[FRAME] or 0],
-                [self._index(cells[at], line) for at in self._columns.values()],
-            )
+            name = cells[places[FRAME] or 0]
+            labels = [self._index(cells[at], line) for at in self._columns.values()]
             if not name:
                 raise GearshiftError(
                     f"{path}, line {line}: each line needs a frame of its own, and this has ''."
@@ -65,7 +66,8 @@ class Truth:
                 frames.append(frame)
                 self._cells.extend(labels)
             elif max(labels) != NO_LABEL:
-                self._stray, self._strays = self._stray or (line, name), self._strays + 1
+                self._stray = self._stray or (line, name)
+                self._strays = self._strays + 1
         self._rows = np.argsort(frames, kind="stable").astype(np.int32)
         self._frames = np.asarray(frames)[self._rows]
         if len(repeated := self._frames[1:][self._frames[1:] == self._frames[:-1]]):

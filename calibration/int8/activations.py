@@ -95,10 +95,13 @@ def observe(
     opened.CopyFrom(model)
     del opened.graph.output[:]
     opened.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, tensors))
-    session, random = open_session(opened.SerializeToString()), np.random.default_rng(0)
-    partners, floors = _rectified_sums(model.graph, tensors), _floors(model.graph)
+    session = open_session(opened.SerializeToString())
+    random = np.random.default_rng(0)
+    partners = _rectified_sums(model.graph, tensors)
+    floors = _floors(model.graph)
     extremes: dict[str, list[tuple[float, float]]] = {name: [] for name in tensors}
-    sums, values = [(layer, _Moments()) for layer in layers if layer.has_rows], {}
+    sums = [(layer, _Moments()) for layer in layers if layer.has_rows]
+    values = {}
     for picture in pictures:
         values = dict(zip(tensors, map(np.asarray, session.run(None, {"image": picture[None]})), strict=True))
         for name, value in values.items():
@@ -149,6 +152,7 @@ class _Moments:
 
     def total(self) -> np.ndarray:
         if self._waiting:
-            rows, self._waiting = np.concatenate(self._waiting, 1), []
+            rows = np.concatenate(self._waiting, 1)
+            self._waiting = []
             self._total = self._total + rows.transpose(0, 2, 1) @ rows
         return self._total

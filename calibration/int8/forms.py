@@ -36,7 +36,9 @@ def layers_of(graph: onnx.GraphProto) -> list[Layer]:
 
 def int8_nodes(graph: onnx.GraphProto, layers: Collection[Layer]) -> list[onnx.NodeProto]:
     """The layers, and the simple ops between convolutions."""
-    names, nodes, in_int8 = {layer.node.name for layer in layers}, [], set()
+    names = {layer.node.name for layer in layers}
+    nodes = []
+    in_int8 = set()
     for node in graph.node:
         data = node.input if node.op_type == "Add" else node.input[:1]
         between = node.op_type in BETWEEN and in_int8.issuperset(data)
@@ -77,13 +79,15 @@ def with_half_remainder(model: onnx.ModelProto) -> onnx.ModelProto:
     At our opset Q/DQ takes only FP32. So what TensorRT fuses into an INT8 layer keeps that type, as do the
     small steps between two such layers, where casts would cost more than they save.
     """
-    graph, fused = ir.from_proto(model).graph, set[ir.Node]()
+    graph = ir.from_proto(model).graph
+    fused = set[ir.Node]()
     for node in graph:
         makers = node.predecessors()
         after_layer = node.op_type in BETWEEN and fused.issuperset(makers) and bool(makers)
         if node.op_type in QDQ or after_layer or any(maker.op_type in QDQ for maker in makers):
             fused.add(node)
-    halved, reached = set[ir.Node](), [node for node in graph if node.op_type in WEIGHTED]
+    halved = set[ir.Node]()
+    reached = [node for node in graph if node.op_type in WEIGHTED]
     while reached:
         if (node := reached.pop()) not in fused and node not in halved:
             halved.add(node)

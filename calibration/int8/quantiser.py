@@ -60,7 +60,9 @@ class _Trials:
     """They are judged by the features, which show an error long before the answers do."""
 
     def __init__(self, model: onnx.ModelProto, layers: list[Layer], pictures: Sequence[np.ndarray]) -> None:
-        self._model, self._layers, self._judges = model, layers, pictures[::TRIAL_SHARE]
+        self._model = model
+        self._layers = layers
+        self._judges = pictures[::TRIAL_SHARE]
         others = [picture for at, picture in enumerate(pictures) if at % TRIAL_SHARE]
         self._seen = observe(model, int8_nodes(model.graph, layers), layers, _varied(others))
         moments = self._seen.moments
@@ -85,7 +87,8 @@ class _Trials:
 
     def _without_the_sensitive(self, whole: Trial) -> Iterator[list[Layer]]:
         """Ever fewer layers, each time with half of the harm. Those that do most for their work go first."""
-        work, judges = self._seen.work, self._judges[:: max(len(self._judges) // FEW_JUDGES, 1)]
+        work = self._seen.work
+        judges = self._judges[:: max(len(self._judges) // FEW_JUDGES, 1)]
         harm = harm_of_each(self._model, whole.model, self._layers, judges)
         least_work = sum(work.values()) / len(work)  # since converting costs something too
         left = sorted(
@@ -95,7 +98,8 @@ class _Trials:
         def total(figures: Mapping[str, float]) -> float:
             return sum(figures[layer.node.name] for layer in left)
 
-        all_work, wanted = total(work), total(harm) / 2
+        all_work = total(work)
+        wanted = total(harm) / 2
         while left[1:] and total(work) - work[left[-1].node.name] >= (1 - self._most_in_float) * all_work:
             left.pop()
             if total(harm) <= wanted:

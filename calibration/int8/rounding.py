@@ -26,7 +26,8 @@ class Feedback(NamedTuple):
     @classmethod
     def of(cls, moments: np.ndarray) -> "Feedback":
         power = np.diagonal(moments, axis1=1, axis2=2)
-        order, upper = np.argsort(-power, axis=1, kind="stable"), np.empty_like(moments)
+        order = np.argsort(-power, axis=1, kind="stable")
+        upper = np.empty_like(moments)
         for group, backwards in enumerate(order[:, ::-1]):
             damped = moments[group].take(backwards, 0).take(backwards, 1)
             damped[np.diag_indices_from(damped)] += DAMPING * power[group].mean() + 1e-20
@@ -40,7 +41,8 @@ def rounded(steps: np.ndarray, feedback: Feedback, largest: int) -> np.ndarray:
     groups, columns = feedback.order.shape
     order = feedback.order[:, :, None]
     wanted = np.take_along_axis(steps.reshape(groups, -1, columns).transpose(0, 2, 1), order, 1)
-    whole, errors = np.empty_like(wanted), np.zeros_like(wanted)
+    whole = np.empty_like(wanted)
+    errors = np.zeros_like(wanted)
     passed = feedback.upper.transpose(0, 2, 1)
     for first in range(0, columns, BLOCK):
         block = slice(first, first + BLOCK)

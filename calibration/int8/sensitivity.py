@@ -22,7 +22,8 @@ def harm_of_each(
     def features(graph: onnx.ModelProto) -> np.ndarray:
         return run_graph(session_of(graph.SerializeToString(), "gpu"), pictures, "features")[0]
 
-    wanted, rounded = features(model), _Rounded(in_int8.graph)
+    wanted = features(model)
+    rounded = _Rounded(in_int8.graph)
     return {
         layer.node.name: float(np.nan_to_num(np.square(features(rounded.only(layer, model)) - wanted).sum()))
         for layer in track(layers, "Finding the sensitive layers")
@@ -41,7 +42,10 @@ class _Rounded:
         mixed = onnx.ModelProto()
         mixed.CopyFrom(model)
         at = next(at for at, node in enumerate(mixed.graph.node) if node.name == layer.node.name)
-        own, theirs, before, after = mixed.graph.node[at], self._nodes[layer.node.name], [], []
+        own = mixed.graph.node[at]
+        theirs = self._nodes[layer.node.name]
+        before = []
+        after = []
         if rounder := self._makers.get(theirs.input[0]):
             before += _there_and_back(own.input[0], "rounded/input", rounder)
             own.input[0] = "rounded/input"
@@ -60,7 +64,8 @@ class _Rounded:
 
 
 def _there_and_back(source: str, result: str, like: onnx.NodeProto) -> list[onnx.NodeProto]:
-    steps, whole = like.input[1:], f"{result}/whole"
+    steps = like.input[1:]
+    whole = f"{result}/whole"
     return [
         helper.make_node(QUANTISE, [source, *steps], [whole]),
         helper.make_node(DEQUANTISE, [whole, *steps], [result]),

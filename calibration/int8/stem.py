@@ -27,7 +27,8 @@ def with_fast_stem(proto: onnx.ModelProto) -> onnx.ModelProto:
     _, height, width, _ = (side if isinstance(side, int) else 0 for side in image.shape or ())
     weights, *bias = (value.producer() for value in conv.inputs[1:] if value)
     assert weights
-    kernel, attributes = _array(weights.inputs[0]), conv.attributes
+    kernel = _array(weights.inputs[0])
+    attributes = conv.attributes
     down, across = attributes.get_ints("strides", (1, 1))
     top, left, bottom, right = attributes.get_ints("pads", (0, 0, 0, 0))
     filters, channels, tall, wide = kernel.shape
@@ -39,7 +40,8 @@ def with_fast_stem(proto: onnx.ModelProto) -> onnx.ModelProto:
 
     builder = GraphBuilder(model.graph)
     builder.push_module("stem")
-    op, outputs_each = builder.op, RUN // across
+    op = builder.op
+    outputs_each = RUN // across
 
     def constant(name: str, values: np.ndarray) -> ir.Value:
         return op.initializer(ir.tensor(np.ascontiguousarray(values)), name)
@@ -77,7 +79,8 @@ def with_fast_stem(proto: onnx.ModelProto) -> onnx.ModelProto:
         attributes[name] = ir.AttrInt64s(name, values)
 
     result = requantise.outputs[0]
-    readers, shape = result.uses(), ((height + top + bottom - tall) // down + 1, width // across, filters)
+    readers = result.uses()
+    shape = ((height + top + bottom - tall) // down + 1, width // across, filters)
     planes = moved(result, requantise, to_pixels, lambda x: reshaped(x, "pixels", *shape), to_planes)
     for reader, at in readers:
         reader.replace_input_with(at, planes)

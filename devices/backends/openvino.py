@@ -33,7 +33,8 @@ class OpenVinoBackend(HostBackend):
     takes_any_batch = False
 
     def __init__(self, ov: Any) -> None:
-        self._ov, self._core = ov, ov.Core()
+        self._ov = ov
+        self._core = ov.Core()
         self._core.set_property({"ENABLE_MMAP": False})  # a new bundle may be copied over the weights
         self._has_bf16 = _has_bf16(self._core)
         self.fingerprint = f"openvino {ov.__version__.partition('-')[0]}, {processor()}"

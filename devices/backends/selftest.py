@@ -10,7 +10,8 @@ from .contract import Backend, Engine, Step
 
 # y = relu(conv(x, [1, 2])) over x [batch, 1, 1, 4]. tests/devices/test_backends.py holds its source.
 GRAPH = Path(__file__).with_name("selftest.onnx")
-X, Y = [1.0, 2.0, -3.0, 4.0], [5.0, 0.0, 5.0]
+X = [1.0, 2.0, -3.0, 4.0]
+Y = [5.0, 0.0, 5.0]
 
 
 def self_test(backend: Backend) -> None:

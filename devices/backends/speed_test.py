@@ -12,7 +12,9 @@ from ...core import Cache, digest_of
 from .contract import Backend, Program, Step, runs_on
 from .probes import check_probes
 
-TURNS, RUNS_A_TURN, LONGEST_S = 15, 4, 3
+TURNS = 15
+RUNS_A_TURN = 4
+LONGEST_S = 3
 
 
 def speed_up(bundle: Bundle, pinned: str | None, usual: Backend, rival: Backend, cache: Cache) -> float:
@@ -46,7 +48,8 @@ def _ratio(pair: Sequence[Program]) -> float:
     def fastest(program: Program) -> float:
         return min(timeit.repeat(program, number=1, repeat=RUNS_A_TURN))
 
-    ratios, ends = [], time.monotonic() + LONGEST_S
+    ratios = []
+    ends = time.monotonic() + LONGEST_S
     while len(ratios) < TURNS and time.monotonic() < ends:
         ratios.append(fastest(pair[0]) / fastest(pair[1]))
     return statistics.median(ratios)

@@ -33,10 +33,12 @@ class TensorRTBackend:
                 f"TensorRT {trt.__version__} is too old. Install 10.3 (JetPack 6.1) or later."
             )
         self.trt, self.cuda = trt, Cuda(cudart)  # CUDA first: TensorRT's Runtime "starts" without a GPU
-        gpu, machine = f"TensorRT {trt.__version__}, {self.cuda.gpu}", platform.machine()
+        gpu = f"TensorRT {trt.__version__}, {self.cuda.gpu}"
+        machine = platform.machine()
         self.fingerprint = f"{gpu}, {self.cuda.multiprocessors} multiprocessors, {machine}"
         self.engine_key = f"{gpu}, {machine}"
-        self.captures, self.failed_captures = True, 0
+        self.captures = True
+        self.failed_captures = 0
         self.lock: AbstractContextManager[object] = threading.RLock()
         self.scratch: Block = self.cuda.block(256)
         self._runtime = trt.Runtime(logger_of(trt))
@@ -123,7 +125,9 @@ _shared = weakref.WeakValueDictionary[bytes, _Plan]()
 
 class _Engine:
     def __init__(self, trt: Any, plan: _Plan, batch: int) -> None:
-        self._trt, self.plan, loaded = trt, plan, plan.loaded
+        self._trt = trt
+        self.plan = plan
+        loaded = plan.loaded
         names = [loaded.get_tensor_name(index) for index in range(loaded.num_io_tensors)]
         self._input_names = [name for name in names if loaded.get_tensor_mode(name) == trt.TensorIOMode.INPUT]
         dtypes: dict[Any, Dtype] = {trt.DataType.UINT8: "uint8", trt.DataType.FLOAT: "float32"}
@@ -139,7 +143,8 @@ class _Engine:
 
     def context(self, rows: int) -> Any:
         """An execution context with its shapes set, and no memory of its own."""
-        trt, loaded = self._trt, self.plan.loaded
+        trt = self._trt
+        loaded = self.plan.loaded
         context = loaded.create_execution_context(trt.ExecutionContextAllocationStrategy.USER_MANAGED)
         require(trt, context, "make an execution context")
         for name in self._input_names:
@@ -158,7 +163,8 @@ class _Program:
         upload: Sequence[Buffer],
         download: Sequence[Buffer],
     ) -> None:
-        self._backend, self._steps = backend, steps
+        self._backend = backend
+        self._steps = steps
         self._upload, self._download = (cast(Sequence[PinnedBuffer], each) for each in (upload, download))
         self.forget()
 
@@ -175,7 +181,8 @@ class _Program:
         finally:
             cuda.synchronise()
         # Only now: a context's first enqueue does set-up that cannot be captured.
-        is_first, self._has_run = not self._has_run, True
+        is_first = not self._has_run
+        self._has_run = True
         if is_first and self._backend.captures:
             self._replay = cuda.capture(self._enqueue)
             if not self._replay:
@@ -188,7 +195,8 @@ class _Program:
         self._has_run = False
 
     def _context(self, step: Step) -> Any:
-        engine, scratch = cast(_Engine, step.engine), self._backend.scratch
+        engine = cast(_Engine, step.engine)
+        scratch = self._backend.scratch
         context = engine.context(step.rows)
         context.set_device_memory(scratch.address, scratch.size)
         for name in (*engine.inputs, *engine.outputs):

@@ -50,7 +50,8 @@ def logger_of(trt: Any) -> Any:
 def require(trt: Any, result: Any, action: str) -> Any:
     """TensorRT reports failure by returning None or False, and gives the reason to its logger."""
     logger = logger_of(trt)
-    errors, logger.errors = logger.errors, []
+    errors = logger.errors
+    logger.errors = []
     if result is not None and result is not False:
         return result
     said = " ".join(errors).lower()
@@ -64,7 +65,8 @@ def require(trt: Any, result: Any, action: str) -> Any:
 
 def build_plan(trt: Any, order: Order) -> tuple[bytes, bytes]:
     """A strongly typed plan for 1 to `batch` rows, and `timings` with this build's measurements added."""
-    logger, (name, path, batch, timings, workspace) = logger_of(trt), order
+    logger = logger_of(trt)
+    name, path, batch, timings, workspace = order
     builder = require(trt, trt.Builder(logger), "start its builder")
     strongly_typed = 1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
     network = require(trt, builder.create_network(strongly_typed), "start a network")

@@ -40,7 +40,8 @@ class _Built(msgspec.Struct, tag=True):
 
 class BuildProcesses:
     def __init__(self) -> None:
-        self._lock, self._closed = threading.Lock(), False
+        self._lock = threading.Lock()
+        self._closed = False
         self._child: subprocess.Popen[bytes] | None = None
 
     def build(self, order: Order) -> tuple[bytes, bytes]:

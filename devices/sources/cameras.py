@@ -20,7 +20,9 @@ DECODER = "nvv4l2decoder"
 CSI_SIZE = 1280, 720
 # Argus picks the sensor's mode, and with it the field of view, by size and rate. So the rate follows --fps
 # only upwards. Some sensors have no mode as fast as the usual rate.
-CSI_RATE, FAST_CSI_RATES, SLOW_CSI_RATES = 30, (60, 120), (20, 10)
+CSI_RATE = 30
+FAST_CSI_RATES = (60, 120)
+SLOW_CSI_RATES = (20, 10)
 
 Size = tuple[int, int]  # width, height
 
@@ -193,7 +195,8 @@ def _why_no_pictures(pipeline: str, advice: str = "") -> str:
     try:
         unbuildable, problem = call_in_child(explain, pipeline, patience_s=OPEN_TIMEOUT_S)
     except Crashed as crash:
-        unbuildable, problem = None, f"it {crash}"
+        unbuildable = None
+        problem = f"it {crash}"
     if unbuildable:
         where = " NVIDIA's come with the package nvidia-l4t-gstreamer." * ('no element "nv' in unbuildable)
         return str(GearshiftError(f"Its pipeline cannot be built: {unbuildable}.{where}"))

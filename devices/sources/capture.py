@@ -23,7 +23,9 @@ STALL_S, STALL_FRAMES = 0.5, 4
 def capture_for_ever(
     camera: Camera, name: str, stop: threading.Event, wanted: Wanted, demand: Callable[[], Demand]
 ) -> Generator[Frame | Skipped | Offline, None, None]:
-    numbers, apologies, decoding = count(), {""}, Decoding(demand)
+    numbers = count()
+    apologies = {""}
+    decoding = Decoding(demand)
     waits_s = back_off(FIRST_WAIT_S, LONGEST_WAIT_S)
 
     def frames_by(route: Route) -> Generator[Frame | Skipped, None, None]:
@@ -71,7 +73,8 @@ def _by_best_route(
                     yield frame
                     continue
                 height, width, _ = frame.picture.shape
-                earlier, needs = needs, (demand(), needs[1] or (width, height))
+                earlier = needs
+                needs = (demand(), needs[1] or (width, height))
                 yield replace(frame, full_size=needs[1])
                 if needs != earlier and route not in (fitting := camera.routes(*needs)):
                     routes = fitting
@@ -82,11 +85,15 @@ def _connection(
     route: Route, name: str, numbers: Iterator[int], wanted: Wanted, decoding: Decoding
 ) -> Generator[Frame | Skipped, None, None]:
     """After a stall, a backlog arrives faster than the camera films. It is old, so it is skipped."""
-    usual_s, last, backlog_until = 1 / 30, None, 0.0
+    usual_s = 1 / 30
+    last = None
+    backlog_until = 0.0
     with closing(route.grabs(decoding)) as grabs:
         for taken, grabbed in enumerate(grabs, 1):
-            now, number = time.monotonic(), next(numbers)
-            gap_s, last = now - (last or now - usual_s), now
+            now = time.monotonic()
+            number = next(numbers)
+            gap_s = now - (last or now - usual_s)
+            last = now
             if now < backlog_until and gap_s < usual_s / 2:
                 continue
             stalled = gap_s > max(STALL_S, STALL_FRAMES * usual_s) and now >= backlog_until + 2 * gap_s

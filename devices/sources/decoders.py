@@ -55,8 +55,11 @@ class KeyFrames:
     """Decodes one connection's video, and passes over all but its key frames while those are enough."""
 
     def __init__(self, decoder: "VideoDecoder", demand: Callable[[], Demand]) -> None:
-        self._decoder, self._demand = decoder, demand
-        self._last_key, self._in_time, self._proof = -math.inf, 0, PROOF
+        self._decoder = decoder
+        self._demand = demand
+        self._last_key = -math.inf
+        self._in_time = 0
+        self._proof = PROOF
         self._passed_over: list[av.Packet] = []  # from the last key frame on, in case they are needed
 
     def grabs(self, packets: "Iterable[av.Packet]") -> Grabs:
@@ -65,7 +68,8 @@ class KeyFrames:
         yield from self._grabbed(self._decoder.drain())  # such as the one picture of a PNG's address
 
     def _take(self, packet: "av.Packet") -> list[Grabbed | Skipped]:
-        decoder, gap_s = self._decoder, time.monotonic() - self._last_key
+        decoder = self._decoder
+        gap_s = time.monotonic() - self._last_key
         answers = gap_s * (self._demand().fps or math.inf)  # that have been due since the last key frame
         if decoder.stands_alone(packet):
             self._last_key = time.monotonic()
@@ -80,8 +84,10 @@ class KeyFrames:
         return self._grabbed(decoder.decode(packet))
 
     def _catch_up(self) -> list[Grabbed | Skipped]:
-        packets, self._passed_over = self._passed_over, []
-        self._in_time, self._proof = 0, 4 * self._proof
+        packets = self._passed_over
+        self._passed_over = []
+        self._in_time = 0
+        self._proof = 4 * self._proof
         newest = []
         for packet in packets:
             newest = self._decoder.decode(packet)[-1:] or newest

@@ -36,7 +36,9 @@ class Feed:
         self._frame: Frame | None = None
         self._status: Status | Offline | None = None
         self._told: Status | Offline | None = None
-        self._heard, self._fps, self._torn = time.monotonic(), 30.0, False
+        self._heard = time.monotonic()
+        self._fps = 30.0
+        self._torn = False
         self._gaps_s = deque[float](maxlen=4)  # between its last frames, also across connections
         self._next_due: float | None = None
         self._video_start: float | None = None
@@ -47,7 +49,8 @@ class Feed:
         """The waiting frame, which also shows that the camera is online, or else a change of status."""
         item = None
         if self._frame:
-            item, self._told = self._take_frame(), "online"
+            item = self._take_frame()
+            self._told = "online"
         elif self._status != self._told:
             self._told = item = self._status
         if not self._frame and self._status == self._told:
@@ -71,7 +74,8 @@ class Feed:
         return max(least_s, SILENT_FRAMES * max(1 / self._fps, min(max(gaps_s), SLOW_FRAME_S)))
 
     def _take_frame(self) -> Frame | None:
-        frame, self._frame = self._frame, None
+        frame = self._frame
+        self._frame = None
         if not frame or not frame.captured:
             return None
         if self._status != "ended" and time.monotonic() - frame.captured > max(STALE_S, 2 / frame.fps):
@@ -105,7 +109,8 @@ class Feed:
                 self.dropped += bool(self._frame) and self._is_due(now, item.fps)
                 self._beat(now, item.fps)
                 due = self._frame.due if self._frame else now
-                self._frame, self._status = replace(item, captured=now, due=due), "online"
+                self._frame = replace(item, captured=now, due=due)
+                self._status = "online"
             else:
                 return
             self.waiting_since = self.waiting_since or now
@@ -117,12 +122,14 @@ class Feed:
 
     def _is_due(self, now: float, fps: float) -> bool:
         """Takes the frame nearest to each beat, so that a cap at the source's own rate drops nothing."""
-        interval_s, due = self.demand.interval_s(fps), self._next_due or now
+        interval_s = self.demand.interval_s(fps)
+        due = self._next_due or now
         return now >= due - min(interval_s, 1 / fps) / 2 or due - now > 2 * interval_s
 
     def _beat(self, now: float, fps: float) -> None:
         if self._is_due(now, fps):
-            interval_s, due = self.demand.interval_s(fps), self._next_due or now
+            interval_s = self.demand.interval_s(fps)
+            due = self._next_due or now
             self._next_due = min(max(due, now - interval_s / 2), now + interval_s / 2) + interval_s
 
     def _items(self) -> Generator[Frame | Skipped | Offline, None, None]:

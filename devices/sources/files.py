@@ -32,7 +32,8 @@ def read_stills(
     taken = 0.0
     for number, path in enumerate(paths):
         try:  # for motion and events, stills count as a second apart
-            picture, taken = read_image(path, full_size, scale), time_taken(path) or taken + 1
+            picture = read_image(path, full_size, scale)
+            taken = time_taken(path) or taken + 1
             yield Frame(picture, printable(str(path)), number, time.time(), number, still=True, taken=taken)
         except GearshiftError as error:
             report(error)

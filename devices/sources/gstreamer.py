@@ -53,7 +53,9 @@ def _why_it_stops(pipeline: str) -> str | None:
     if not (gst := _library()):
         return None
     element = c_void_p(gst.gst_parse_launch_full(pipeline.encode(), None, FATAL_ERRORS, None))
-    bus, error, details = c_void_p(gst.gst_element_get_bus(element)), POINTER(_Error)(), c_char_p()
+    bus = c_void_p(gst.gst_element_get_bus(element))
+    error = POINTER(_Error)()
+    details = c_char_p()
     gst.gst_element_set_state(element, PLAYING)
     if message := c_void_p(gst.gst_bus_timed_pop_filtered(bus, c_uint64(PATIENCE_NS), ERROR_MESSAGES)):
         gst.gst_message_parse_error(message, byref(error), byref(details))

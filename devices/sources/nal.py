@@ -67,7 +67,8 @@ class FrameNumbers:
         return False
 
     def _is_out_of_turn(self, unit: bytes) -> bool:
-        header, last = _Reader(unit[:HEADER_BYTES]), self._last
+        header = _Reader(unit[:HEADER_BYTES])
+        last = self._last
         header.skip_codes(3)
         number = header.bits(self._bits)
         is_built_on = unit[0] >> 5
@@ -105,7 +106,8 @@ def _frame_number_bits(sps: _Reader) -> int:
         for at in range((12 if has_full_colour else 8) * has_scaling_lists):
             if sps.bits(1):
                 _skip_scaling_list(sps, 16 if at < 6 else 64)
-    bits, order = sps.code() + 4, sps.code()
+    bits = sps.code() + 4
+    order = sps.code()
     if order == 0:
         sps.skip_codes(1)
     elif order == 1:

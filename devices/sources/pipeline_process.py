@@ -22,7 +22,8 @@ from ...core import python_command
 from ..vision import Picture, as_picture
 from .gstreamer import why_unbuildable
 
-GRAB, RETRIEVE = b"g", b"r"
+GRAB = b"g"
+RETRIEVE = b"r"
 SHAPE = struct.Struct("II")  # height and width; zeros where there is no picture
 RELEASE_S = 2.0  # a CSI camera that is not released may stay locked
 STDERR = 2
@@ -30,7 +31,8 @@ STDERR = 2
 
 class Capture:
     def __init__(self, connection: socket.socket) -> None:
-        self._connection, self._replies = connection, connection.makefile("rb")
+        self._connection = connection
+        self._replies = connection.makefile("rb")
 
     def grab(self, patience_s: float) -> bool:
         """False once the pipeline has ended, crashed or hung."""

@@ -25,7 +25,8 @@ class Reader:
         self._demand = Demand()
         self._files = read_ahead(self._read_files([stream for stream in streams if not stream.live]))
         self._lock = threading.RLock()  # entered directly, as a signal could leave it held inside Condition
-        self._changed, self._woken = threading.Condition(self._lock), False
+        self._changed = threading.Condition(self._lock)
+        self._woken = False
         self._feeds: dict[str, Feed] | None = None  # they start when the files are done
         self._ended: set[str] = set()
         self.is_endless = False  # whether empty rounds go on after the last stream
@@ -46,7 +47,8 @@ class Reader:
             with self._lock:
                 if not (self._woken or self._waiting()):
                     self._changed.wait(IDLE_S)
-                waiting, self._woken = self._waiting(), False
+                waiting = self._waiting()
+                self._woken = False
             yield self._take(waiting)
         if self._first_failure and self._total == 1:
             raise self._first_failure
@@ -89,7 +91,8 @@ class Reader:
 
     def close(self) -> None:
         self._files.close()
-        feeds, give_up = (self._feeds or {}).values(), time.monotonic() + RELEASE_S
+        feeds = (self._feeds or {}).values()
+        give_up = time.monotonic() + RELEASE_S
         for feed in feeds:
             feed.stop()
         for feed in feeds:
@@ -137,6 +140,7 @@ class Reader:
             yield name, "ended"
 
     def _report(self, error: GearshiftError) -> None:
-        self._failures, self._first_failure = self._failures + 1, self._first_failure or error
+        self._failures = self._failures + 1
+        self._first_failure = self._first_failure or error
         if self._total > 1:
             log.warning("%s", error)

@@ -56,7 +56,8 @@ class UsbRoute(Route):
     size: tuple[int, int] | None = None  # to ask for
 
     def grabs(self, decoding: Decoding) -> Grabs:
-        capture, jpeg = cv2.VideoCapture(self.target, cv2.CAP_V4L2), cv2.VideoWriter.fourcc(*"MJPG")
+        capture = cv2.VideoCapture(self.target, cv2.CAP_V4L2)
+        jpeg = cv2.VideoWriter.fourcc(*"MJPG")
         try:
             if self.size:  # few USB cameras manage large frames at full rate uncompressed
                 capture.set(cv2.CAP_PROP_FOURCC, jpeg)

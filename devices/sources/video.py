@@ -57,7 +57,9 @@ class VideoDecoder:
     def __init__(self, stream: av.VideoStream) -> None:
         self._codec = codec = stream.codec_context
         threads = 1 if codec.name == "mjpeg" else min(cv2.getNumberOfCPUs(), THREADS)
-        codec.thread_type, codec.thread_count, codec.copy_opaque = "AUTO", threads, True
+        codec.thread_type = "AUTO"
+        codec.thread_count = threads
+        codec.copy_opaque = True
         if codec.name in RAISE_ON_DAMAGE:
             codec.options = {"err_detect": "explode"}
         self._units = Units(codec.name, codec.extradata or b"") if codec.name in ("h264", "hevc") else None
@@ -124,7 +126,8 @@ class VideoDecoder:
         return ready
 
     def _release(self) -> list[av.VideoFrame | None]:
-        held, self._held = self._held, []
+        held = self._held
+        self._held = []
         return [None if self._place_of_frame(frame).is_damaged() else frame for frame in held]
 
     def _place_of_frame(self, frame: av.VideoFrame) -> _Place:
@@ -143,7 +146,8 @@ class VideoFile:
         if stream is None or stream.codec_context.name == "ansi":  # FFmpeg would draw a text file
             self.close()
             raise self.unreadable()
-        self._stream, self.decoder = stream, VideoDecoder(stream)
+        self._stream = stream
+        self.decoder = VideoDecoder(stream)
         self.fps = float(stream.average_rate or stream.guessed_rate or USUAL_FPS)
         self.promised_frames = stream.frames or round(
             (self._container.duration or 0) / av.time_base * self.fps
@@ -180,5 +184,7 @@ def video_stream(container: InputContainer) -> av.VideoStream | None:
 def _with_data(packet: av.Packet, data: bytes) -> av.Packet:
     twin = av.Packet(len(data))
     twin.update(data)
-    twin.pts, twin.dts, twin.time_base = packet.pts, packet.dts, packet.time_base
+    twin.pts = packet.pts
+    twin.dts = packet.dts
+    twin.time_base = packet.time_base
     return twin

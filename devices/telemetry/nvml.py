@@ -14,7 +14,8 @@ class Nvml:
             nvml = importlib.import_module("pynvml")
             with suppress(nvml.NVMLError):
                 nvml.nvmlInit()
-                self._gpu, self._nvml = nvml.nvmlDeviceGetHandleByIndex(0), nvml
+                self._gpu = nvml.nvmlDeviceGetHandleByIndex(0)
+                self._nvml = nvml
 
     def celsius(self) -> float | None:
         return self._ask("nvmlDeviceGetTemperature", "NVML_TEMPERATURE_GPU")

@@ -76,8 +76,10 @@ class Sensors:
         gpu_mhz = max(filter(None, (number(path, 1e-6, 1, 1e4) for path in self._gpu_caps)), default=None)
         cpu_mhz = max(filter(None, (number(path, 1e-3, 1, 1e4) for path in self._cpu_caps[:8])), default=None)
         if self._nvml and not self._gpu_caps:
-            temperatures["gpu"], trips["gpu"] = self._nvml.celsius(), self._nvml.throttle_celsius()
-            rails["gpu"], gpu_mhz = self._nvml.watts(), self._nvml.max_mhz()
+            temperatures["gpu"] = self._nvml.celsius()
+            trips["gpu"] = self._nvml.throttle_celsius()
+            rails["gpu"] = self._nvml.watts()
+            gpu_mhz = self._nvml.max_mhz()
         return Reading(_known(temperatures), _known(trips), _known(rails), gpu_mhz, cpu_mhz)
 
     def unpinned(self) -> list[str]:

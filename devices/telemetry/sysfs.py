@@ -21,7 +21,8 @@ class Sysfs:
 
     def text(self, path: Path | str) -> str | None:
         """A read can hang inside the kernel, so each has its own thread, and a hung one is not repeated."""
-        path, result = self.root / path, []
+        path = self.root / path
+        result = []
         if path in _hanging and _hanging[path].is_alive():
             return None
         reader = threading.Thread(target=_read, args=(path, result), daemon=True)

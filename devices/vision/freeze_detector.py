@@ -27,7 +27,8 @@ class FreezeDetector:
         if self._last is not None and _are_equal(picture, self._last):
             if not self._repeats:
                 self._was_sudden = _differ_clearly(picture, self._before)
-            self._repeats, self._held_s = self._repeats + 1, seconds - self._since
+            self._repeats = self._repeats + 1
+            self._held_s = seconds - self._since
             least_s = max(FROZEN_S if self._was_sudden else FROZEN_IF_CALM_S, MARGIN * self._longest_s)
             has_evidence = self._repeats >= LEAST_REPEATS and self._changes > LEAST_CHANGES
             self._is_frozen = has_evidence and self._held_s > least_s
@@ -35,8 +36,12 @@ class FreezeDetector:
         if not self._is_frozen or self._held_s < HABIT_S:
             self._longest_s = max(self._longest_s, self._held_s)
         self._before = None if self._repeats else self._last
-        self._last, self._since, self._changes = picture, seconds, self._changes + 1
-        self._repeats, self._held_s, self._is_frozen = 0, 0.0, False
+        self._last = picture
+        self._since = seconds
+        self._changes = self._changes + 1
+        self._repeats = 0
+        self._held_s = 0.0
+        self._is_frozen = False
         return False
 
 

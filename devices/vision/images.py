@@ -29,7 +29,9 @@ IMAGE_SUFFIXES = frozenset(
     {".avif", ".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff"}
     | {".webp", *HEIC_SUFFIXES}
 )
-MAX_PIXELS, LARGE_PIXELS, STRIP_PIXELS = 120_000_000, 16_000_000, 1_000_000
+MAX_PIXELS = 120_000_000
+LARGE_PIXELS = 16_000_000
+STRIP_PIXELS = 1_000_000
 MAX_SENT_PIXELS = 52_000_000  # a phone's photo
 GLANCE = 32  # cells along a side
 NO_COLOUR, MOST_TINT, OVERLAID = 1, 4, 0.04  # in levels, in levels, and a share of the cells
@@ -201,7 +203,8 @@ def _from_pil(image: Image.Image, reduction: int = 1) -> Picture:
 def _reduced(image: Image.Image, factor: int) -> Image.Image:
     """Strip by strip, so that no conversion copies the whole."""
     small = Image.new("RGB", (math.ceil(image.width / factor), math.ceil(image.height / factor)))
-    white, rows = _white(image), factor * math.ceil(STRIP_PIXELS / image.width / factor)
+    white = _white(image)
+    rows = factor * math.ceil(STRIP_PIXELS / image.width / factor)
     for top in range(0, image.height, rows):
         strip = image.crop((0, top, image.width, min(top + rows, image.height)))
         small.paste(_as_rgb(strip, white).reduce(factor), (0, top // factor))

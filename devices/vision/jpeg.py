@@ -8,9 +8,11 @@ from PIL import Image
 
 from ...core import needs_extra
 
-END_OF_JPEG, FIRST_RESTART = b"\xff\xd9", b"\xff\xd0"
+END_OF_JPEG = b"\xff\xd9"
+FIRST_RESTART = b"\xff\xd0"
 SEGMENT = re.compile(rb"\xff([^\0\xd0-\xd8\xff])")  # a marker other than a restart
-SCAN, END = b"\xda", b"\xd9"
+SCAN = b"\xda"
+END = b"\xd9"
 DAMAGED = "it is damaged, or has lost a piece"
 READ_AHEAD = 16  # bytes that the decoder takes before it needs them
 
@@ -18,7 +20,8 @@ READ_AHEAD = 16  # bytes that the decoder takes before it needs them
 def open_strictly(data: bytes) -> Image.Image:
     """If a piece is missing, this or the decoding raises OSError."""
     with Image.open(file := BytesIO(data), formats=["JPEG"]) as image:
-        start, is_progressive = file.tell(), image.info.get("progressive")
+        start = file.tell()
+        is_progressive = image.info.get("progressive")
     end = data.find(END_OF_JPEG, start)
     if is_progressive and not _has_every_scan(data):
         raise OSError(DAMAGED)

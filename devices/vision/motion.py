@@ -9,7 +9,8 @@ from .images import Picture
 
 CELLS = 48  # along each side
 CHANGED_LEVELS, CHANGED_CELLS = 12, 4
-SETTLE_S, RECHECK_S = 1.0, 5.0
+SETTLE_S = 1.0
+RECHECK_S = 5.0
 
 
 class MotionDetector:
@@ -24,7 +25,8 @@ class MotionDetector:
         sampled = cv2.resize(picture, (4 * CELLS, 4 * CELLS), interpolation=cv2.INTER_NEAREST)
         cells = cv2.resize(sampled, (CELLS, CELLS), interpolation=cv2.INTER_AREA)  # averages the noise away
         if self._reference is None or _changed_cells(cells, self._reference) >= CHANGED_CELLS:
-            self._reference, self._moved = cells, clock
+            self._reference = cells
+            self._moved = clock
         if clock - self._moved > SETTLE_S and clock - self._looked < RECHECK_S:
             return False
         self._looked = clock

@@ -53,7 +53,8 @@ class _Layout(NamedTuple):
 
 @functools.lru_cache(SHAPES_KEPT)
 def _layout(source: Size, size: Size, framing: Framing) -> _Layout:
-    (height, width), (scaled_height, scaled_width) = source, _scaled_size(source, size, framing)
+    height, width = source
+    scaled_height, scaled_width = _scaled_size(source, size, framing)
     top, bottom, above, below = _centre(scaled_height, size[0])
     left, right, before, after = _centre(scaled_width, size[1])
     box = (
@@ -130,11 +131,18 @@ def _plan(box: Edges, size: Size, interpolation: str) -> _Plan:
     scale = (np.array(box[2:]) - start) / size[::-1]
     corner = np.maximum(start - 2 * scale, 0).astype(int)  # with a margin for the blur to read
     columns, rows = map(slice, corner, np.ceil(np.array(box[2:]) + 2 * scale).astype(int))
-    start, variance, halvings = start - corner, 0.0, 0
+    start = start - corner
+    variance = 0.0
+    halvings = 0
     while scale.min() >= AVERAGE_FROM:
-        start, scale, variance, halvings = start / 2, scale / 2, (variance + 0.25) / 4, halvings + 1
+        start = start / 2
+        scale = scale / 2
+        variance = (variance + 0.25) / 4
+        halvings = halvings + 1
     if pyramid := bool(scale.min() >= PYRAMID_FROM):
-        start, scale, variance = (start + 0.5) / 2, scale / 2, (variance + 1) / 4
+        start = (start + 0.5) / 2
+        scale = scale / 2
+        variance = (variance + 1) / 4
 
     blur = np.maximum((BLUR * scale) ** 2 - variance - LINEAR_VARIANCE, 0)
     blur *= not (pyramid and blur.max() < SLIGHT)

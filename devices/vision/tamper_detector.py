@@ -22,7 +22,9 @@ from .images import Picture
 
 ViewChange = Literal["moved", "covered", "blurred", "frozen"]
 
-SIDE, TILES, GLANCE = 128, (8, 8), (32, 32)
+SIDE = 128
+TILES = (8, 8)
+GLANCE = (32, 32)
 LEARNING, MEMORY, CONFIRMING = 8, 50, 2  # in looks
 STEADY_S = 2.0  # for which a camera without regions must keep still to have a view
 FIXED_S = 15.0  # for which it must show one subject and no other to count as watching just that
@@ -58,7 +60,9 @@ class TamperDetector:
         self._other_since: float | None = None  # when what may be another subject came
         self._new: _Look | None = None  # a view that is being learnt
         self._looks = self._suspicions = 0
-        self._since, self._looked, self._glance = 0.0, -math.inf, None
+        self._since = 0.0
+        self._looked = -math.inf
+        self._glance = None
         self._is_accepted = self._was_accepted = False  # until the next frame; until that view is learnt
 
     @property
@@ -78,7 +82,8 @@ class TamperDetector:
                 self._was_accepted = True
                 self._unsettle()
         if abs(seconds - self._looked) >= LOOK_EVERY_S or self._is_urgent(glance):
-            self._looked, self._glance = seconds, glance
+            self._looked = seconds
+            self._glance = glance
             self._judge(_look_at(picture), _around(regions, picture.shape))
         return self.change
 
@@ -95,10 +100,12 @@ class TamperDetector:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "TamperDetector":
-        detector, stored = cls(), np.load(BytesIO(data))
+        detector = cls()
+        stored = np.load(BytesIO(data))
         parts = (stored[name].astype(np.float32) for name in _Look._fields)
         detector._views = [*map(_Look._make, zip(*parts, strict=True))]
-        detector._is_settled, detector._looks = bool(stored["is_settled"]), MEMORY
+        detector._is_settled = bool(stored["is_settled"])
+        detector._looks = MEMORY
         detector._is_fixed = bool(stored["is_fixed"])
         detector._was_accepted = not detector._is_settled
         detector.change = stored["change"].item() or None
@@ -150,7 +157,10 @@ class TamperDetector:
         self._was_accepted = False
         self._looks = max(self._looks, LEARNING)
         self._views = [self._blended(view, look), *self._views][:MOST_VIEWS]
-        self._is_settled, self._new, self._suspicions, self.change = True, None, 0, None
+        self._is_settled = True
+        self._new = None
+        self._suspicions = 0
+        self.change = None
         self._other_since = None
         if not self._is_fixed and len(self._views) == 1 and abs(self._looked - self._since) >= FIXED_S:
             self._is_fixed = True
@@ -158,7 +168,10 @@ class TamperDetector:
 
     def _unsettle(self) -> None:
         self.revision += bool(self.change)
-        self._is_settled, self._new, self._suspicions, self.change = False, None, 0, None
+        self._is_settled = False
+        self._new = None
+        self._suspicions = 0
+        self.change = None
         self._looked = -math.inf
 
     def _blended(self, view: _Look, look: _Look) -> _Look:
@@ -172,7 +185,8 @@ def _look_at(picture: Picture) -> _Look:
     sharp = cv2.GaussianBlur(cv2.resize(grey, (SIDE, SIDE), interpolation=cv2.INTER_AREA), (5, 5), 0.7)
     soft = cv2.GaussianBlur(sharp, (9, 9), 1.4)
     light = cv2.blur(soft, (9, 9))
-    fine, coarse = (sharp - soft) / (light + 10), abs(soft - light) / (light + 10)
+    fine = (sharp - soft) / (light + 10)
+    coarse = abs(soft - light) / (light + 10)
     strength = abs(fine)
     edges = fine / (cv2.blur(strength, (7, 7)) + 0.004)  # which leaves noise on a blank wall small
     return _Look(
@@ -190,7 +204,9 @@ def _around(regions: Iterable[Box], shape: tuple[int, ...]) -> np.ndarray | None
 
 def _verdict(look: _Look, usual: _Look, around: np.ndarray | None) -> ViewChange | Literal["other"] | None:
     mask = np.ones_like(WINDOW) if around is None else around
-    edges, usual_edges, weights = look.edges * mask, usual.edges * mask, _tiles(mask)
+    edges = look.edges * mask
+    usual_edges = usual.edges * mask
+    weights = _tiles(mask)
 
     def share(tiles: np.ndarray) -> float:
         return float(np.average(tiles, weights=weights))
@@ -256,8 +272,10 @@ def _best_correlations(edges: np.ndarray, usual: np.ndarray) -> tuple[float, flo
     """Among the shifts within the sway, and among those beyond it; and that shift."""
     spectrum = cv2.mulSpectrums(cv2.dft(edges), cv2.dft(usual), 0, conjB=True)
     by_shift = cv2.idft(spectrum, flags=cv2.DFT_REAL_OUTPUT | cv2.DFT_SCALE) / _lengths(edges, usual)
-    by_shift, swaying = np.roll(by_shift, SWAY, (0, 1)), np.s_[: 2 * SWAY + 1, : 2 * SWAY + 1]
-    within, by_shift[swaying] = float(by_shift[swaying].max()), 0
+    by_shift = np.roll(by_shift, SWAY, (0, 1))
+    swaying = np.s_[: 2 * SWAY + 1, : 2 * SWAY + 1]
+    within = float(by_shift[swaying].max())
+    by_shift[swaying] = 0
     down, across = divmod(int(by_shift.argmax()), SIDE)
     return within, float(by_shift.max()), (down - SWAY, across - SWAY)
 

@@ -55,7 +55,8 @@ def set_outputs(builder: GraphBuilder, results: Sequence[ir.Value], outputs: Sha
     builder.graph.outputs.clear()
     for result, (name, shape) in zip(results, outputs.items(), strict=True):
         value = builder.op.Identity(result)
-        value.dtype, value.shape = FLOAT, ir.Shape(shape)
+        value.dtype = FLOAT
+        value.shape = ir.Shape(shape)
         builder.add_output(value, name)
 
 
@@ -77,7 +78,9 @@ def finish(model: ir.Model) -> onnx.ModelProto:
             value.metadata_props.clear()
             if not value.is_graph_output():
                 value.shape = value.type = None
-    model.ir_version, model.producer_name, model.producer_version = IR_VERSION, "gearshift", None
+    model.ir_version = IR_VERSION
+    model.producer_name = "gearshift"
+    model.producer_version = None
     return ir.to_proto(model)
 
 

@@ -40,7 +40,8 @@ class NetworkGraph:
 
     def __init__(self, model: ir.Model, size: Size, samples: np.ndarray) -> None:
         """`samples` are its scores for a few photos, which show probabilities that no last Softmax does."""
-        self._model, self._size = model, size
+        self._model = model
+        self._size = size
         suit_tensorrt(model, size)
         shapes = shapes_for_one_image(model, size)
         scores = model.graph.outputs[0]
@@ -80,7 +81,8 @@ class NetworkGraph:
         features = op.Reshape(self._features, [-1, self.width])
         if width > self.width:
             features = op.Pad(features, [0, 0, 0, width - self.width])
-        batch, classes = _batch_of(self._model.graph), len(pooling.labels) if pooling else self._classes
+        batch = _batch_of(self._model.graph)
+        classes = len(pooling.labels) if pooling else self._classes
         set_outputs(builder, [probs, features], {"probs": [batch, classes], "features": [batch, width]})
         return finish(self._model)
 
@@ -97,10 +99,13 @@ class MultiLabelGraph(NetworkGraph):
 
     def __init__(self, model: ir.Model, size: Size, samples: np.ndarray) -> None:
         super().__init__(model, size, samples)
-        self._scores, self._classes = model.graph.outputs[0], self._outputs
+        self._scores = model.graph.outputs[0]
+        self._classes = self._outputs
         if ends_in(self._scores, "Softmax") or ends_in(self._scores, "LogSoftmax"):
             raise GearshiftError("The model ends in a softmax, so it picks one class. Drop --multi-label.")
-        self.gives_probabilities, self.rescaled, self.head = _squashed(self._scores), False, None
+        self.gives_probabilities = _squashed(self._scores)
+        self.rescaled = False
+        self.head = None
 
     def as_probabilities(self, scores: np.ndarray, pooling: Pooling | None) -> np.ndarray:
         probs = scores if self.gives_probabilities else (1 + np.tanh(scores / 2)) / 2
@@ -130,7 +135,8 @@ def probabilities(op: Op, logits: ir.Value, pooling: Pooling | None) -> ir.Value
 def feed_from_bytes(graph: ir.Graph, name: str, size: Size, card: Card) -> GraphBuilder:
     """Replace a graph's normalised input with BGR uint8 [N, H, W, 3]. Returns a builder to go on with."""
     builder = extend(graph, "gearshift")
-    batch, pixels = _batch_of(graph), graph.inputs.pop()
+    batch = _batch_of(graph)
+    pixels = graph.inputs.pop()
     image = builder.input(name, ir.DataType.UINT8, [batch, *size, 3])
     pixels.replace_all_uses_with(_normalise(builder.op, image, card))
     return builder
@@ -186,7 +192,8 @@ def _clips_to_a_share(node: ir.Node) -> bool:
 
 def _last_linear(logits: ir.Value) -> tuple[ir.Node | None, list[ir.Value]]:
     """The layer that makes the logits, if it is linear, and what is added to its product."""
-    node, biases = _producer(logits), []
+    node = _producer(logits)
+    biases = []
     if node and node.op_type == "Add":
         biases = [value for value in node.inputs if value and value.is_initializer()]
         computed = [value for value in node.inputs if value and value not in biases]

@@ -15,7 +15,8 @@ MAX_ROUNDS = 100
 SETTLED = 1e-6  # the loop stops once no assignment moves further than this
 MAX_K = 3840  # TensorRT's limit for TopK
 # Cosines lie in [-1, 1]. Padding ranks below every frame, and a frame itself below the padding.
-PADDING, ITSELF = -3.0, -4.0
+PADDING = -3.0
+ITSELF = -4.0
 
 
 def lame_graph(

@@ -41,12 +41,11 @@ def _fold_tables(model: ir.Model, size: Size) -> None:
     ]
     if not nodes:
         return
-    op, found = (
-        extend(model.graph, "folded").op,
-        values_for_one_image(model, size, [node.outputs[0] for node in nodes]),
-    )
+    op = extend(model.graph, "folded").op
+    found = values_for_one_image(model, size, [node.outputs[0] for node in nodes])
     for at, node in enumerate(nodes):
-        value, users = node.outputs[0], node.successors()
+        value = node.outputs[0]
+        users = node.successors()
         if node.op_type == "Resize":
             value.replace_all_uses_with(op.initializer(ir.tensor(found[value]), f"resized_{at}"))
         elif not found[value].any() and all(user.op_type == "Add" for user in users):
@@ -87,7 +86,8 @@ def _suit_the_parser(model: ir.Model, size: Size) -> None:
                 )
                 node.replace_input_with(place, floated)
         if base.dtype.kind != "f":
-            power, uses = node.outputs[0], list(node.outputs[0].uses())
+            power = node.outputs[0]
+            uses = list(node.outputs[0].uses())
             power.dtype = FLOAT
             whole = op.Cast(op.Round(power), to=ir.DataType.from_numpy(base.dtype))
             for user, place in uses:

@@ -22,23 +22,33 @@ import onnx_ir as ir
 from ...bundle import ELAPSED, NEXT
 from .builder import BATCH, FLOAT, Op, constant, finite, trace, unit_rows
 
-FRESH_S, FADES_IN_S = 2.0, 10.0
-WINDOW, NEIGHBOURS = 64, 3
+FRESH_S = 2.0
+FADES_IN_S = 10.0
+WINDOW = 64
+NEIGHBOURS = 3
 VOTES = 4  # the likeliest classes that each frame of the window keeps
 COPY_COSINES = (0.88, 0.96)  # from no copy to a full one
 STILL_GOES_ON, STILL_RATE = 0.95, 0.1
 RATE, CLASS_RATE = 0.02, 0.01  # of the stream's running means
 
-STICKINESS, STICKIEST, STICKY_FROM = 1.85, 0.9, 0.3
+STICKINESS = 1.85
+STICKIEST = 0.9
+STICKY_FROM = 0.3
 AGES = 32  # longer runs count as this long
-AGE_MEMORY, AGE_DOUBT, LEAST_HAZARD = 0.998, 2.5, 0.01
+AGE_MEMORY = 0.998
+AGE_DOUBT = 2.5
+LEAST_HAZARD = 0.01
 LOOK_RATE, LOOK_NOISE = 0.3, 0.02
 LOOK_WEIGHT, LOOK_NEUTRAL, LOOK_LIMITS = 1.1, -1.5, (-6.0, 1.5)  # in spreads of the usual likeness
 MOST_CLASSES = 200  # K in the filter; with more, a run would outvote any frame
 
 NEIGHBOUR_FROM = (1.5, 3.6)  # spreads above the window's mean likeness
-NEIGHBOUR_VOTE, NEIGHBOURS_TRUSTED = 2.0, (0.25, 0.75)
-FAMILIAR_VOTE, FAMILIAR_TRUSTED, FAMILIAR_AT, FAMILIAR_UP_TO = 20.0, (0.1, 0.4), 0.02, 1 / 3
+NEIGHBOUR_VOTE = 2.0
+NEIGHBOURS_TRUSTED = (0.25, 0.75)
+FAMILIAR_VOTE = 20.0
+FAMILIAR_TRUSTED = (0.1, 0.4)
+FAMILIAR_AT = 0.02
+FAMILIAR_UP_TO = 1 / 3
 MANY_CLASSES = 50  # a model with fewer was made for this camera, and its rare classes matter
 FAMILIAR_LOOK = (0.8, 0.95)  # the nearest frame's cosine, beside its running mean
 TINY = 1e-6
@@ -93,7 +103,8 @@ def stream_graph(classes: int, width: int) -> onnx.ModelProto:
             op.Split(packed, sizes[kind], axis=1, _outputs=len(sizes[kind]))
             for kind, packed in zip(sizes, state, strict=False)
         )
-        q, unit = _shares(op, op.Add(finite(op, probs), 1e-10)), unit_rows(op, finite(op, features))
+        q = _shares(op, op.Add(finite(op, probs), 1e-10))
+        unit = unit_rows(op, finite(op, features))
         kept = op.Exp(op.Div(op.Relu(op.Sub(seconds, FRESH_S)), -FADES_IN_S))
         new, looks, *windows = _step(
             op, q, unit, kept, Stream(*old), Looks(*looks), *state[2:], classes=classes
@@ -115,7 +126,8 @@ def _step(
     *windows: ir.Value,
     classes: int,
 ) -> tuple[Stream, Looks, ir.Value, ir.Value]:
-    window, votes = windows[0], _faded(op, windows[1], kept, classes)
+    window = windows[0]
+    votes = _faded(op, windows[1], kept, classes)
     cosines = _times(op, unit, op.Transpose(window, perm=[0, 2, 1]))
     filled = _flag(op, op.Greater(op.Abs(cosines), 0.0))
     # Just after a gear change there are no features to compare, so a still scene is taken to go on.

@@ -49,8 +49,10 @@ def tact_adapter(head: Head, pooling: Pooling | None) -> onnx.ModelProto:
     def body(op: Op, views: ir.Value, frames: ir.Value, *means: ir.Value) -> list[ir.Value]:
         views = finite(op, views)
         weight, bias = constant(op, "weight", head.weight.T), constant(op, "bias", head.bias)
-        original, centred = op.Gather(views, [0]), _centred(op, views)
-        offset, basis = op.Gather(centred, [0]), _basis(op, views, centred)
+        original = op.Gather(views, [0])
+        centred = _centred(op, views)
+        offset = op.Gather(centred, [0])
+        basis = _basis(op, views, centred)
         columns = op.Transpose(basis, perm=[1, 0])
         logits = op.Add(op.MatMul(views, weight), bias)
 
@@ -84,7 +86,8 @@ def tact_adapter(head: Head, pooling: Pooling | None) -> onnx.ModelProto:
 def _evidence(op: Op, logits: ir.Value) -> tuple[ir.Value, ir.Value]:
     """By how much the original's best logit exceeds the views' on average, and the views' variance."""
     logits = op.Sub(logits, op.ReduceMean(logits, [1]))
-    best, deviations = op.ReduceMax(logits, [1]), _centred(op, logits)
+    best = op.ReduceMax(logits, [1])
+    deviations = _centred(op, logits)
     excess = op.Sub(op.Gather(best, [0]), op.ReduceMean(best))
     return excess, op.ReduceMean(op.Mul(deviations, deviations))
 
@@ -107,7 +110,8 @@ def _centred(op: Op, rows: ir.Value) -> ir.Value:
 
 def _directions(op: Op, views: ir.Value, m: int) -> list[ir.Value]:
     """Unit rows [1, D]; zeros once the views have no spread left."""
-    centred, floor = _centred(op, views), op.Mul(op.ReduceL2(views), NEGLIGIBLE)
+    centred = _centred(op, views)
+    floor = op.Mul(op.ReduceL2(views), NEGLIGIBLE)
     directions = []
     for _ in range(m):
         power = op.MatMul(centred, op.Transpose(centred, perm=[1, 0]))

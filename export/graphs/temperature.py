@@ -12,7 +12,8 @@ SCOPE = "gearshift/temperature/"
 def set_temperature(model: onnx.ModelProto, temperature: float | None) -> None:
     """On its first output, which holds probabilities. None gives the graph its own scores back."""
     graph = model.graph
-    output, plain = graph.output[0].name, SCOPE + "plain"
+    output = graph.output[0].name
+    plain = SCOPE + "plain"
     for items in (graph.node, graph.initializer):
         for at in reversed(range(len(items))):
             if items[at].name.startswith(SCOPE):

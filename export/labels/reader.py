@@ -45,7 +45,8 @@ def read_labels(labels: Labels, classes: int) -> tuple[list[str], list[str]]:
 
 
 def _from_text(path: Path, classes: int) -> list[str]:
-    text, suffix = read_text(path, MAX_BYTES).strip(" \r\n\x1a"), path.suffix.lower()
+    text = read_text(path, MAX_BYTES).strip(" \r\n\x1a")
+    suffix = path.suffix.lower()
     text = re.sub(r"^\w+ *[:=] *(?=[\[{(])", "", text)  # as in YAML or Python: names: [...]
     if suffix == ".json" or re.match(r"""[{[(]\s*["'{]|\{\s*\d""", text):
         return from_data(parsed(text))

@@ -41,7 +41,8 @@ def _without_titles(lines: list[str], classes: int) -> list[str]:
 
 def _index_first(lines: list[str]) -> list[str] | None:
     found = [each for line in lines if (each := INDEX_FIRST.fullmatch(line))]
-    indices, names = [int(each[1]) for each in found], [_unquoted(each[3]) for each in found]
+    indices = [int(each[1]) for each in found]
+    names = [_unquoted(each[3]) for each in found]
     if len(found) < len(lines):
         if len(found) > len(lines) / 2 and 0 in indices:
             raise Unclear("some lines have an index and some have none.")
@@ -60,7 +61,8 @@ def _index_last(lines: list[str]) -> list[str] | None:
     found = [
         each for line in lines if (each := INDEX_LAST.fullmatch(line)) and not INDEX_FIRST.fullmatch(line)
     ]
-    indices, names = [int(each[2]) for each in found], [_unquoted(each[1]) for each in found]
+    indices = [int(each[2]) for each in found]
+    names = [_unquoted(each[1]) for each in found]
     return in_order(indices, names) if len({*names}) == len(lines) and 0 in indices else None
 
 

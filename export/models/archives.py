@@ -13,7 +13,8 @@ from ...core import GearshiftError, first_line
 from ...devices.vision.images import is_hidden
 from .onnx_file import MAX_BYTES
 
-SUFFIXES, LABELS = (".tflite", ".onnx"), "labels.txt"
+SUFFIXES = (".tflite", ".onnx")
+LABELS = "labels.txt"
 
 
 @contextmanager

@@ -60,7 +60,8 @@ def unknown_pixels(card: Card, cause: str) -> GearshiftError:
 def labelled(variants: Sequence[Variant], labels: Labels | None, multi_label: bool) -> Card:
     """The first variant's card, with a label for each class that all of them give."""
     fewest = 1 if multi_label else 2  # otherwise one output is the second of two classes
-    card, classes = variants[0].card, max(fewest, variants[0].outputs)
+    card = variants[0].card
+    classes = max(fewest, variants[0].outputs)
     if classes > MAX_CLASSES:
         raise GearshiftError(f"The model has {classes:,} outputs; a bundle holds at most {MAX_CLASSES:,}.")
     for variant in variants:

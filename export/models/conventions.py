@@ -60,7 +60,8 @@ def read_card(
 ) -> tuple[Card, set[Doubt]]:
     """With what is only guessed. The more a source can be trusted, the earlier it is asked."""
     facts = {entry.key: entry.value for entry in proto.metadata_props}
-    card, image = Card(name, size, Framing(), labels=clues.labels or _names(facts)), proto.graph.input[0]
+    card = Card(name, size, Framing(), labels=clues.labels or _names(facts))
+    image = proto.graph.input[0]
     if (task := facts.get("task", "classify")) != "classify" and "names" in facts:
         raise GearshiftError(
             f"{name} is an Ultralytics model for the task '{task}'. {NOT_A_CLASSIFIER} {CLASSIFY_BOXES} "

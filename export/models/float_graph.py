@@ -7,7 +7,8 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from ..graphs.builder import FLOAT
 
-QUANTISE, DEQUANTISE = "QuantizeLinear", "DequantizeLinear"
+QUANTISE = "QuantizeLinear"
+DEQUANTISE = "DequantizeLinear"
 MOVES = ("Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "MaxPool")
 KEEPS_SIGN = (*MOVES, "AveragePool", "GlobalAveragePool", "ReduceMean", "Pad")
 NEVER_NEGATIVE = ("Relu", "Clip", "Softmax", "Sigmoid", "HardSigmoid")
@@ -24,14 +25,16 @@ def can_dequantise(proto: onnx.ModelProto) -> bool:
 
 def dequantised(model: ir.Model, keep_bytes: bool) -> tuple[onnx.ModelProto, Span | None]:
     """With the values that its input could hold. With `keep_bytes`, a uint8 input still takes raw pixels."""
-    graph, span = model.graph, None
+    graph = model.graph
+    span = None
     image = graph.inputs[0]
     takes_pixels = keep_bytes and image.dtype == ir.DataType.UINT8
     for value in graph.outputs:
         if (node := _origin(value, MOVES).producer()) and node.op_type == QUANTISE:
             value.dtype = FLOAT
     for node in [node for node in graph if node.op_type in (QUANTISE, DEQUANTISE)]:
-        result, (scale, zero) = node.inputs[0], _steps(node)
+        result = node.inputs[0]
+        scale, zero = _steps(node)
         assert result
         from_image = _origin(result, MOVES) is image
         if (values := _known(result)) is not None:
@@ -41,7 +44,8 @@ def dequantised(model: ir.Model, keep_bytes: bool) -> tuple[onnx.ModelProto, Spa
             result = _insert(node, "Sub", result, _constant(node, "zero", zero.astype(np.float32)))
             result = _insert(node, "Mul", result, _constant(node, "scale", scale))
         elif from_image:
-            span, image.dtype = span or _span(scale, zero), FLOAT
+            span = span or _span(scale, zero)
+            image.dtype = FLOAT
         elif node.op_type == QUANTISE and not _span(scale, zero)[0] and _may_be_negative(result):
             # Quantisers leave a Relu or Relu6 out where the range does its work.
             ends = zip(("low", "high"), np.array(_span(scale, zero), np.float32), strict=True)
@@ -117,7 +121,8 @@ def _insert(before: ir.Node, op_type: str, *inputs: ir.Value, **attributes: int)
 
 def _bypass(node: ir.Node, result: ir.Value) -> None:
     if node.outputs[0].is_graph_output():  # which keeps its name
-        node.op_type, node.domain = "Identity", ""
+        node.op_type = "Identity"
+        node.domain = ""
         node.attributes.clear()
         node.resize_inputs(1)
         node.replace_input_with(0, result)

@@ -31,7 +31,9 @@ APART, APART_IF_QUANTISED = 0.02, 0.5
 
 class Imported:
     def __init__(self, name: str, proto: onnx.ModelProto, clues: Clues, keep_bytes: bool) -> None:
-        self._name, self._proto, self._clues = name, in_float32(proto), clues
+        self._name = name
+        self._proto = in_float32(proto)
+        self._clues = clues
         self._was_quantised = can_dequantise(self._proto)
         if self._was_quantised:
             self._proto, span = dequantised(at_our_opset(self._proto), keep_bytes)
@@ -43,7 +45,8 @@ class Imported:
         self, sizes: list[Size] | None, output: str | None, own: OwnRuntime | None = None
     ) -> list[Variant]:
         """A graph that was converted is checked against its `own` runtime."""
-        failures, trained = [], trained_size(self._proto) or (self._clues.beside and self._clues.beside.size)
+        failures = []
+        trained = trained_size(self._proto) or (self._clues.beside and self._clues.beside.size)
         for feeding in possible_feedings(self._name, self._session):
             height, width = (
                 side or usual for side, usual in zip(feeding.size, trained or (224, 224), strict=True)

@@ -36,7 +36,8 @@ class Feeding:
         graph = model.graph
         graph.outputs[:] = [value for value in graph.outputs if value.name == output]
         builder = extend(graph, "imported")
-        op, theirs = builder.op, graph.inputs.pop()
+        op = builder.op
+        theirs = graph.inputs.pop()
         image = builder.input("imported/rgb", FLOAT, [BATCH, 3, *size])
         if self.channels == 1:
             image = op.ReduceSum(op.Mul(image, constant(op, "luma", LUMA)), [1])
@@ -65,12 +66,15 @@ class Feeding:
 
 
 def possible_feedings(model: str, session: InferenceSession) -> list[Feeding]:
-    inputs, found = session.get_inputs(), []
+    inputs = session.get_inputs()
+    found = []
     if len(inputs) == 1 and inputs[0].type in ("tensor(float)", "tensor(uint8)"):
         shape = [side if isinstance(side, int) and side > 0 else None for side in inputs[0].shape]
         for layout in LAYOUTS.get(len(shape), ()):
             axes = dict(zip(layout, shape, strict=True))
-            size, batch, channels = (axes["H"], axes["W"]), axes.get("N") or 1, axes.get("C", 1)
+            size = (axes["H"], axes["W"])
+            batch = axes.get("N") or 1
+            channels = axes.get("C", 1)
             is_picture = all(side is None or 3 < side <= MAX_SIDE for side in size)
             if is_picture and batch <= MAX_BATCH and (layout, batch) != ("NHW", 3):
                 is_bytes = inputs[0].type == "tensor(uint8)"

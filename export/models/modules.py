@@ -26,10 +26,13 @@ def module_variants(model: object, sizes: list[Size] | None, weights: Path | Non
     if isinstance(model, str) and is_net(Path(model)):
         return trained_variants(Path(model), sizes)
     loaded = _load(model, weights)
-    module, card, grey = loaded.module, loaded.card, _takes_only_grey(loaded)
+    module = loaded.module
+    card = loaded.card
+    grey = _takes_only_grey(loaded)
     if grey:  # as timm's own loader does
         mean, std = ((sum(values) / len(values),) * 3 for values in (card.mean, card.std))
-        module, card = _FromRgb(module).eval(), structs.replace(card, mean=mean, std=std)
+        module = _FromRgb(module).eval()
+        card = structs.replace(card, mean=mean, std=std)
     doubts = frozenset[Doubt](["range"]) if grey else None
     if not loaded.is_card_sure:
         doubts = frozenset[Doubt](["range", "framing"])

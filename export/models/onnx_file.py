@@ -46,7 +46,8 @@ def _load(path: Path) -> onnx.ModelProto:
 
 def _unwrap_scores(graph: onnx.GraphProto) -> list[str]:
     """An output that is a ZipMap, or cast to bytes, gives way to its floats. Returns a ZipMap's labels."""
-    makers, labels = {name: node for node in graph.node for name in node.output}, []
+    makers = {name: node for node in graph.node for name in node.output}
+    labels = []
     for output in graph.output:
         if not (node := makers.get(output.name)):
             continue

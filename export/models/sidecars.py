@@ -14,7 +14,8 @@ from ...core import GearshiftError, log, read_text
 from ..labels.data import Unclear, from_data
 from .conventions import Clues
 
-CONFIG, PROCESSOR = "config.json", "preprocessor_config.json"
+CONFIG = "config.json"
+PROCESSOR = "preprocessor_config.json"
 MAX_BYTES = 16 << 20
 FILTERS: dict[int, Interpolation] = {0: "nearest", 1: "lanczos", 3: "bicubic"}  # by Pillow's numbers
 SQUASHED_FROM = 384  # pixels, at which ConvNeXt's processor stops cropping
@@ -69,7 +70,9 @@ class _Config(Struct):
 def clues_beside(model: Path) -> Clues:
     """A model on the hub keeps its ONNX files in a folder `onnx`, below the others."""
     folders = [model.parent, *[model.absolute().parent.parent] * (model.absolute().parent.name == "onnx")]
-    config, card, labels = _Config(), None, []
+    config = _Config()
+    card = None
+    labels = []
     with suppress(GearshiftError, Unclear):  # many programs have a config.json of their own
         config = _read(folders, CONFIG, _Config) or config
         labels = from_data(config.id2label or config.label_names or [])
@@ -101,7 +104,8 @@ def _of_timm(config: _Timm) -> Card:
 
 def _of_processor(config: _Processor) -> Card | None:
     """None where it leaves the pixels to the defaults of a class that we do not have."""
-    mean, std = np.zeros(3), np.ones(3)
+    mean = np.zeros(3)
+    std = np.ones(3)
     is_mobile_vit = config.do_flip_channel_order is not None  # which lists a mean, and never uses it
     if config.do_normalize or (config.do_normalize is None and not is_mobile_vit):
         if config.image_mean is None or config.image_std is None:
@@ -110,7 +114,8 @@ def _of_processor(config: _Processor) -> Card | None:
     if config.include_top and config.image_std is not None:
         std *= _channels(config.image_std)
     white = 255 * config.rescale_factor if config.do_rescale else 255
-    mean, std = (mean + (config.rescale_offset and config.do_rescale)) / white, std / white
+    mean = (mean + (config.rescale_offset and config.do_rescale)) / white
+    std = std / white
     size, framing = _framing(config)
     return Card(
         PROCESSOR, size, framing, _channels(mean), _channels(std), bgr=bool(config.do_flip_channel_order)
@@ -137,7 +142,8 @@ def _framing(config: _Processor) -> tuple[Size, Framing]:
 
 def _size(given: int | _Sides | None) -> Size | None:
     if isinstance(given, _Sides):
-        height, width = given.height or given.shortest_edge, given.width or given.shortest_edge
+        height = given.height or given.shortest_edge
+        width = given.width or given.shortest_edge
         return (height, width) if height and width else None
     return (given, given) if given else None
 

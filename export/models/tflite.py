@@ -66,7 +66,8 @@ def _converted(path: Path) -> onnx.ModelProto:
 
 def _run(litert: Interpreter, image: np.ndarray, output: int) -> np.ndarray:
     """Real values in and out, where the file holds whole numbers."""
-    [taken], given = litert.get_input_details(), litert.get_output_details()[output]
+    [taken] = litert.get_input_details()
+    given = litert.get_output_details()[output]
     scale, zero = taken["quantization"]
     if scale:
         limits = np.iinfo(taken["dtype"])

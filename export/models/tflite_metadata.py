@@ -17,18 +17,28 @@ from ..labels.reader import MAX_BYTES
 from .conventions import Range
 
 # Each field's place in its table, in TFLite's metadata schema.
-SUBGRAPHS, INPUTS, OUTPUTS = 3, 2, 3
-STEPS, FILES = 4, 6
-STEP_KIND, STEP, MEAN, STD = 0, 1, 0, 1
-FILE_NAME, FILE_KIND, LOCALE = 0, 2, 3
-NORMALISATION, AXIS_LABELS = 1, 2
+SUBGRAPHS = 3
+INPUTS = 2
+OUTPUTS = 3
+STEPS = 4
+FILES = 6
+STEP_KIND = 0
+STEP = 1
+MEAN = 0
+STD = 1
+FILE_NAME = 0
+FILE_KIND = 2
+LOCALE = 3
+NORMALISATION = 1
+AXIS_LABELS = 2
 ULTRALYTICS_FILES = ("metadata.json", "temp_meta.txt")
 DAMAGE = (zipfile.BadZipFile, LookupError, ValueError, TypeError, Unclear)
 
 
 class _Table:
     def __init__(self, data: bytes, pointer: int) -> None:
-        self._data, self._at = data, table.Table(data, table.Table(data, 0).Indirect(pointer))
+        self._data = data
+        self._at = table.Table(data, table.Table(data, 0).Indirect(pointer))
 
     def tables(self, field: int) -> Iterator["_Table"]:
         if offset := self._offset(field):

@@ -55,7 +55,9 @@ def settled(
 
 class _Trial:
     def __init__(self, variant: Variant, images: Dataset, pooling: Pooling | None) -> None:
-        self._variant, self._pooling, images = variant, pooling, images.sample(IMAGES)
+        self._variant = variant
+        self._pooling = pooling
+        images = images.sample(IMAGES)
         self._truth = np.array(images.truth())
         self._pictures = [shrunk(picture, 4 * max(variant.size)) for picture in images.pictures()]
         self.best = self._run(variant.card)
@@ -94,7 +96,8 @@ class _Trial:
         most = max(each.merit for each in outcomes)
         if self.best.merit < most - LEVEL:
             self.best = next(each for each in outcomes if each.merit >= most - LEVEL)
-        best, count = self.best, len(self._truth)
+        best = self.best
+        count = len(self._truth)
         chance = np.bincount(self._truth).max() / count
         if best.right.mean() < chance + 2 * math.sqrt(chance * (1 - chance) / count):
             cause = f"At best {best.right.sum()} of the {count} images are right, which may be chance."
@@ -168,7 +171,8 @@ class _Trial:
         )
         if self._pooling:
             probs = probs[:, list(self._pooling.owners)] @ self._pooling.matrix()
-        answers, own = probs.argmax(1), probs[np.arange(len(probs)), self._truth]
+        answers = probs.argmax(1)
+        own = probs[np.arange(len(probs)), self._truth]
         right = answers == self._truth
         return Outcome(card, answers, right, float(right.mean() + own.mean()) / 2)
 

@@ -22,7 +22,8 @@ HARMLESS: list[Any] = [argparse.Namespace, np.dtype, np.float64().__reduce__()[0
 HARMLESS += [np.ndarray, np.zeros(0).__reduce__()[0], type(Path())]
 HARMLESS += [type(np.dtype(kind)) for kind in (np.float32, np.float64, np.int64)]
 NOT_NEEDED = ("num_batches_tracked", "AuxLogits.", "aux1.", "aux2.")
-DEEPEST, MOST_ENTRIES = 3, 50
+DEEPEST = 3
+MOST_ENTRIES = 50
 
 
 def read_checkpoint(path: Path) -> object:
@@ -50,7 +51,8 @@ def read_checkpoint(path: Path) -> object:
 
 def with_weights(create: Callable[..., nn.Module], path: Path, model: str) -> nn.Module:
     """The module that `create` makes, holding the checkpoint's weights."""
-    checkpoint, module = read_checkpoint(path), create()
+    checkpoint = read_checkpoint(path)
+    module = create()
     wanted = [key for key in module.state_dict() if _needed(key)]
     *_, head = (name for name, part in module.named_modules() if isinstance(part, nn.Linear | nn.Conv2d))
     mismatch = f"{path} does not fit {model}"
@@ -87,7 +89,8 @@ def with_weights(create: Callable[..., nn.Module], path: Path, model: str) -> nn
 
 def _changes(module: Any, state: State, head: str) -> dict[str, int]:
     """The arguments, in timm's words, that the checkpoint's network was made with."""
-    own, changes = module.state_dict(), {}
+    own = module.state_dict()
+    changes = {}
     first = next(
         (f"{name}.weight" for name, part in module.named_modules() if isinstance(part, nn.Conv2d)), ""
     )

@@ -36,17 +36,20 @@ def from_torchvision(model: str, weights: Path | None) -> Pretrained:
     tags: Any = torchvision.models.get_model_weights(name).__members__
     if not (published := tags.get(tag.upper() or "DEFAULT")):
         raise GearshiftError(f"torchvision's {name} has no weights '{tag}'. Choose {', '.join(tags)}.")
-    preset, classes = published.transforms(), len(published.meta["categories"])
+    preset = published.transforms()
+    classes = len(published.meta["categories"])
     [side], [scaled] = preset.crop_size, preset.resize_size
     if weights:
         options = INCEPTION if name in ("googlenet", "inception_v3") else {}
         options = {"image_size": side} if name.startswith("vit") else options
         module = with_weights(partial(torchvision.models.get_model, name, **options), weights, model)
         *_, head = (part for part in module.modules() if isinstance(part, nn.Linear | nn.Conv2d))
-        model, imagenet = f"{weights.name} ({model})", len(head.weight) == classes
+        model = f"{weights.name} ({model})"
+        imagenet = len(head.weight) == classes
     else:
         with downloading(model):
-            module, imagenet = torchvision.models.get_model(name, weights=published).eval(), True
+            module = torchvision.models.get_model(name, weights=published).eval()
+            imagenet = True
     framing = Framing.cropping(side, scaled, preset.interpolation.value)
     names = (published.meta["categories"], timm.data.ImageNetInfo().label_names()) if imagenet else ([], [])
     return Pretrained(

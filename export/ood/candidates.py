@@ -85,7 +85,8 @@ def _lens_check(images: Features) -> Head:
     head = fit_head(images.rows, images.is_spoilt.astype(int), 2, LENS_PENALTY)
     weight = head.weight[1] - head.weight[0]
     apart = in_held_runs(len(rows), 4)
-    distances, scores = fill_bank(rows[~apart]).scores(rows[apart]), rows @ weight
+    distances = fill_bank(rows[~apart]).scores(rows[apart])
+    scores = rows @ weight
     scale = distances.std() / max(scores.std(), 1e-12)
     bias = distances.mean() - LENS_HANDICAP * distances.std() - scale * scores.mean()
     return Head(scale * weight[None], np.array([bias]))

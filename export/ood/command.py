@@ -13,7 +13,8 @@ from ...devices.vision import lacks_colour
 from ..writer import write_bundle
 
 METHODS = ("auto", "pds", "birdm", "knn")
-MOST_IMAGES, MOST_EXAMPLES = 6000, 5 * STAND_INS
+MOST_IMAGES = 6000
+MOST_EXAMPLES = 5 * STAND_INS
 FEWEST_IMAGES = 20
 STEADY_FROM = 5  # false alarms expected among the held-back images
 

@@ -66,7 +66,8 @@ class Fit:
             )
             if not at:
                 candidates = [self._choose(candidates, original, known, paths)]
-            model, name = candidates[0].fit(known), f"{candidates[0].method}-{original.stem}"
+            model = candidates[0].fit(known)
+            name = f"{candidates[0].method}-{original.stem}"
             probes = self._features(original, "cpu", sample_photos())
             self._add(
                 name, self.writer.add_graph(name, model, [{"features": probes[:1]}, {"features": probes[1:]}])
@@ -119,7 +120,8 @@ class Fit:
         return thresholds(framing), thresholds(framing.uncropped()) if differs else {}
 
     def _thresholds(self, gear: Gear, ood_scorer: onnx.ModelProto, framing: Framing) -> dict[Form, float]:
-        forms, by_file = self.bundle.graph(gear.name).forms, {}
+        forms = self.bundle.graph(gear.name).forms
+        by_file = {}
         for form, entry in forms.items():
             if entry.file not in by_file:
                 held = self._features(gear, form, self.held.pictures(f"Threshold of {gear.name}"), framing)

@@ -54,7 +54,10 @@ class Draft:
 
 class Drafter:
     def __init__(self, bundle: Bundle, checks: Checks, gate: Gate, precisions: Sequence[Precision]) -> None:
-        self._bundle, self._checks, self._gate, self._precisions = bundle, checks, gate, precisions
+        self._bundle = bundle
+        self._checks = checks
+        self._gate = gate
+        self._precisions = precisions
         self._framing = bundle.manifest.framing
         self.originals = [gear for gear in bundle.manifest.gears if gear.precision == "fp32"]
         self._right_answers = self._for_ranking()
@@ -86,7 +89,8 @@ class Drafter:
 
     def _for_ranking(self) -> np.ndarray | None:
         """The labels or else the largest gear's answers, unless the bundle has as good a ranking already."""
-        checks, first = self._checks, self.originals[0]
+        checks = self._checks
+        first = self.originals[0]
         is_ranked = first.accuracy is not None or (checks.truth is None and first.agreement is not None)
         is_as_telling = checks.are_fresh and (checks.truth is not None or first.accuracy is None)
         has_more = checks.in_gate.sum() > first.sample_size
@@ -125,7 +129,8 @@ class Drafter:
     def _copies(self, original: Draft, precisions: Sequence[Precision]) -> Iterator[Draft]:
         gear = original.gear
         for precision in precisions:
-            whole, name = self._whole(original.models["cpu"]), f"{gear.stem}-{precision}"
+            whole = self._whole(original.models["cpu"])
+            name = f"{gear.stem}-{precision}"
             if precision == "int8":
                 resized = self._checks.for_ranges.resized(
                     gear.size, self._framing, f"Reading images for {name}"
@@ -149,7 +154,8 @@ class Drafter:
                         raise
                     message = "Left out %s. Is the model quantised already? %s"
                     log.warning(message, draft.describe(form), first_line(error))
-        manifest, gear = self._bundle.manifest, drafts[0].gear
+        manifest = self._bundle.manifest
+        gear = drafts[0].gear
 
         def outputs(framing: Framing) -> Iterator[tuple[Draft, Form, list[np.ndarray]]]:
             """Each picture is read once for all the sessions, and not kept."""
@@ -197,7 +203,8 @@ class Drafter:
     def _rank(self, draft: Draft) -> None:
         if self._right_answers is None:
             return
-        by_form, labelled = dict(draft.gear.by_form), self._checks.truth is not None
+        by_form = dict(draft.gear.by_form)
+        labelled = self._checks.truth is not None
         for form, probs in reversed(draft.probs.items()):
             right = share(
                 answers_of(probs[self._checks.in_gate], self._gate.multi_label) == self._right_answers
@@ -210,9 +217,11 @@ class Drafter:
 
     def _passes(self, copy: Draft, original: Draft) -> bool:
         """Whether any form does. The others are dropped."""
-        by_form, before = {}, self._verdicts(original, "cpu")
+        by_form = {}
+        before = self._verdicts(original, "cpu")
         for form in list(copy.probs):
-            what, after = copy.describe(form), self._verdicts(copy, form)
+            what = copy.describe(form)
+            after = self._verdicts(copy, form)
             if figures := self._gate.figures(what, original.gear, before, after, self._checks.truth):
                 by_form |= dict.fromkeys(copy.served_by(form), figures)
             else:

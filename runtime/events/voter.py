@@ -26,7 +26,8 @@ class _Mean:
     """The fading mean of an object's scores. The `stream` adapter needs more pictures than a track has."""
 
     def __init__(self) -> None:
-        self._sums, self._weight = Counter[str](), 0.0
+        self._sums = Counter[str]()
+        self._weight = 0.0
         self._clear: str | None = None  # the label of the last picture, if it was
         self.has_jumped = False  # two clear pictures show that the track has passed to another object
 
@@ -35,12 +36,14 @@ class _Mean:
         likeliest, _ = max(result.top, key=lambda each: each[1])
         if result.ood or result.label != likeliest:  # a threshold decided, which a mean must not undo
             return result
-        before, self._clear = self._clear, result.label if _is_clear(result) else None
+        before = self._clear
+        self._clear = result.label if _is_clear(result) else None
         if may_jump and before and before == self._clear:
             self.has_jumped = before != self._sums.most_common(1)[0][0]
         kept = 0 if self.has_jumped else FADING
         earlier = Counter({label: kept * each for label, each in self._sums.most_common(4 * BEST)})
-        self._sums, self._weight = earlier + Counter(dict(result.top)), kept * self._weight + 1
+        self._sums = earlier + Counter(dict(result.top))
+        self._weight = kept * self._weight + 1
         top = [(label, each / self._weight) for label, each in self._sums.most_common(BEST)] or result.top
         index = result.index if top[0][0] == result.label else -1
         return structs.replace(result, label=top[0][0], index=index, score=top[0][1], top=top)
@@ -67,7 +70,8 @@ class TrackVoter:
         is_quick = self._labels < QUICK_LABELS
         mean = self._mean.add(result, is_quick)
         scores = settings.counting(mean)
-        previous, self._vote = self._vote, None
+        previous = self._vote
+        self._vote = None
         if not scores:
             return {}
         label = next(iter(scores))

@@ -17,7 +17,9 @@ Choose = Callable[[Trial], Sequence[Gear]]
 class BackgroundBuild:
     def __init__(self, latencies: Latencies, choose: Choose, failed: Collection[str]) -> None:
         """`latencies` has a chain that nothing else uses."""
-        self._latencies, self._failed, self._stopped = latencies, failed, False
+        self._latencies = latencies
+        self._failed = failed
+        self._stopped = False
         self._done = queue.SimpleQueue[tuple[Gear, Timing]]()
         self._thread = threading.Thread(
             target=self._build, args=[choose], name="gearshift build", daemon=True

@@ -17,13 +17,19 @@ SUDDEN_WITHIN = 5  # samples; late ones this close together mean that conditions
 OCCASIONAL_WITHIN = 90  # rounds
 REVIEW_S = 0.2
 # Spreads of margin. A gear is entered with more than it takes to stay, or the governor would dither.
-ENTER, STAY = 2.8, 1.8
+ENTER = 2.8
+STAY = 1.8
 ERRATIC_SPREAD = 0.15
 CHANGED = 1.15  # a slow-down that moves by this factor has really moved
 # Before a shift up when nothing seems to have changed: after a slow spell, at first, and after a failure.
-SHORTEST_WAIT_S, FIRST_PATIENCE_S, MARGINAL_PATIENCE_S, LONGEST_WAIT_S = 1.0, 2.0, 20.0, 120.0
+SHORTEST_WAIT_S = 1.0
+FIRST_PATIENCE_S = 2.0
+MARGINAL_PATIENCE_S = 20.0
+LONGEST_WAIT_S = 120.0
 RECOVERY_S = 2.0
-FIRST_PROBE_S, PROBE_LASTS_S, PROBE_SAMPLES = 30.0, 0.6, 10
+FIRST_PROBE_S = 30.0
+PROBE_LASTS_S = 0.6
+PROBE_SAMPLES = 10
 
 
 @dataclass(frozen=True)
@@ -63,20 +69,25 @@ class Governor:
     """Rungs run from the fastest gear to the best. Each public method that shifts returns its reason."""
 
     def __init__(self, work: Work, deadline_ms: float | None, clock: Callable[[], float]) -> None:
-        self._work, self._deadline_ms, self._clock = work, deadline_ms or math.inf, clock
-        self._ceiling, self._caution = len(work.graphs_ms) - 1, 1.0
+        self._work = work
+        self._deadline_ms = deadline_ms or math.inf
+        self._clock = clock
+        self._ceiling = len(work.graphs_ms) - 1
+        self._caution = 1.0
         self._samples = Samples()
         self._late_samples: deque[bool] = deque(maxlen=SUDDEN_WITHIN)
         self._late_rounds: deque[bool] = deque(maxlen=OCCASIONAL_WITHIN)
         self._round_share = self._round_ms = self._wait_ms = 0.0
-        self._patience_s, self._probe_after_s = FIRST_PATIENCE_S, FIRST_PROBE_S
+        self._patience_s = FIRST_PATIENCE_S
+        self._probe_after_s = FIRST_PROBE_S
         self._shifted = self._reviewed = clock()
         self.state: State = Settled()
         self.rung = self._best(IDLE, 0)
 
     def observe(self, slow_down: float, host_ms: float, share: float = 1) -> str | None:
         """In a `share` of a round, the graphs took `slow_down` times their usual, and a resize `host_ms`."""
-        now, sample = self._clock(), SlowdownEstimate(math.log(max(slow_down, 1e-6)), 0, host_ms)
+        now = self._clock()
+        sample = SlowdownEstimate(math.log(max(slow_down, 1e-6)), 0, host_ms)
         self._samples.add(Sample(now, sample.mean, host_ms))
         if self._count_late(self._work.round_ms(self.rung, sample), share) and self.rung:
             shift = self._suddenly_late() or self._often_late()
@@ -87,7 +98,8 @@ class Governor:
         self._reviewed = now
         if isinstance(self.state, Probing):
             return self._apply(self._judge_probe(self.state))
-        whole, recent = self._samples.whole(), self._samples.recent()
+        whole = self._samples.whole()
+        recent = self._samples.recent()
         return self._apply(
             self._too_little_margin(whole, recent)
             or self._faster_again(whole, recent)
@@ -97,7 +109,9 @@ class Governor:
 
     def plan(self, work: Work) -> str | None:
         """A change of load needs no evidence, so it is followed at once."""
-        changed, before, self._work = work.graphs_ms != self._work.graphs_ms, self._work.crops, work
+        changed = work.graphs_ms != self._work.graphs_ms
+        before = self._work.crops
+        self._work = work
         if not changed:
             return None
         estimate = self._samples.recent()
@@ -113,7 +127,8 @@ class Governor:
 
     def restrain(self, ceiling: int, caution: float, reason: str) -> str | None:
         """Stay at or below a rung, and plan as if the graphs took `caution` times as long."""
-        self._ceiling, self._caution = ceiling, caution
+        self._ceiling = ceiling
+        self._caution = caution
         return self._apply(Shift(ceiling, reason)) if ceiling < self.rung else None
 
     def learn_from(self, earlier: "Governor") -> None:
@@ -208,11 +223,13 @@ class Governor:
 
     def _count_late(self, round_ms: float, share: float) -> bool:
         """Whether the sample was too slow, or ended a round that was."""
-        answer_ms, interval_ms = self._wait_ms + round_ms, self._work.interval_ms
+        answer_ms = self._wait_ms + round_ms
+        interval_ms = self._work.interval_ms
         # Frames wait ever longer while rounds outlast the time between them, until a newer one takes over.
         self._wait_ms = min(max(self._wait_ms + share * (round_ms - interval_ms), 0), interval_ms)
         self._late_samples.append(late := answer_ms > self._deadline_ms)
-        self._round_share, self._round_ms = self._round_share + share, self._round_ms + share * answer_ms
+        self._round_share = self._round_share + share
+        self._round_ms = self._round_ms + share * answer_ms
         if self._round_share > 0.999:
             self._late_rounds.append(self._round_ms / self._round_share > self._deadline_ms)
             self._round_share = self._round_ms = 0.0
@@ -232,7 +249,8 @@ class Governor:
         self.state = shift.state
         if shift.rung == self.rung:
             return None
-        self.rung, self._shifted = shift.rung, self._clock()
+        self.rung = shift.rung
+        self._shifted = self._clock()
         self._late_samples.clear()
         self._late_rounds.clear()
         self._round_share = self._round_ms = self._wait_ms = 0.0

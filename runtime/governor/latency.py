@@ -48,7 +48,9 @@ class Timing(msgspec.Struct, frozen=True, omit_defaults=True):
 
 class Latencies:
     def __init__(self, chain: Chain, cache: Cache, pause: Pause = nullcontext) -> None:
-        self._chain, self._cache, self._pause = chain, cache, pause
+        self._chain = chain
+        self._cache = cache
+        self._pause = pause
         self._adapter = chain.engines.adapter
 
     def cached(self, gear: Gear) -> Timing | None:
@@ -94,7 +96,8 @@ class Latencies:
                 runs[gear.name, crops] += self._one_turn(gear, crops)
         times = {}
         for gear in gears:
-            few, full = self._adapter.frames, self._chain.capacity(gear)
+            few = self._adapter.frames
+            full = self._chain.capacity(gear)
             few_ms, full_ms = (statistics.median(runs[gear.name, crops]) for crops in (few, full))
             times[gear.name] = Timing(few_ms / few, full_ms, full) if full != few else Timing(few_ms / few)
             log.info("Measured %s: %.2f ms a frame", gear.name, few_ms / few)
@@ -105,7 +108,8 @@ class Latencies:
         return sorted({self._adapter.frames, self._chain.capacity(gear)})
 
     def _one_turn(self, gear: Gear, crops: int) -> list[float]:
-        states, runs_ms = [(self, at) for at in range(crops)], []
+        states = [(self, at) for at in range(crops)]
+        runs_ms = []
 
         def run() -> float:
             return self._chain.run(gear, self._adapter, [], states).graphs_ms

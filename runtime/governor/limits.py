@@ -17,11 +17,14 @@ class Limiter:
     """`level` is the highest rung allowed. Each step below zero lowers the frame rate instead."""
 
     def __init__(self, budget: Budget, ladder_ms: Sequence[float], clock: Callable[[], float]) -> None:
-        self._budget, self._ladder_ms, self._clock = budget, ladder_ms, clock
+        self._budget = budget
+        self._ladder_ms = ladder_ms
+        self._clock = clock
         self.level = self._top = len(ladder_ms) - 1
         self._lowered = self._raised = -LONGEST_HOLD_S + clock()
         self._tight = clock()  # when there last was no room to spare
-        self._lowered_at_c, self._hold_s = 0.0, FIRST_HOLD_S
+        self._lowered_at_c = 0.0
+        self._hold_s = FIRST_HOLD_S
 
     @property
     def rate(self) -> float:
@@ -31,7 +34,9 @@ class Limiter:
     def under(self, budget: Budget, ladder_ms: Sequence[float]) -> "Limiter":
         """This limiter with other limits and perhaps other rungs. Its ceiling and its waits run on."""
         limiter = copy.copy(self)
-        limiter._budget, limiter._ladder_ms, limiter._top = budget, ladder_ms, len(ladder_ms) - 1
+        limiter._budget = budget
+        limiter._ladder_ms = ladder_ms
+        limiter._top = len(ladder_ms) - 1
         if self.level == self._top:
             limiter.level = limiter._top
         elif self.level > 0:
@@ -40,7 +45,8 @@ class Limiter:
 
     def sense(self, reading: Reading, rung: int) -> str | None:
         """Returns the reason when the level changes. `rung` is the gear that runs now."""
-        now, budget = self._clock(), self._budget
+        now = self._clock()
+        budget = self._budget
         celsius, watts = reading.hottest_c, reading.watts
         too_hot_c = celsius - budget.max_temp if budget.max_temp and celsius is not None else -COOL_BY_C
         power = watts / budget.max_watts if budget.max_watts and watts is not None else 0
@@ -53,7 +59,8 @@ class Limiter:
             return self._lower(now, rung, f"{watts:.1f} W is over the limit of {budget.max_watts:g}")
         # Heat lags, so a temperature that is already falling is left to fall.
         if too_hot_c > 0 and since >= HEAT_SETTLES_S:
-            falling, self._lowered_at_c = too_hot_c < self._lowered_at_c - 0.2, too_hot_c
+            falling = too_hot_c < self._lowered_at_c - 0.2
+            self._lowered_at_c = too_hot_c
             if not falling:
                 return self._lower(now, rung, f"{celsius:.1f} C is over the limit of {budget.max_temp:g}")
             self._lowered = now

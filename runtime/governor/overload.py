@@ -21,10 +21,14 @@ class Pace(NamedTuple):
 
 class Overload:
     def __init__(self, budget: Budget, governor: Governor, fastest: str, clock: Callable[[], float]) -> None:
-        self._budget, self._governor, self._fastest, self._clock = budget, governor, fastest, clock
+        self._budget = budget
+        self._governor = governor
+        self._fastest = fastest
+        self._clock = clock
         self._late: deque[bool] = deque(maxlen=WITHIN_FRAMES)  # on the fastest gear
         self._updated = self._quiet_until = 0.0
-        self._quiet_s, self._told_fps = FIRST_QUIET_S, None
+        self._quiet_s = FIRST_QUIET_S
+        self._told_fps = None
         self._on_time = clock()
         self.pace = Pace()
 
@@ -39,18 +43,22 @@ class Overload:
             self._on_time = now
         if self.pace.overloaded == any(self._late) and now - self._updated < UPDATE_S:
             return
-        round_ms, frame_ms = self._governor.round_ms(0), self._budget.frame_ms or 0
+        round_ms = self._governor.round_ms(0)
+        frame_ms = self._budget.frame_ms or 0
         hopeless = any(self._late) and (self.pace.overloaded or round_ms > frame_ms)
         # One hitch makes a frame of every camera late, so a count alone would not do.
         lasting = sum(self._late) >= LATE_FRAMES and now - self._on_time > LATE_FRAMES * frame_ms / 1000
-        self._updated, self.pace = now, Pace(hopeless or lasting, float(f"{1000 / round_ms:.3g}"))
+        self._updated = now
+        self.pace = Pace(hopeless or lasting, float(f"{1000 / round_ms:.3g}"))
         if now >= self._quiet_until:
             self._tell(now, round_ms, crops)
 
     def _tell(self, now: float, round_ms: float, crops: int) -> None:
-        told, fps = self._told_fps, 1000 / round_ms
+        told = self._told_fps
+        fps = 1000 / round_ms
         if self.pace.overloaded and not (told and 1 / NEWSWORTHY < fps / told < NEWSWORTHY):
-            budget, work = self._budget, f"the {crops} crops of all cameras" if crops > 1 else "a frame"
+            budget = self._budget
+            work = f"the {crops} crops of all cameras" if crops > 1 else "a frame"
             asked = f"{budget.fps:g} frames a second" if budget.fps else f"{budget.frame_ms:g} ms"
             if round_ms > (budget.frame_ms or 0):
                 message = (
@@ -69,4 +77,5 @@ class Overload:
             self._told_fps = None
         else:
             return
-        self._quiet_until, self._quiet_s = now + self._quiet_s, min(2 * self._quiet_s, LONGEST_QUIET_S)
+        self._quiet_until = now + self._quiet_s
+        self._quiet_s = min(2 * self._quiet_s, LONGEST_QUIET_S)

@@ -99,7 +99,8 @@ class Samples:
 
 def _estimate_of(samples: Sequence[Sample]) -> SlowdownEstimate:
     """From medians and quantiles, so that stray samples count for nothing."""
-    factors, count = sorted(sample.log_factor for sample in samples), len(samples)
+    factors = sorted(sample.log_factor for sample in samples)
+    count = len(samples)
     if count < 2:
         return IDLE
     spread = (factors[min(int(0.84 * count), count - 2)] - factors[int(0.16 * count)]) / 2

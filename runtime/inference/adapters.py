@@ -63,7 +63,8 @@ class Adapter:
 
 
 class Lame(Adapter):
-    graph, joins_crops = "lame", True
+    graph = "lame"
+    joins_crops = True
 
     @property
     def rows(self) -> int:
@@ -73,7 +74,9 @@ class Lame(Adapter):
 class Auto(Adapter):
     """Streaming LAME, but photos must not sway each other."""
 
-    graph, has_state, memory_s = "stream", True, 60
+    graph = "stream"
+    has_state = True
+    memory_s = 60
 
     @property
     def frames(self) -> int:
@@ -95,7 +98,8 @@ class StreamingLame(Auto):
 class Tact(StreamingLame):
     """A batch is one crop and its views."""
 
-    graph, memory_s = "tact", math.inf
+    graph = "tact"
+    memory_s = math.inf
 
     def __post_init__(self) -> None:
         _answers_at_once(self)

@@ -36,9 +36,11 @@ class Batch(NamedTuple):
 class Chain:
     def __init__(self, engines: Engines, states: StatePool, outputs: Sequence[str] = ()) -> None:
         """`outputs` names further tensors that each batch is to give."""
-        self.engines, self.states = engines, states
+        self.engines = engines
+        self.states = states
         self._outputs = outputs
-        self._programs, self._resizer = Programs(engines, outputs), Resizer()
+        self._programs = Programs(engines, outputs)
+        self._resizer = Resizer()
         self._on_gpu = engines.backend.form == "gpu"
 
     def load(self, gears: Iterable[Gear], most: int | None = None) -> list[Gear]:
@@ -88,10 +90,13 @@ class Chain:
         """
         from ...devices.vision import is_blank
 
-        start, count, form = time.monotonic(), len(states), self.engines.backend.form
+        start = time.monotonic()
+        count = len(states)
+        form = self.engines.backend.form
         times = times or [0] * count
         program, images, buffers = self._programs.get(gear, self.padded(gear, count), bool(adapter.graph))
-        manifest, thresholds = self.engines.bundle.manifest, gear.thresholds
+        manifest = self.engines.bundle.manifest
+        thresholds = gear.thresholds
         if uncropped:
             images = [(image, framing.uncropped()) for image, framing in images]
             thresholds = gear.region_thresholds or thresholds
@@ -112,7 +117,9 @@ class Chain:
             self._resizer.begin(images, upcoming)
         program()
         scores = _floats(buffers["ood_score"], count) if gear.ood_scorer else [None] * count
-        threshold, answers, kept = thresholds.get(form, 0), [], list(states)
+        threshold = thresholds.get(form, 0)
+        answers = []
+        kept = list(states)
         for at, ((raw, adapted), score) in enumerate(
             zip(_floats(buffers["top"], count), scores, strict=True)
         ):

@@ -18,7 +18,9 @@ class Engines:
 
     def __init__(self, bundle: Bundle, backend: Backend, adapter: Adapter, batched: bool) -> None:
         adapter = adapter.suited_to(bundle)
-        self.bundle, self.backend, self.adapter = bundle, backend, adapter
+        self.bundle = bundle
+        self.backend = backend
+        self.adapter = adapter
         self.most_rows = adapter.rows or (MOST_ROWS[backend.form] if batched else 1)
         self.failed: set[str] = set()  # gears
         self._loaded: dict[str, Engine] = {}
@@ -89,7 +91,8 @@ class Engines:
             self._loaded[name] = self.backend.load(graph, rows, check)
 
     def _check_shapes(self, gear: Gear) -> None:
-        engine, labels = self[gear.name], len(self.bundle.manifest.labels)
+        engine = self[gear.name]
+        labels = len(self.bundle.manifest.labels)
         classes = self[gear.head or gear.name].outputs["probs"].shape[1]
         if labels != classes or engine.inputs["image"].shape[1:3] != gear.size:
             raise GearshiftError(

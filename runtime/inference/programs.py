@@ -18,7 +18,9 @@ class Bound(NamedTuple):
 class Programs:
     def __init__(self, engines: Engines, also: Sequence[str] = ()) -> None:
         """They download the answers, and `also` these tensors."""
-        self._engines, self._backend, self._also = engines, engines.backend, also
+        self._engines = engines
+        self._backend = engines.backend
+        self._also = also
         self._buffers: dict[Hashable, Buffer] = {}
         self._bound: dict[tuple[str, int, bool], Bound] = {}
 
@@ -32,8 +34,11 @@ class Programs:
         self._bound = {key: bound for key, bound in self._bound.items() if key[0] in names}
 
     def _bind(self, gear: Gear, crops: int, adapted: bool) -> Bound:
-        engines, adapter, images = self._engines, self._engines.adapter, self._images(gear)
-        network, ends = engines[gear.name], [engines[name] for name in ("top", gear.ood_scorer) if name]
+        engines = self._engines
+        adapter = self._engines.adapter
+        images = self._images(gear)
+        network = engines[gear.name]
+        ends = [engines[name] for name in ("top", gear.ood_scorer) if name]
         buffers = {name: image for name, (image, _) in images.items()}
         outputs = {**network.outputs, **engines[gear.head or gear.name].outputs}
         for specs in (outputs, ends[0].inputs, *(end.outputs for end in ends)):
@@ -59,7 +64,8 @@ class Programs:
         return Bound(_joined(self._backend, steps, upload, download), list(images.values()), buffers)
 
     def _images(self, gear: Gear) -> dict[str, tuple[Buffer, Framing]]:
-        manifest, rows = self._engines.bundle.manifest, self._engines.rows(gear)
+        manifest = self._engines.bundle.manifest
+        rows = self._engines.rows(gear)
         wanted = {"image": (gear.size, manifest.framing)}
         if gear.ood_scorer and manifest.ood_scorer and manifest.ood_scorer.size:
             wanted["detector_image"] = manifest.ood_scorer.size, manifest.ood_scorer.framing
@@ -82,7 +88,8 @@ def _joined(
     at = next((at for at, takes in enumerate(takes_batch) if not takes), None)
     if at is None:
         return backend.bind(steps, upload, download)
-    before, after = backend.bind(steps[:at], upload, []), _joined(backend, steps[at + 1 :], [], download)
+    before = backend.bind(steps[:at], upload, [])
+    after = _joined(backend, steps[at + 1 :], [], download)
     engine, buffers, rows = steps[at]
     single = {
         name: backend.allocate(spec) for name, spec in (*engine.inputs.items(), *engine.outputs.items())

@@ -26,7 +26,8 @@ class Resizer:
 
     def fill(self, images: Images, pictures: "Sequence[Picture]") -> None:
         """What was begun for another gear is thrown away."""
-        ahead, self._ahead = self._ahead, None
+        ahead = self._ahead
+        self._ahead = None
         if ahead and ahead.images == images and [*map(id, ahead.pictures)] == [*map(id, pictures)]:
             for (image, _), rows in zip(images, ahead.rows.result(), strict=True):
                 image.host[: len(rows)] = rows

@@ -69,7 +69,8 @@ class StatePool:
             if key is not None:
                 if key not in self._rows:
                     self._rows[key] = self._free_row()
-                self._gears[key], self._times[key] = gear, time
+                self._gears[key] = gear
+                self._times[key] = time
         copy = self._backend.copy
         for at, page, row, count in self._runs(keys):
             for name, size, offset in self._columns:

@@ -31,7 +31,8 @@ def build(
     if max_gears is not None and max_gears < 1:
         raise GearshiftError(f"--max-gears must be at least 1, not {max_gears}.")
     plain, asked = adapter_of(), adapter_of(adapt, batch, views)
-    opened, store = Bundle(bundle), Cache(cache)
+    opened = Bundle(bundle)
+    store = Cache(cache)
     opened.verify()
     asked.suited_to(opened)  # refuses before anything is built
     forget_failures(store)

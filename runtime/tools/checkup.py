@@ -86,7 +86,9 @@ def _streams_of(source: StrPath | int) -> "list[Stream]":
 def _check_gear(bundle: Bundle, gear: Gear, backend: Backend) -> GearCheck:
     kinds = (chain_for(bundle, backend, adapter_of(), crops).engines for crops in (1, 2))
     engines = list({each.most_rows: each for each in kinds}.values())  # on the CPU, one serves both
-    start, captures, failed_before = time.monotonic(), backend.captures, backend.failed_captures
+    start = time.monotonic()
+    captures = backend.captures
+    failed_before = backend.failed_captures
     check = GearCheck(name=gear.name, problem=None, ready_s=0, times=None, uncaptured=None, failed_captures=0)
 
     def timed() -> Times:
@@ -114,17 +116,22 @@ def _check_gear(bundle: Bundle, gear: Gear, backend: Backend) -> GearCheck:
 
 def _check_source(model: Model, streams: "list[Stream]", root: Path) -> SourceCheck:
     check = SourceCheck(problem=None, gear=None, frames=0, seconds=0, size=None, latency_ms=None, cpu_cores=0)
-    latencies, start, cpu_start = [], time.monotonic(), time.process_time()
+    latencies = []
+    start = time.monotonic()
+    cpu_start = time.process_time()
     try:
         for size, gear, latency_ms in _answers(model, streams, root):
             if not latencies:  # loading and connecting are no part of the rate
-                start, cpu_start = time.monotonic(), time.process_time()
+                start = time.monotonic()
+                cpu_start = time.process_time()
             latencies.append(latency_ms)
-            check["size"], check["gear"] = size, gear
+            check["size"] = size
+            check["gear"] = gear
     except GearshiftError as error:
         check["problem"] = str(error)
     if latencies:
-        check["frames"], check["latency_ms"] = len(latencies), statistics.median(latencies)
+        check["frames"] = len(latencies)
+        check["latency_ms"] = statistics.median(latencies)
         check["seconds"] = time.monotonic() - start
         check["cpu_cores"] = (time.process_time() - cpu_start) / check["seconds"]
     return check

@@ -12,7 +12,8 @@ from msgspec import Meta, Struct, field
 from ...core import Box, GearshiftError, Url, first_line
 from ...devices.vision import Picture, decoded
 
-TIMEOUT_S, CONNECTIONS = 5, 8
+TIMEOUT_S = 5
+CONNECTIONS = 8
 MAX_REPLY = 32 << 20
 LONGEST_SUB_LABEL = 100
 PADDING, LEAST_SIDE = 1.1, 300  # of the square that Frigate cuts around an object
@@ -70,7 +71,9 @@ class FrigateApi:
             raise GearshiftError(
                 "--frigate is http://HOST:5000 or, for a login and --frigate-ca, https:// and the port 8971."
             )
-        self.name, self._url, self._tls = url.origin, url, _trusting(authority)
+        self.name = url.origin
+        self._url = url
+        self._tls = _trusting(authority)
         self._root = f"{url.origin}{url.quoted_path.rstrip('/').removesuffix('/api')}/api"
         self._token: str | None = None
         self._logging_in = asyncio.Lock()
@@ -139,7 +142,8 @@ class FrigateApi:
         return data if status == 200 else None
 
     async def _send(self, method: str, path: str, body: Any, token: str | None) -> tuple[int, bytes]:
-        headers, data = {"Authorization": f"Bearer {token}"} if token else {}, bytearray()
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        data = bytearray()
         async with self._session.request(
             method, f"{self._root}/{path}", json=body, headers=headers, allow_redirects=False
         ) as reply:
@@ -177,7 +181,8 @@ def _trusting(authority: str | None) -> ssl.SSLContext:
 
 def _located(picture: Picture, box: Corners, frame: Detect, is_whole: bool | None) -> Located | None:
     """The picture is the padded square or the whole frame, at any scale. Its shape may have to tell."""
-    (rows, columns), (left, top, right, bottom) = picture.shape[:2], box
+    rows, columns = picture.shape[:2]
+    left, top, right, bottom = box
     side = max(max(right - left, bottom - top) * PADDING // 4 * 4, LEAST_SIDE)
     x, width = _slid((left + right) / 2, side, frame.width or math.inf)
     y, height = _slid((top + bottom) / 2, side, frame.height or math.inf)
@@ -185,7 +190,10 @@ def _located(picture: Picture, box: Corners, frame: Detect, is_whole: bool | Non
         has_its_shape = abs(columns / rows * height / width - 1) <= 0.02
         is_whole = (columns, rows) == (frame.width, frame.height) or not has_its_shape
     if is_whole:
-        x, y, width, height = 0, 0, frame.width or columns, frame.height or rows
+        x = 0
+        y = 0
+        width = frame.width or columns
+        height = frame.height or rows
     own = Box(left - x, top - y, right - left, bottom - top).in_pixels(
         picture.shape, (int(height), int(width))
     )

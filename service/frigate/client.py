@@ -22,7 +22,9 @@ T = TypeVar("T")
 
 class FrigateClient:
     def __init__(self, api: FrigateApi, choice: Choice, queue: RequestQueue) -> None:
-        self.api, self.choice, self.queue = api, choice, queue
+        self.api = api
+        self.choice = choice
+        self.queue = queue
         self.down: str | None = "it is still connecting"
         self.refusal: str | None = None  # the last
         self._tasks: set[asyncio.Task[None]] = set()
@@ -90,7 +92,8 @@ class FrigateClient:
         return None
 
     async def _read_settings(self) -> Settings:
-        earlier, self._settings = self._settings, await self.api.settings()
+        earlier = self._settings
+        self._settings = await self.api.settings()
         if self._settings != earlier and not self.down:
             self._list_cameras()
         self._set_down(None)

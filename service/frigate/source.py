@@ -117,7 +117,8 @@ class FrigateSource:
                 log.warning("Skipping messages that are not as Frigate's are: %.200s.", error)
             self._has_warned = True
             return
-        seen, choice = message.after, self._client.choice
+        seen = message.after
+        choice = self._client.choice
         if track := self._tracks.get(seen.id):
             track.last = message
             self.sub_labels.remember(seen.id, None)  # however long it stays

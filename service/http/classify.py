@@ -18,7 +18,8 @@ def classify_routes(requests: Requests) -> list[web.RouteDef]:
 async def _classify(requests: Requests, request: web.Request) -> web.Response:
     if strange := request.query.keys() - {"box", "model"}:
         raise GearshiftError(f"/classify takes box=X,Y,W,H and model=NAME, not '{min(strange)}'.")
-    boxes, config = [_box(text) for text in request.query.getall("box", [])], requests.served().config
+    boxes = [_box(text) for text in request.query.getall("box", [])]
+    config = requests.served().config
     if len(boxes) > MAX_CROPS:
         raise GearshiftError(f"A request takes up to {MAX_CROPS} boxes, not {len(boxes)}.")
     if boxes or "model" in request.query or not config.regions:

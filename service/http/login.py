@@ -18,7 +18,8 @@ from ..console_file import read_console_file
 PASSWORD = "GEARSHIFT_PASSWORD"
 OWN_PAGE = "X-Gearshift"  # a header that browsers let no other site's page send
 GUESSES, GUESSING_S = 20, 60  # after which a machine that has guessed wrongly must take turns
-TURN_S, LONGEST_WAIT_S = 1.0, 10.0
+TURN_S = 1.0
+LONGEST_WAIT_S = 10.0
 REMEMBER_S = 30 * 24 * 3600
 
 
@@ -32,8 +33,11 @@ def new_token() -> str:
 
 class Login:
     def __init__(self, digest: str, is_guessable: bool = False) -> None:
-        self._digest, self._key, self._is_guessable = digest, _machines_key(), is_guessable
-        self._cookie, self._pass = f"gearshift-{self._derived('name')[:8]}", self._derived("pass")
+        self._digest = digest
+        self._key = _machines_key()
+        self._is_guessable = is_guessable
+        self._cookie = f"gearshift-{self._derived('name')[:8]}"
+        self._pass = self._derived("pass")
         self._wrong: dict[tuple[str | None, str], float] = {}  # recent guesses by their senders, and when
         self._turns: dict[tuple[str | None, str], float] = {}  # when each is to be answered
 

@@ -21,7 +21,8 @@ from .server import json_reply
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
 VERSION = "1"  # the only one of each model
-INPUT, OUTPUTS = "image", {"label": "BYTES", "score": "FP32"}
+INPUT = "image"
+OUTPUTS = {"label": "BYTES", "score": "FP32"}
 LENGTH = struct.Struct("<I")  # before each of a tensor's byte strings
 
 
@@ -165,7 +166,8 @@ def _pictures(image: _Input, binary: memoryview) -> list[bytes | memoryview]:
 
 def _strings(binary: memoryview) -> Iterator[memoryview]:
     while binary:
-        [size], binary = LENGTH.unpack_from(binary), binary[LENGTH.size :]
+        [size] = LENGTH.unpack_from(binary)
+        binary = binary[LENGTH.size :]
         if size > len(binary):
             raise ValueError("a picture is cut short")
         yield binary[:size]
@@ -179,9 +181,11 @@ def _reply(name: str, asked: _Request, results: list[Result]) -> web.Response:
         "label": (labels, b"".join(LENGTH.pack(len(each)) + each for each in map(str.encode, labels))),
         "score": (scores, struct.pack(f"<{len(scores)}f", *scores)),
     }
-    outputs, binary = [], b""
+    outputs = []
+    binary = b""
     for wanted in asked.outputs or map(_Output, OUTPUTS):
-        (plain, packed), own = forms[wanted.name], wanted.parameters.binary_data
+        plain, packed = forms[wanted.name]
+        own = wanted.parameters.binary_data
         output: dict[str, Any] = {
             "name": wanted.name,
             "datatype": OUTPUTS[wanted.name],

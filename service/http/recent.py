@@ -11,7 +11,8 @@ from ...runtime.types import FrameResult
 from ..sinks.contract import Sink
 from ..state import SiteState
 
-EVENTS, SIDE = 48, 640
+EVENTS = 48
+SIDE = 640
 SECONDS = 300
 
 

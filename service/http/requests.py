@@ -27,7 +27,8 @@ PATIENCE_S = 30
 SLOW_UPLOAD_S = 0.5  # after which it may be cut off to make room
 # A 503 waits for each other one that is waiting, or clients that try again at once would take the processor.
 BACK_OFF_S, LONGEST_BACK_OFF_S = 0.02, 0.5
-DECODERS, NICENESS = 2, 10
+DECODERS = 2
+NICENESS = 10
 SOURCE = "request"
 
 
@@ -39,7 +40,8 @@ class Requests:
 
     def __init__(self, queue: RequestQueue, count_reply: Callable[[int], None]) -> None:
         self._queue = queue
-        self._count_reply, self._numbers = count_reply, count()
+        self._count_reply = count_reply
+        self._numbers = count()
         self._decoders = ThreadPoolExecutor(DECODERS, "gearshift decoder", _give_way)
         self._held: dict[int, int] = {}  # the bytes that have come of each request that is under way
         self._uploads: dict[int, tuple[web.Request, float]] = {}  # still coming, and since when
@@ -83,7 +85,8 @@ class Requests:
         self._uploads[id(request)] = request, time.monotonic()
         try:
             self._hold(request, 0)
-            read, data = request.content.readany, bytearray()
+            read = request.content.readany
+            data = bytearray()
             if field and request.content_type == "multipart/form-data":
                 read = (await _part(request, field)).read_chunk
             while chunk := await read():

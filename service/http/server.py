@@ -45,7 +45,8 @@ class Server:
         self, address: Address, routes: Iterable[web.RouteDef], login: Login | None, page: Path = PAGE
     ) -> None:
         """The files of another `page` join the live view's, and no other site may frame that page."""
-        self.address, self._login = address, login
+        self.address = address
+        self._login = login
         self._policy = POLICY + "; frame-ancestors 'none'" * (page != PAGE)
         self._files = {f"/{file.name}": file for each in (PAGE, page) for file in each.iterdir()}
         self._files["/"] = self._files.pop("/index.html")
@@ -53,7 +54,8 @@ class Server:
         app.on_response_prepare.append(self._add_headers)
         app.add_routes([*routes, *(web.get(path, self._file) for path in self._files)])
         app.add_routes([web.post("/login", login.handle)] if login else [])
-        self._loop, self._listener = asyncio.new_event_loop(), None
+        self._loop = asyncio.new_event_loop()
+        self._listener = None
         self._loop.set_exception_handler(lambda _, context: complain(context["message"]))
         self._runner = web.AppRunner(app)
         self._thread = start_thread("web", self._loop.run_forever)

@@ -9,7 +9,8 @@ from paho.mqtt.client import MQTTMessage
 
 from .connection import Connection, Listeners, topic_level
 
-ONLINE, OFFLINE = b"online", b"offline"
+ONLINE = b"online"
+OFFLINE = b"offline"
 REMOVED = b""  # a broker drops a retained topic that is given this, and Home Assistant its entity
 
 
@@ -23,7 +24,8 @@ class Broker:
     def __init__(self, address: str, authority: str | None, service: str) -> None:
         # A connection has one last will, and there are two topics to turn offline.
         self._own, self._shared = Connection(address, authority), Connection(address, authority, "last will")
-        self.retained, self.availability = self._own.retained, self.topic("services", service, "availability")
+        self.retained = self._own.retained
+        self.availability = self.topic("services", service, "availability")
         self._wills = {self._own: self.availability, self._shared: self.topic("availability")}
         for connection, topic in self._wills.items():
             connection.client.will_set(topic, OFFLINE, qos=1, retain=True)

@@ -38,7 +38,8 @@ class Connection:
                 "--mqtt is mqtt://HOST/TOPIC with no #, + or ?, or mqtts:// for TLS and --mqtt-ca."
             )
         self.retained: dict[str, bytes] = {}  # said again at each connection
-        self.connected, self.is_closed = threading.Event(), False
+        self.connected = threading.Event()
+        self.is_closed = False
         self.trouble: str | None = None
         self._listeners: Listeners = {}
         self._is_logged = name == MAIN
@@ -62,7 +63,8 @@ class Connection:
 
     def listen(self, listeners: Listeners) -> None:
         """To these topics, and to no others."""
-        earlier, self._listeners = self._listeners, listeners
+        earlier = self._listeners
+        self._listeners = listeners
         for topic in earlier.keys() - listeners.keys():
             self.client.unsubscribe(topic)
             self.client.message_callback_remove(topic)

@@ -100,7 +100,8 @@ def _of_part(broker: Broker, camera: CameraState, part: str | None, site: SiteSt
 def _of_camera(broker: Broker, camera: CameraState, site: SiteState) -> Iterator[Entity]:
     counts, started = broker.topic(camera.name, "counts"), broker.topic(camera.name, "started")
     for label in counted_labels(camera, site):
-        name, value = f"{SHOWN_AS.get(label, label)} count", f"value_json.get({_literal(label)})"
+        name = f"{SHOWN_AS.get(label, label)} count"
+        value = f"value_json.get({_literal(label)})"
         yield _reading("sensor", name, counts, label, value, state_class="measurement")
     if types := _labels([*map(site.manifest, camera.models)], site):
         yield "event", started, {"name": "Event", "state_topic": started, "event_types": types}

@@ -110,7 +110,8 @@ class QueuedGuard(Guard):
         # Entered directly: a signal's exception inside Condition's own Python code would leave it held.
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
-        self._closing, self._busy_since = False, None
+        self._closing = False
+        self._busy_since = None
         self._thread = start_thread(sink.name, self._deliver)
 
     def problem(self) -> str | None:
@@ -122,7 +123,8 @@ class QueuedGuard(Guard):
             while (self._waiting or self._busy_since) and self._is_working():
                 self._changed.wait(0.1)
             if left := len(self._waiting) + bool(self._busy_since):
-                self.dropped, self.last_failure = self.dropped + left, self.problem()
+                self.dropped = self.dropped + left
+                self.last_failure = self.problem()
                 self._waiting.clear()
 
     def close(self) -> None:

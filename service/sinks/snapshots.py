@@ -32,7 +32,8 @@ class Snapshots(Sink):
         if not 0 < megabytes < math.inf:
             raise GearshiftError(f"--snapshots-mb must be above zero, not {megabytes:g}.")
         folder.mkdir(parents=True, exist_ok=True)
-        self._folder, self._cap = folder, megabytes * 1e6
+        self._folder = folder
+        self._cap = megabytes * 1e6
         self._state = state
         self._sizes = OrderedDict[Path, int]()  # the oldest first
         for path in sorted(filter(_lies_as_written, folder.glob("*/*.jpg")), key=lambda path: path.name):
@@ -74,7 +75,8 @@ class Snapshots(Sink):
         event = snapshot.start
         stamp = datetime.fromtimestamp(snapshot.began, timezone.utc).strftime("%Y%m%dT%H%M%S.%f")[:-3]
         where = "-".join(re.findall(r"\w+", f"{event.source} {event.region or ''}", re.ASCII))[-60:]
-        folder, stem = folder_name(event.label), f"{stamp}Z_{where}-{event.id[:6]}"
+        folder = folder_name(event.label)
+        stem = f"{stamp}Z_{where}-{event.id[:6]}"
         return self._folder / folder / f"{stem}_{_seal(folder, stem)}.jpg"
 
 

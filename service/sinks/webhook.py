@@ -14,7 +14,8 @@ from ..site import Site
 from .contract import BACKLOG, Sink
 
 CONNECTIONS = {"http": HTTPConnection, "https": HTTPSConnection}
-TIMEOUT_S, CLOSING_S = 10, 1.5
+TIMEOUT_S = 10
+CLOSING_S = 1.5
 FIRST_WAIT_S, LONGEST_WAIT_S = 0.5, 10.0
 TRIES = 6  # where the receiver answers with an error; one that cannot be reached is waited for
 TRY_LATER = (408, 429)
@@ -32,7 +33,8 @@ class Webhook(Sink):
     def __init__(self, address: str) -> None:
         if address.strip().partition("://")[0].lower() not in CONNECTIONS:
             raise GearshiftError("--webhook is an address that starts with http:// or https://.")
-        self._url, self._closed = Url.parse(address), threading.Event()
+        self._url = Url.parse(address)
+        self._closed = threading.Event()
         self._trouble: str | None = None
         self._headers = {"Content-Type": "application/json", "User-Agent": "gearshift"}
         if self._url.user is not None:

@@ -20,7 +20,8 @@ State = dict[str, Any]
 class Checkpoint:
     def __init__(self, net: Path, run: str) -> None:
         """`run` identifies the images and settings, so that no other run resumes from this one."""
-        self.path, self._run = net.with_name(f"{net.name}.checkpoint"), run
+        self.path = net.with_name(f"{net.name}.checkpoint")
+        self._run = run
 
     def save(self, state: State) -> None:
         torch.save(state | {"format": FORMAT, "run": self._run}, data := io.BytesIO())

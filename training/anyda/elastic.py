@@ -50,7 +50,9 @@ class ElasticResNet(nn.Module):
 
     def __init__(self, resnet: nn.Module, grid: Grid, share_norms: bool = True) -> None:
         super().__init__()
-        self.grid, self.share_norms, self.subnets = grid, share_norms, grid.subnets()
+        self.grid = grid
+        self.share_norms = share_norms
+        self.subnets = grid.subnets()
         self.temperatures: dict[Subnet, float | None] = {}
         self.shells = nn.ModuleList()
         first_of: dict[tuple[float, float], nn.Module] = {}
@@ -88,10 +90,13 @@ class _Sliced(nn.Module):
 
     def __init__(self, shared: nn.Conv2d | nn.Linear, outputs: int, inputs: int) -> None:
         super().__init__()
-        self.shared, self.outputs, self.inputs = shared, outputs, inputs
+        self.shared = shared
+        self.outputs = outputs
+        self.inputs = inputs
 
     def forward(self, x: Tensor) -> Tensor:
-        layer, weight = self.shared, self.shared.weight[: self.outputs, : self.inputs]
+        layer = self.shared
+        weight = self.shared.weight[: self.outputs, : self.inputs]
         if isinstance(layer, nn.Linear):
             return functional.linear(x, weight, layer.bias)
         return functional.conv2d(x, weight, None, layer.stride, layer.padding, layer.dilation)

@@ -54,7 +54,11 @@ class Ladder:
         cluster: Cluster,
         flip: bool,
     ) -> None:
-        self.card, self.source, self.recipe, self.seed, self.cluster = card, source, recipe, seed, cluster
+        self.card = card
+        self.source = source
+        self.recipe = recipe
+        self.seed = seed
+        self.cluster = cluster
         # Features are cached for each target image, so keep no more than the run can draw.
         self.target = (
             target.sample(max(recipe.steps * recipe.batch * cluster.size, POOL_IMAGES)) if target else None
@@ -74,7 +78,8 @@ class Ladder:
         state = saved or self.cluster.from_first(
             self._start(backbone, teacher) if self.cluster.rank == 0 else {}
         )
-        self.frozen_opinion, self.taught = state["frozen_opinion"], state["taught_by"] != NONE
+        self.frozen_opinion = state["frozen_opinion"]
+        self.taught = state["taught_by"] != NONE
         backbone.cpu().fc = nn.Linear(backbone.num_features, len(self.card.labels))
         backbone.fc.load_state_dict(state["head"])
         sort_channels(backbone)
@@ -91,7 +96,8 @@ class Ladder:
         ends.add(self.recipe.steps)
         batches: Iterator[Batch] = iter(())
         for step in track(range(state["step"], self.recipe.steps), "Training"):
-            extra, draw = self._catch_ups(step), self._random("sandwich", step)
+            extra = self._catch_ups(step)
+            draw = self._random("sandwich", step)
             if step in ends:
                 batches = self._round(step, (min(end for end in ends if end > step) - step) * (1 + extra))
             updates = [self.anyda.step] + [self.anyda.catch_up] * extra
@@ -125,7 +131,8 @@ class Ladder:
 
     def _hold_back(self) -> list[Path]:
         """The last tenth of each class, less from large ones, leaves the source with its copies."""
-        groups, held = self.source.by_class(), set[Path]()
+        groups = self.source.by_class()
+        held = set[Path]()
         most = max(HELD_IMAGES[1] // len(groups), 1)
         for group in groups if len(self.source) // 10 >= HELD_IMAGES[0] else ():
             originals = [self.source.originals[path] for path in group]
@@ -142,7 +149,8 @@ class Ladder:
     @torch.no_grad()
     def _temperatures(self, network: ElasticResNet, held: list[Path]) -> dict[Subnet, float | None]:
         """Batch norm uses these images' own statistics, as it will use the target's on the target."""
-        truth, found = np.array([self.source.label_of(path) for path in held]), {}
+        truth = np.array([self.source.label_of(path) for path in held])
+        found = {}
         for subnet in track(network.subnets, "Fitting temperatures"):
             images = self.batches.deployed(held, (subnet.resolution, subnet.resolution))
             probs = torch.cat([network[subnet].train()(batch).float().softmax(1) for batch in images])
@@ -161,10 +169,12 @@ class Ladder:
 
     def _start(self, backbone: nn.Module, teacher_name: str | None) -> dict[str, Any]:
         """Fit the head on frozen features, and keep what a frozen network thinks of the target."""
-        side, classes = max(self.recipe.grid.resolutions), len(self.card.labels)
+        side = max(self.recipe.grid.resolutions)
+        classes = len(self.card.labels)
         asked = self.target and self.recipe.propagate
         teacher = load_teacher(teacher_name) if asked else None
-        draw, each = self._random("head"), max(4, HEAD_IMAGES // classes)
+        draw = self._random("head")
+        each = max(4, HEAD_IMAGES // classes)
         paths = [
             path for group in self.source.by_class() for path in draw.sample(group, min(each, len(group)))
         ]
@@ -193,7 +203,8 @@ class Ladder:
             )
 
     def _round(self, first: int, steps: int) -> Iterator[Batch]:
-        recipe, device = self.recipe, self.cluster.device
+        recipe = self.recipe
+        device = self.cluster.device
         draw = self._random("round", first, self.cluster.rank)
 
         def batches(paths: list[Path], labels: Tensor) -> Iterator[tuple[Tensor, Tensor]]:

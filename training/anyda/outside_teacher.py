@@ -9,7 +9,8 @@ from ...core import GearshiftError, log, needs_extra
 from ..frozen import at_size
 from ..pretrained import Pretrained, load_pretrained
 
-DEFAULT, NONE = "hf:facebook/dinov2-small", "none"
+DEFAULT = "hf:facebook/dinov2-small"
+NONE = "none"
 SIZE = (224, 224)
 WHOLE = Framing("squash", 1, "bicubic")  # its head is fitted here, so none expects a crop
 

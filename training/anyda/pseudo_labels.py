@@ -62,7 +62,8 @@ def propagate(opinion: Opinion, known_even: bool = False) -> PseudoLabels:
         probs = spread(_evened(normalize((second * opinion.probs).sqrt(), p=1)))
 
     best, labels = probs.topk(2)
-    labels, sure = labels[:, 0], best[:, 0] >= SURE * best.sum(1)
+    labels = labels[:, 0]
+    sure = best[:, 0] >= SURE * best.sum(1)
     weights = (count / classes / labels.bincount()[labels]).clamp(max=1)
     return PseudoLabels(labels.where(sure, NO_LABEL), weights, even)
 

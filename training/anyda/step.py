@@ -47,7 +47,8 @@ def teachers_of(
 
 class AnyDA:
     def __init__(self, student: ElasticResNet, recipe: Recipe, cluster: Cluster) -> None:
-        self.recipe, self.cluster = recipe, cluster
+        self.recipe = recipe
+        self.cluster = cluster
         self.student = student.to(cluster.device, memory_format=torch.channels_last)  # pyright: ignore
         for shell in student.shells:
             for name in recipe.frozen_layers:
@@ -66,7 +67,8 @@ class AnyDA:
 
     def step(self, number: int, batch: Batch, draw: random.Random) -> float:
         """Take one optimiser step, unless the loss is not finite. Returns the loss."""
-        recipe, subnets = self.recipe, self.student.train().subnets
+        recipe = self.recipe
+        subnets = self.student.train().subnets
         drawn = sandwich(subnets, draw)
         teachers = {subnet: teachers_of(subnet, drawn, subnets, recipe.average_all) for subnet in drawn}
         lessons = {}

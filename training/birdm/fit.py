@@ -17,9 +17,14 @@ from ..pretrained import load_pretrained
 from .network import PROTOTYPES, BiRDM, Encoder
 
 SCALE = 5 / 7  # of the encoder's own size: half the work
-BATCH, EPOCHS, FEWEST_STEPS, MOST_STEPS = 32, 40, 50, 4000
+BATCH = 32
+EPOCHS = 40
+FEWEST_STEPS = 50
+MOST_STEPS = 4000
 LEARNING_RATE = 0.005
-AUXILIARY_EVERY, RESEED_EVERY, RESEED_UNTIL = 5, 50, 0.7
+AUXILIARY_EVERY = 5
+RESEED_EVERY = 50
+RESEED_UNTIL = 0.7
 WEIGHTS = (0, 0.25, 0.5, 1, 2)
 WORTH_IT = 0.02  # of AUROC, for each unit of weight: the unknowns at hand are few, or only stand-ins
 
@@ -31,7 +36,9 @@ class Scorer(nn.Module):
 
     def __init__(self, encoder: Encoder, network: BiRDM, weights: Tensor, offset: float) -> None:
         super().__init__()
-        self.encoder, self.network, self.offset = encoder, network, offset
+        self.encoder = encoder
+        self.network = network
+        self.offset = offset
         self.weights = nn.Parameter(weights)
 
     def forward(self, images: Tensor) -> Tensor:

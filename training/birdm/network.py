@@ -15,8 +15,11 @@ from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, leaky_relu, mse_loss, normalize
 
 STAGES = 3
-WIDTH, CODE, PROTOTYPES = 128, 16, 200
-COMMITMENT, GAMMA = 0.25, 1.0
+WIDTH = 128
+CODE = 16
+PROTOTYPES = 200
+COMMITMENT = 0.25
+GAMMA = 1.0
 
 
 class Encoder(nn.Module):
@@ -149,7 +152,8 @@ def quantisation_loss(z: Tensor, recalled: Tensor) -> Tensor:
 def smoothness_loss(codes: Codes, projection: Tensor, mapping: nn.Module) -> Tensor:
     """SmoReg: codes stay near the bounded region and cover it, and styles change evenly across it."""
     u = codes.bounded
-    sampled, share = 2 * torch.rand_like(u) - 1, torch.rand_like(u[:, :1])
+    sampled = 2 * torch.rand_like(u) - 1
+    share = torch.rand_like(u[:, :1])
     return (
         mse_loss(codes.diversity, u @ projection)
         + mse_loss(projection @ projection.T, torch.eye(len(projection), device=u.device))
