@@ -1,4 +1,4 @@
-"""Eight cameras, a broker and a viewer for 30 minutes, under faults drawn from a seed: soak.py [SEED].
+"""Eight cameras, a broker and a viewer for 30 minutes, under faults drawn from a seed: soak.py [SEED [MINUTES]].
 
 Each round sets off up to three faults at once, mends them, and waits until every camera answers again.
 """
@@ -29,7 +29,7 @@ from common import CHECKOUT, WORK, report, sized
 sys.path.append(str(CHECKOUT / "tests"))
 from servers import GEARSHIFT, Server, broker, free_port, mjpeg_camera, rtsp_camera, wait_for
 
-SECONDS, WARM_UP_S, LONGEST_FAULT_S = sized((1800, 300, 12), (2, 0, 1))
+MINUTES, WARM_UP, LONGEST_FAULT_S = sized((30, 1 / 6, 12), (1 / 30, 0, 1))
 MJPEG, RTSP, BAYS = sized((6, 2, 5), (2, 0, 2))
 FOLDER = WORK / "soak"
 
@@ -211,7 +211,7 @@ def unpaired_events() -> tuple[int, int]:
     return started, unpaired + len(holding)
 
 
-def main(seed: int = 0) -> None:
+def main(seed: int = 0, minutes: float = MINUTES) -> None:
     shutil.rmtree(FOLDER, ignore_errors=True)
     FOLDER.mkdir()
     with ExitStack() as stack:
@@ -219,7 +219,7 @@ def main(seed: int = 0) -> None:
         threading.Thread(target=soak.view, daemon=True).start()
         wait_for(lambda: not soak.excused, 300)
         start = time.monotonic()
-        while time.monotonic() - start < SECONDS:
+        while time.monotonic() - start < 60 * minutes:
             with ExitStack() as mend:
                 for fault in soak.draw.sample(FAULTS, soak.draw.randint(1, min(3, MJPEG))):
                     mend.enter_context(contextmanager(fault)(soak))
@@ -227,7 +227,7 @@ def main(seed: int = 0) -> None:
                 time.sleep(soak.draw.uniform(1, LONGEST_FAULT_S))
             wait_for(lambda: not soak.excused and not json.loads(soak.get("health"))["failing_outputs"])
             time.sleep(sized(1, 0))
-            samples += [soak.held()] * (time.monotonic() - start > WARM_UP_S)
+            samples += [soak.held()] * (time.monotonic() - start > 60 * minutes * WARM_UP)
         asked = time.monotonic()
         soak.process.terminate()
         status, stopping_s = soak.process.wait(), time.monotonic() - asked

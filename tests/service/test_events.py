@@ -14,7 +14,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from servers import Service, mjpeg_camera, wait_for
 
-from gearshift.runtime import run
+from gearshift.runtime import inspect, run
 
 
 def clip(path, *scenes):
@@ -151,6 +151,26 @@ def test_a_snapshot_is_there_while_its_event_goes_on_and_gets_better(bundle, tmp
         assert service.stop() == 0
     assert list(folder.glob("*/*")) == [shot]
     assert cv2.imread(str(shot))[..., 2].mean() > early[..., 2].mean() + 20
+
+
+def test_a_camera_that_is_away_for_a_moment_keeps_its_event(bundle, tmp_path):
+    flags = "--gear=r16-fp32", "--events", "--http=0"
+    with mjpeg_camera(film(tmp_path / "view.jpg", picture("red"))) as camera:
+        with Service(bundle, camera.url, *flags) as service:
+            wait_for(service.lines)
+            camera.kill()
+            wait_for(lambda: "is offline" in service.log())
+            camera.start()
+            wait_for(lambda: "is online" in service.log())
+            models = json.loads(service.get("health")[1])["models"]
+            assert service.stop() == 0
+        start, end = service.lines()
+    assert brief([start, end]) == [("start", "red"), ("end", "red")] and start["id"] == end["id"]
+    assert (
+        models
+        == {start["model"]: {"version": inspect(bundle)["version"]}}
+        == {"colours": {"version": end["version"]}}
+    )
 
 
 def test_appending_starts_on_a_fresh_line_after_a_power_cut(bundle, tmp_path):

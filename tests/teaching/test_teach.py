@@ -216,6 +216,26 @@ def test_calibrating_a_taught_bundle_keeps_int8_gears_in_use(bundle, calibrated,
         )
 
 
+def test_calibrating_a_taught_bundle_leaves_its_gears_shared(bundle, tmp_path):
+    def graphs(each, role):
+        return {graph["name"]: graph["files"] for graph in inspect(each)["graphs"] if graph["role"] == role}
+
+    teach(bundle, write_examples(tmp_path / "e"), out := tmp_path / "b")
+    before, version = graphs(out, "head"), inspect(out)["version"]
+    for label, colour in CLASSES.items():
+        for seed in range(50, 62):  # some are under the wrong label, so the scores must come down
+            write_image(
+                tmp_path / "fresh" / label / f"{seed}.png", picture(colour if seed % 3 else "red", seed)
+            )
+    sure = Classifier(out, gear="r16-fp32")(picture("green")).score
+    calibrate(out, tmp_path / "fresh", max_drop=100)
+    assert graphs(bundle, "gear").items() < graphs(out, "gear").items()
+    assert graphs(out, "head") != before and inspect(out)["version"] != version
+    for gear in ("r16-fp32", "r16-int8"):
+        assert answers(out, gear=gear) == list(CLASSES)
+        assert Classifier(out, gear=gear)(picture("green")).score < sure - 0.05
+
+
 def test_one_example_of_each_class_is_enough_to_start(bundle, tmp_path):
     teach(bundle, write_examples(tmp_path / "e", 1), tmp_path / "b")
     assert answers(tmp_path / "b") == list(CLASSES)
