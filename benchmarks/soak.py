@@ -1,4 +1,4 @@
-"""Eight cameras, a broker and a viewer for 30 minutes, under faults drawn from a seed: soak.py [SEED [MINUTES]].
+"""Eight cameras, a broker and a viewer under faults drawn from a seed: soak.py [SEED [MINUTES, or 30]].
 
 Each round sets off up to three faults at once, mends them, and waits until every camera answers again.
 """

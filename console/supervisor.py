@@ -26,11 +26,12 @@ class Supervisor:
 
     def serve(self) -> None:
         while not self._is_stopped:
-            self._changed.wait(self._run_once())
-            self._changed.clear()
+            wait_s = self._run_once()
+            if not self._is_stopped:
+                self._changed.wait(wait_s)
 
     def stop(self) -> None:
-        """From any thread."""
+        """Any thread may call this."""
         self._is_stopped = True
         self._changed.set()
         self._service.stop()
@@ -39,8 +40,8 @@ class Supervisor:
         return self._tried != self._wanted()
 
     def reload(self) -> None:
-        """On the reloader's thread."""
-        self._file.look_again()
+        """The reloader's thread calls this."""
+        self._file.clear_cache()
         wanted = config, _ = self._wanted()
         if not self._service.is_running:
             self._tried = None  # a service that is just starting may have read the file before
@@ -67,8 +68,9 @@ class Supervisor:
 
     def _run_once(self) -> float | None:
         """Until the service ends. Returns the seconds to wait before trying the same again, if at all."""
-        self._file.look_again()
+        self._file.clear_cache()
         self._tried = config, _ = self._wanted()
+        self._changed.clear()
         try:
             if isinstance(config, str):
                 raise GearshiftError(config)

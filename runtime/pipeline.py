@@ -71,10 +71,14 @@ class Pipeline:
         streams: Sequence[Stream],
         views: ViewStore | None = None,
         interlude: Callable[[], None] | None = None,
+        is_patient: bool = False,
     ) -> None:
-        """`interlude` is called now and then during a long step, between its batches."""
+        """`interlude` is called now and then during a long step, between its batches.
+
+        Unless it `is_patient`, a misplaced region of its only camera is an error.
+        """
         greatest_load(streams, scheduler.adapter)
-        self.is_strict = len(streams) == 1  # whether a camera's misplaced region is an error
+        self._is_strict = len(streams) == 1 and not is_patient
         self.reader = Reader(streams)
         self._scheduler = scheduler
         self._views = views or ViewStore()
@@ -144,7 +148,7 @@ class Pipeline:
         self._inputs = {stream.name: self._carried_over(stream) for stream in streams}
         self._views.keep_only(streams)
         self.reader.change(streams)
-        self.is_strict = False
+        self._is_strict = False
         return results, outdated
 
     def gap(self) -> Gap:
@@ -191,7 +195,7 @@ class Pipeline:
         try:
             proposal = cut(name, frame, source.proposer, config.rotate, (self, name), source.tampering)
         except GearshiftError as error:
-            if self.is_strict or not is_live:
+            if self._is_strict or not is_live:
                 raise
             source.interval_ms = None
             return CameraStatus(name, "offline", str(error))
@@ -247,6 +251,7 @@ def _on_status(source: _Input, news: Status | Offline) -> CameraStatus:
     name = source.stream.name
     source.interval_ms = 0 if news == "online" else None
     source.crops = source.stream.config.crops_by_model()
+    source.proposer.restart()
     return (
         CameraStatus(name, "offline", news.reason) if isinstance(news, Offline) else CameraStatus(name, news)
     )

@@ -21,6 +21,9 @@ class Proposer(Protocol):
         """The frame is turned already."""
         ...
 
+    def restart(self) -> None:
+        """The stream was interrupted, so the next frame does not follow from the last."""
+
 
 def proposer_for(config: CameraConfig) -> Proposer:
     """For a camera's own frames."""
@@ -57,7 +60,7 @@ def cut(
     return proposal
 
 
-class RegionProposer:
+class RegionProposer(Proposer):
     """A camera's regions or, where it has none, its whole frame."""
 
     def __init__(self, config: CameraConfig, is_one_stream: bool = False) -> None:
@@ -83,7 +86,7 @@ class RegionProposer:
         return self._places
 
 
-class MotionFilter:
+class MotionFilter(Proposer):
     """Marks those of another proposer's places in which nothing moved."""
 
     def __init__(self, proposer: Proposer) -> None:
@@ -101,8 +104,11 @@ class MotionFilter:
 
         return list(map(marked, self._proposer.propose(frame)))
 
+    def restart(self) -> None:
+        self._motion.clear()
 
-class BoxProposer:
+
+class BoxProposer(Proposer):
     """A caller's boxes, perhaps with a track for each. They often overhang the frame, and are cut to it."""
 
     def __init__(self, boxes: Any, tracks: Any = None, model: str | None = None) -> None:

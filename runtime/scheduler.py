@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +14,6 @@ from .governor.budget import Budget
 from .governor.latency import Pause, taking_turns
 from .inference.adapters import Adapter
 from .inference.chain import Answer
-from .model import Model
 from .types import BEST, PRESENT_FROM, Crop, Result, StateKey, labels_of
 
 INTERLUDE_AFTER_S = 0.25
@@ -105,14 +104,14 @@ class Scheduler:
     def pause(self) -> AbstractContextManager[None]:
         return taking_turns(self.lock)
 
-    def close(self, but: Collection[Model] = ()) -> None:
+    def close(self) -> None:
+        """And its models."""
         with self.lock:
             if not self._closed:
                 self._closed = True
                 self.gearbox.close()
                 for model in self.models.values():
-                    if model not in but:
-                        model.close()
+                    model.close()
 
     def _check_open(self) -> None:
         if self._closed:
@@ -122,7 +121,7 @@ class Scheduler:
         self._check_open()
         if owner:
             self._standing[owner] = load
-        others = [each for owner, each in self._standing.items() if owner is not owner]
+        others = [each for other, each in self._standing.items() if other is not owner]
         earlier = self._load
         self._load = Load.sum([load, *others]) if others else load
         budget = self.gearbox.budget

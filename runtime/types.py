@@ -108,7 +108,7 @@ class FrameResult(NamedTuple):
 
 
 class Proposal(NamedTuple):
-    """A frame that is cut into crops, and waits for their results."""
+    """A frame that is cut into the crops that were proposed, and waits for their results."""
 
     camera: str
     frame: "Frame"

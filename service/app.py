@@ -40,14 +40,15 @@ class Service:
             stack.callback(self._state.clear)
             stack.callback(lambda: self._site.close())  # whichever it is by then
             stack.callback(self._state.views.flush)
+            site = self._site
+            is_patient = self.context.host_sinks is not None
             self._pipeline = Pipeline(
-                self._site.scheduler, self._site.streams, self._state.views, self._interlude
+                site.scheduler, site.streams, self._state.views, self._interlude, is_patient
             )
-            self._pipeline.is_strict &= self.context.host_sinks is None
             stack.callback(self._pipeline.close)
             stack.callback(self._wind_up)
-            self._take_up(self._site, set())
-            self._site.start()
+            self._take_up(site, set())
+            site.start()
             self.is_running = True
             yield
 
@@ -70,8 +71,8 @@ class Service:
     def reload(self, read_config: Callable[[], Config]) -> str | None:
         """From another thread, while `serve` goes on answering. Returns the reason, if it is refused."""
         with suppress(CancelledError):
-            self._between_steps(lambda: self._send([Reopen()]))
             old = self._site
+            self._between_steps(old, lambda: self._tell_sinks([Reopen()]))
             try:
                 new = Site(read_config(), self.context, old, self._pipeline.check)
             except Exception as error:  # whatever it was, the old site is untouched
@@ -79,9 +80,11 @@ class Service:
                 log.warning("Not reloaded: %s The old set-up runs on.", cause)
                 return cause
             try:
-                self._between_steps(lambda: self._switch(old, new))
-            finally:
-                (old if self._site is new else new).close(but=self._site)
+                self._between_steps(old, lambda: self._switch(old, new))
+            except CancelledError:
+                new.close(but=old)
+                raise
+            old.close(but=new)
             new.start()
             log.info("Reloaded.")
 
@@ -91,12 +94,12 @@ class Service:
         So while steps feed the watchdog, every camera gives frames or is known not to.
         """
         for records in self._pipeline.steps():
-            self._take(records)
+            self._update_state(records)
             if self._stopping:
                 break
-            self._take(self.context.queue.take_turn(self._site.scheduler, self._pipeline.gap()))
+            self._update_state(self.context.queue.take_turn(self._site.scheduler, self._pipeline.gap()))
             self._state.pace = self._site.scheduler.gearbox.overload.pace
-            self._send([*self._state.tick(), self._state])
+            self._tell_sinks([*self._state.tick(), self._state])
             self._state.views.sync()
             self._raise_fatal_errors()
             self._systemd.feed_watchdog()
@@ -108,22 +111,22 @@ class Service:
 
     def _interlude(self) -> None:
         gap = self._pipeline.gap()._replace(is_free=False)
-        self._take(self.context.queue.take_turn(self._site.scheduler, gap))
+        self._update_state(self.context.queue.take_turn(self._site.scheduler, gap))
 
-    def _take(self, records: Iterable[Record]) -> None:
+    def _update_state(self, records: Iterable[Record]) -> None:
         for record in records:
-            self._send(self._state.take(record))
+            self._tell_sinks(self._state.update(record))
 
-    def _send(self, records: Iterable[object], guards: Sequence[Guard] | None = None) -> None:
+    def _tell_sinks(self, records: Iterable[object], guards: Sequence[Guard] | None = None) -> None:
         for record in records:
             for each in self.context.guards if guards is None else guards:
-                each.take(record)
+                each.deliver(record)
 
     def _switch(self, old: Site, new: Site) -> None:
         new.scheduler.gearbox.take_over(old.scheduler.gearbox, "reloaded")
         self._state.views.keep_in(new.config.cache)
         results, outdated = self._pipeline.switch(new.scheduler, new.streams)
-        self._take(results)
+        self._update_state(results)
         self._take_up(new, outdated)
 
     def _take_up(self, site: Site, outdated: Outdated) -> None:
@@ -131,16 +134,17 @@ class Service:
         self._site = site
         self._pipeline.reader.is_endless = bool(site.choice) or not site.streams
         tracked_by = site.choice.models_in_use() if site.choice else ()
-        self._send(
+        self._tell_sinks(
             self._state.set_up(site.streams, site.scheduler.models, site.settings, outdated, tracked_by)
         )
+        self._tell_sinks([self._state])
         new = [each for each in site.guards if each not in self.context.guards]
         self.context.guards = site.guards
         self.context.queue.served = site.served
         for camera in self._state.cameras:
-            self._send(self._state.events.open_events(camera), new)
-        self._take(self._pipeline.statuses())
-        self._send([self._state])
+            self._tell_sinks(self._state.events.open_events(camera), new)
+        self._update_state(self._pipeline.statuses())
+        self._tell_sinks([self._state])
 
     def _wind_up(self) -> None:
         """Every event that started gets its end."""
@@ -151,8 +155,8 @@ class Service:
                 self._task[1].cancel()
                 self._task = None
         self.context.queue.close()
-        self._take([CameraStatus(name, "ended") for name in self._state.cameras])
-        self._send([self._state])
+        self._update_state([CameraStatus(name, "ended") for name in self._state.cameras])
+        self._tell_sinks([self._state])
         self.context.guards = ()
 
     def _raise_fatal_errors(self) -> None:
@@ -174,10 +178,11 @@ class Service:
         if self.is_running:
             self._pipeline.reader.wake()
 
-    def _between_steps(self, task: Callable[[], None]) -> None:
+    def _between_steps(self, site: Site, task: Callable[[], None]) -> None:
+        """Has the loop do the task, unless that site's run has ended meanwhile."""
         done = Future[None]()
         with self._lock:
-            if not self.is_running:
+            if not self.is_running or self._site is not site:
                 raise CancelledError
             self._task = task, done
         self._wake()

@@ -90,8 +90,9 @@ class RequestQueue:
 
     def post(self, record: Record) -> None:
         """For the site's state, and so for its sinks."""
-        self._records.append(record)
-        self._wake()
+        if self.served:
+            self._records.append(record)
+            self._wake()
 
     def take_turn(self, scheduler: Scheduler, gap: Gap) -> list[Record]:
         now = time.monotonic()
@@ -111,6 +112,7 @@ class RequestQueue:
         """Until it is `served` again."""
         with self._lock:
             self.served = None
+            self._records.clear()
             jobs = self._jobs
             self._jobs = []
             self._changed.notify_all()

@@ -103,7 +103,7 @@ class Site:
 
     def close(self, but: "Site | None" = None) -> None:
         """All that it does not share with another site."""
-        self.scheduler.close(but=self.scheduler.models.values())
+        self.scheduler.gearbox.close()
         self._close_parts(but)
 
     def _close_parts(self, but: "Site | None") -> None:
@@ -162,6 +162,7 @@ class Site:
         return guards + [self._part(sink, partial(Guard, sink)) for sink in own]
 
     def _open_sink(self, name: str) -> Guard:
+        """Through the `open_sink` of the file that an option names. Some of those need an extra."""
         with needs_extra("serve"):
             module = importlib.import_module(f".sinks.{name}", __package__)
         return guard(module.open_sink(self), waits=not self.is_live)

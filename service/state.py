@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ..bundle import Manifest
@@ -15,6 +15,8 @@ from ..runtime.governor.overload import Pace
 from ..runtime.model import Model
 from ..runtime.pipeline import Outdated
 from ..runtime.types import CameraStatus, FrameResult, Result, TrackEnd
+
+TRACKED = CameraConfig(moving=True)  # a picture of one object has no regions and no usual view
 
 
 class TrackedCameras(NamedTuple):
@@ -30,11 +32,12 @@ Record = FrameResult | CameraStatus | TrackEnd | TrackedCameras
 @dataclass
 class CameraState:
     status: CameraStatus
-    config: CameraConfig = field(default_factory=lambda: CameraConfig(moving=True))
-    models: Collection[str | None] = ()
-    has_tracks: bool = True  # so its pictures come now and then, and not at a steady rate
+    config: CameraConfig
+    models: Collection[str | None]
+    has_tracks: bool  # so its pictures come now and then, and not at a steady rate
     last: FrameResult | None = None
     results: Mapping[str | None, Result] = field(default_factory=dict)  # by region; replaced, never changed
+    gear: str | None = None  # of its last result
     frames: int = 0
     heard: float = 0  # the monotonic time of its last frame or status
     interval_s: float = 0  # before its last frame
@@ -85,16 +88,15 @@ class SiteState:
         self._is_listed &= bool(tracked_by)
         own = {}
         for name, _, config, _ in streams:
+            own[name] = CameraState(CameraStatus.connecting(name), config, [*config.crops_by_model()], False)
             old = self.cameras.get(name)
-            own[name] = camera = old if old and not old.has_tracks else _new_camera(name)
-            gone = {key.region for each, key in outdated if each == name}
-            camera.results = {part: result for part, result in camera.results.items() if part not in gone}
-            camera.config = config
-            camera.models = [*config.crops_by_model()]
-            camera.has_tracks = False
+            if old and not old.has_tracks:
+                gone = {key.region for camera, key in outdated if camera == name}
+                kept = {part: result for part, result in old.results.items() if part not in gone}
+                own[name] = replace(old, config=config, models=own[name].models, results=kept)
         return news + self._list(own, [name for name, each in self.cameras.items() if each.has_tracks])
 
-    def take(self, record: Record) -> list[FrameResult | News]:
+    def update(self, record: Record) -> list[FrameResult | News]:
         """Returns what the sinks are to hear of it."""
         if isinstance(record, TrackedCameras):
             return [*self._on_tracked_cameras(record)]
@@ -105,6 +107,7 @@ class SiteState:
         if isinstance(record, FrameResult):
             camera.results = {**camera.results, **{result.region: result for result in record.results}}
             camera.last = record
+            camera.gear = record.results[-1].gear if record.results else camera.gear
             camera.frames += 1
             camera.interval_s = now - camera.heard
             camera.heard = now
@@ -121,6 +124,8 @@ class SiteState:
     def clear(self) -> None:
         """Nothing runs any more."""
         self.cameras = {}
+        self.models = {}
+        self.pace = Pace()
         self.are_all_known = self._is_listed = False
 
     def _on_tracked_cameras(self, listed: TrackedCameras) -> list[FrameResult | News]:
@@ -132,16 +137,21 @@ class SiteState:
                 {n: each for n, each in self.cameras.items() if not each.has_tracks}, listed.names
             )
         for name in [name for name, camera in self.cameras.items() if camera.has_tracks]:
-            news += self.take(CameraStatus(name, "offline" if listed.reason else "online", listed.reason))
+            news += self.update(CameraStatus(name, "offline" if listed.reason else "online", listed.reason))
         return news
 
     def _list(self, own: dict[str, CameraState], tracked: Sequence[str]) -> list[News]:
         cameras = dict(own)
         for name in tracked if self._tracked_by else ():
             if name not in own:
-                cameras[name] = self.cameras.get(name) or _new_camera(name)
-                cameras[name].models = self._tracked_by
-        gone = [name for name, camera in self.cameras.items() if cameras.get(name) is not camera]
+                new = CameraState(CameraStatus.connecting(name), TRACKED, self._tracked_by, True)
+                old = self.cameras.get(name)
+                cameras[name] = replace(old, models=self._tracked_by) if old and old.has_tracks else new
+        gone = [
+            n
+            for n, old in self.cameras.items()
+            if n not in cameras or cameras[n].has_tracks != old.has_tracks
+        ]
         self.cameras = cameras
         self.are_all_known = self._is_listed or not self._tracked_by
         self.revision += 1
@@ -152,7 +162,3 @@ class SiteState:
             if isinstance(event, Event):
                 self.cameras[event.source].revision += 1
         return news
-
-
-def _new_camera(name: str) -> CameraState:
-    return CameraState(CameraStatus.connecting(name))

@@ -32,7 +32,9 @@ class LabelDebouncer:
         return scores
 
     def settle(self) -> None:
-        """A label that has not lasted by now never starts."""
+        """Time without frames is no evidence, so a label that has not lasted by now begins again."""
+        for lane in self._lanes.values():
+            lane.forget_recent()
 
 
 class _Lane:
@@ -42,8 +44,13 @@ class _Lane:
         self.held: tuple[str, Sighting] | None = None  # with where it first showed
         self._recent: deque[tuple[str | None, Sighting]] = deque()
         self._counts = Counter[str | None]()
-        self._last_seen = 0.0  # the held label
+        self._last_seen: float | None = None  # the held label, or the first frame after a gap
         self._misses = 0
+
+    def forget_recent(self) -> None:
+        self._recent.clear()
+        self._counts.clear()
+        self._last_seen = None
 
     def is_idle(self) -> bool:
         return not self.held and self._counts[None] == len(self._recent)
@@ -59,6 +66,8 @@ class _Lane:
             self._misses = 0
             return
         self._misses += 1
+        if self._last_seen is None:
+            self._last_seen = sighting.clock
         # One stray frame ends nothing, however far apart frames are.
         if self._misses > 1 and sighting.clock - self._last_seen >= LINGER * debounce_s:
             self.held = None

@@ -18,7 +18,7 @@ from .event import Event, EventSettings, Sighting, Snapshot
 from .voter import TrackVoter
 
 AWAY_S = 20.0  # for which a camera's events outlast an outage; that covers five tries to connect
-RETAKE_S = 5.0  # between better pictures of an event that goes on
+RETAKE_S = 5.0  # between better pictures of a region's event. A track's are rare, and go at once
 
 Clock = Callable[[], float]
 News = Event | Snapshot
@@ -39,7 +39,9 @@ class Decider(Protocol):
         """Returns the scores of the labels that this answer shows, or None if it says nothing."""
         ...
 
-    def settle(self) -> None: ...
+    def settle(self) -> None:
+        """No answer has come for a while."""
+        ...
 
 
 @dataclass
@@ -106,6 +108,7 @@ class EventMachine:
             self._away_until.pop(camera, None)
         elif record.status == "offline" and not record.view_change:
             self._away_until.setdefault(camera, self._clock() + AWAY_S)
+            return [each for key in self._regions(camera) for each in self._settle(camera, key)]
         else:
             return self.end_camera(camera)
         return []
@@ -117,7 +120,8 @@ class EventMachine:
         for camera, key in [place for place, due in self._settle_at.items() if now >= due]:
             news += self._settle(camera, key)
         for camera in [camera for camera, due in self._away_until.items() if now >= due]:
-            news += self.end_camera(camera)
+            del self._away_until[camera]
+            news += [each for key in self._regions(camera) for each in self.end_place(camera, key)]
         return news
 
     def end_camera(self, camera: str) -> list[News]:
@@ -132,6 +136,10 @@ class EventMachine:
         settled = list(self._settle(camera, key))
         events = self._subjects[camera].pop(key).open.values()
         return settled + [each for event in events for each in event.end()]
+
+    def _regions(self, camera: str) -> list[PlaceKey]:
+        """An outage does not touch tracks, which end when their tracker says so."""
+        return [key for key in self._subjects.get(camera, ()) if key.track is None]
 
     def _on_frame(self, answer: FrameResult) -> Iterator[News]:
         if answer.frame.is_in_doubt:
@@ -176,7 +184,8 @@ class EventMachine:
             event = subject.open[label]
             if label in subject.scores:
                 event.extend(subject.scores[label], sighting, subject.crop)
-            if event.unsent and sighting.clock - event.sent >= RETAKE_S:
+            is_due = event.start.track is not None or sighting.clock - event.sent >= RETAKE_S
+            if event.unsent and is_due:
                 yield event.unsent
                 event.unsent = None
                 event.sent = sighting.clock

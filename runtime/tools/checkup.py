@@ -143,7 +143,7 @@ def _answers(model: Model, streams: "list[Stream]", root: Path) -> Iterator[tupl
 
     with ExitStack() as stack:
         scheduler = Scheduler({None: model}, Budget(), Load({None: 1}), root)
-        stack.callback(scheduler.close, but=[model])
+        stack.callback(scheduler.gearbox.close)
         pipeline = stack.enter_context(closing(Pipeline(scheduler, streams)))
         ends = time.monotonic() + SOURCE_S
         reason = None

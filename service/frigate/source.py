@@ -6,7 +6,7 @@ import time
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Struct
@@ -14,7 +14,7 @@ from msgspec import Meta, Struct
 from ...core import Box, GearshiftError, log, start_thread
 from ...devices.sources import Frame
 from ...devices.vision import cropped
-from ...runtime.proposers import cut
+from ...runtime.proposers import Proposer, cut
 from ...runtime.types import FrameResult, Place, TrackEnd
 from ..mqtt.connection import Connection
 from ..options import RunOptions
@@ -60,7 +60,8 @@ class _Track:
     pictures: int = 0
 
 
-class _ObjectProposer(NamedTuple):
+@dataclass
+class _ObjectProposer(Proposer):
     """The picture shows one object and nothing else."""
 
     track: str

@@ -100,6 +100,7 @@ class LiveView:
         made, jpeg = self._previews.get(camera.name, (0, b""))
         if time.monotonic() - made > PREVIEW_EVERY_S:  # however many are watching
             jpeg = as_jpeg(camera.last.frame.picture, PREVIEW_SIDE, 80)
+            self._previews = {name: each for name, each in self._previews.items() if name in cameras}
             self._previews[camera.name] = time.monotonic(), jpeg
         return jpeg_reply(jpeg)
 

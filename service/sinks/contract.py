@@ -64,9 +64,9 @@ class Guard:
     def problem(self) -> str | None:
         return self.sink.problem() or next(iter([*self._failing.values()]), None)
 
-    def take(self, record: object) -> None:
+    def deliver(self, record: object) -> None:
         if isinstance(record, self.sink.wants):
-            self._try(self._take_items, record)
+            self._try(self._put_items, record)
 
     def finish(self) -> None:
         """At the end of a run on files."""
@@ -74,7 +74,7 @@ class Guard:
     def close(self) -> None:
         self.sink.close()
 
-    def _take_items(self, record: object) -> None:
+    def _put_items(self, record: object) -> None:
         for item in self.sink.items(record):
             self._put(item)
 

@@ -36,6 +36,7 @@ class _Published:
     frames: int  # that it had given at `since`
     since: float = field(default_factory=time.monotonic)
     has_figures: bool = False
+    has_events: bool = False
     revision: int | None = None
 
 
@@ -95,6 +96,7 @@ class Mqtt(Sink):
 
     def _on_new_cameras(self, state: SiteState) -> Iterator[Publication]:
         self._revision = state.revision
+        self._published = {name: each for name, each in self._published.items() if name in state.cameras}
         topics: dict[str, bytes] = {}
         later = set()
         for name, camera in state.cameras.items():
@@ -122,6 +124,7 @@ class Mqtt(Sink):
             published.revision = None  # by now a count of zero means it
         if published.revision != camera.revision:
             published.revision = camera.revision
+            published.has_events |= bool(state.events.open_events(camera.name))
             topics |= self._states(camera, state)
         if camera.name in self._pictures:
             jpeg = as_jpeg(self._pictures.pop(camera.name), PICTURE_SIDE)
@@ -144,7 +147,7 @@ class Mqtt(Sink):
             counts = dict.fromkeys(home_assistant.counted_labels(camera, state), 0)
             counts |= Counter(event.label for event in events)
             published = self._published.get(name)
-            is_known = camera.is_online and (events or (published and published.has_figures))
+            is_known = camera.is_online and published and (published.has_events or published.has_figures)
             topics[self._topic(name, "counts")] = counts if is_known else {}
         availability = {self._topic(name, "availability"): ONLINE if camera.is_online else OFFLINE}
         return availability | {topic: msgspec.json.encode(value) for topic, value in topics.items()}
@@ -161,13 +164,13 @@ def _figures(camera: CameraState, published: _Published) -> dict[str, object] | 
     frames = camera.frames - published.frames
     seconds = time.monotonic() - published.since
     is_due = camera.has_tracks or seconds >= (FIGURES_S if published.has_figures else FIRST_FIGURES_S)
-    if not (is_due and frames and camera.last and camera.last.results):
+    if not (is_due and frames and camera.results):
         return None
     published.frames = camera.frames
     published.since += seconds
     published.has_figures = True
     rate = {} if camera.has_tracks else {"fps": float(f"{frames / seconds:.2g}")}
-    return {"gear": camera.last.results[-1].gear, **rate}
+    return {"gear": camera.gear, **rate}
 
 
 def _on_accept(state: SiteState, camera: str, heard: MQTTMessage) -> None:

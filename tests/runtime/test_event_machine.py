@@ -97,6 +97,26 @@ def test_a_label_that_changed_during_an_outage_ends_before_it(site):
     assert site.events()[1].time == pytest.approx(1) and site.events()[2].time > 6
 
 
+def test_an_outage_is_no_evidence_for_a_new_label_and_ends_no_track(site):
+    site.machine.settings = replace(site.machine.settings, debounce_s=10)
+    site.show(TRACKS[0], "green")
+    site.show(LEFT, "red", times=110)
+    site.see(CameraStatus("a", "offline", "unplugged"))
+    site.wait(12)
+    site.see(CameraStatus("a", "online"))
+    site.show(LEFT, "blue", times=90)
+    assert site.brief() == [("start", "green"), ("start", "red")]
+    site.see(CameraStatus("a", "offline", "unplugged"))
+    site.wait(100)
+    assert [each.label for each in site.machine.open_events("a")] == ["green"]
+
+
+def test_a_tracks_better_picture_goes_out_at_once(site):
+    for score in (0.82, 0.99):
+        site.show(TRACKS[0], "red", score)
+    assert sum(isinstance(each, Snapshot) for each in site.news) == 2
+
+
 def test_a_lost_view_ends_events_at_once_and_a_doubtful_frame_starts_none(site):
     site.show(LEFT, "red", times=10)
     site.show(LEFT, "blue", times=10, is_in_doubt=True)

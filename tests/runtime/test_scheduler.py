@@ -44,6 +44,15 @@ def test_the_gear_follows_the_number_of_boxes_at_once(bundle, caplog):
     assert "the load went from 1 crops to 40" in caplog.text
 
 
+def test_a_call_beside_a_stream_is_planned_for_with_it(bundle, tmp_path):
+    video = write_video(tmp_path / "a.avi", [FRAME] * 4)
+    with Classifier(bundle, deadline_ms=400, regions=regions(40)) as classifier:
+        next(results := classifier.stream(video))
+        assert classifier.classify(FRAME, [(0, 0, 9, 9)])[0].gear == "r16-fp32"
+        results.close()
+        assert classifier.classify(FRAME, [(0, 0, 9, 9)])[0].gear == "r256-fp32"
+
+
 def test_late_is_for_the_whole_frame_and_latency_for_each_crop(bundle, tmp_path, caplog):
     video = write_video(tmp_path / "a.avi", [FRAME] * 4)
     results = list(Classifier(bundle, deadline_ms=60, regions=regions(40)).stream(video))

@@ -164,7 +164,7 @@ def test_a_camera_that_is_away_for_a_moment_keeps_its_event(bundle, tmp_path):
             wait_for(lambda: "is online" in service.log())
             models = json.loads(service.get("health")[1])["models"]
             assert service.stop() == 0
-        start, end = service.lines()
+            start, end = service.lines()
     assert brief([start, end]) == [("start", "red"), ("end", "red")] and start["id"] == end["id"]
     assert (
         models

@@ -151,8 +151,8 @@ def test_the_state_is_right_after_an_outage_that_overfills_the_queue(bundle, tmp
     with mqtt_sink(mosquitto.port) as queue:
         queue.sink.start()
         for camera in ("busy", "steady", *["busy"] * 10):
-            state.take(CameraStatus(camera, "online", str(next(reasons))))
-            queue.take(state)
+            state.update(CameraStatus(camera, "online", str(next(reasons))))
+            queue.deliver(state)
         with mosquitto, Subscriber(mosquitto.port) as heard:
             assert set(wait_for(lambda: heard.on("t/steady/availability"))) == {"online"}
 
@@ -171,7 +171,7 @@ def test_a_queue_keeps_the_newest_and_counts_the_rest():
 
     queue = QueuedGuard(sink := Stuck(), waits=False)
     for item in range(100):
-        queue.take(item)
+        queue.deliver(item)
         sink.entered.wait()
     sink.freed.set()
     queue.close()
@@ -247,7 +247,7 @@ def test_bad_outputs_are_refused(cli, bundle, photos, tmp_path):
 def test_what_started_during_an_outage_is_not_told_to_home_assistant_as_news(tmp_path, monkeypatch):
     def start(label):
         about = {"id": label, "source": "gate", "model": "m", "version": "v"}
-        queue.take(Event(event="start", label=label, score=1, frame=0, time=0, **about))
+        queue.deliver(Event(event="start", label=label, score=1, frame=0, time=0, **about))
 
     monkeypatch.setattr(mqtt, "NEWS_S", 0.2)
     with (

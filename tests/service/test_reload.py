@@ -3,12 +3,18 @@
 import json
 import shutil
 import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
 from helpers import edit_manifest, film, picture
 from servers import Service, Subscriber, broker, mjpeg_camera, retained, wait_for
+
+from gearshift.service import app
+from gearshift.service.config import Config
 
 LEFT, RIGHT = "left = [0, 0, 0.5, 1]", "right = [0.5, 0, 0.5, 1]"
 
@@ -120,3 +126,25 @@ def test_events_go_on_and_a_removed_region_leaves_the_broker(site):
             assert "offline" not in heard.on("t/availability")
             wait_for(lambda: "right" not in str(retained(mosquitto.port)))
             assert {"t/a/left/label", "t/availability"} <= retained(mosquitto.port).keys()
+
+
+def test_a_reload_that_outlasts_its_run_leaves_the_next_run_alone(bundle, photos, tmp_path):
+    service, config = app.Service([photos], None), Config(bundle=str(bundle), jsonl=str(tmp_path / "a.jsonl"))
+    reading, may_go_on = threading.Event(), threading.Event()
+
+    def read_slowly():
+        reading.set()
+        may_go_on.wait()
+        return config
+
+    with ThreadPoolExecutor(1) as other:
+        with service.started(config):
+            reload = other.submit(service.reload, read_slowly)
+            time.sleep(0.1)
+            service.serve()
+        assert reading.is_set()
+        with service.started(config):
+            may_go_on.set()
+            reload.result()
+            service.serve()
+    assert len((tmp_path / "a.jsonl").read_text().splitlines()) == len(list(photos.rglob("*.png")))

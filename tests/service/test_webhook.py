@@ -62,10 +62,10 @@ def test_an_outage_keeps_the_newest_and_a_refusal_holds_up_no_other(monkeypatch)
     port = free_port()
     monkeypatch.setattr(webhook, "BACKLOG", 3)
     with closing(QueuedGuard(webhook.Webhook(f"http://127.0.0.1:{port}"), waits=False)) as queue:
-        queue.take(event(0))
+        queue.deliver(event(0))
         wait_for(queue.problem)
         for frame in range(1, 50):
-            queue.take(event(frame))
+            queue.deliver(event(frame))
         with receiver(204, 404, *[500] * webhook.TRIES, port=port) as (_, got):
             wait_for(lambda: got and got[-1][2]["frame"] == 49 and not queue.problem())
         assert [body["frame"] for _, _, body in got] == [0, 47, *[48] * webhook.TRIES, 49]
@@ -77,7 +77,7 @@ def test_a_slow_receiver_does_not_hold_up_a_stop(monkeypatch, caplog):
     with receiver(delay_s=0.05) as (port, got):
         with closing(QueuedGuard(webhook.Webhook(f"http://127.0.0.1:{port}"), waits=False)) as queue:
             for frame in range(200):
-                queue.take(event(frame))
+                queue.deliver(event(frame))
         assert len(got) < 100 < queue.dropped and "Dropped" in caplog.text
 
 
