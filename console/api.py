@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import msgspec
@@ -86,23 +87,15 @@ class Wrong(Struct, forbid_unknown_fields=True):
     region: str | None = None
 
 
+@dataclass
 class Api:
-    def __init__(
-        self,
-        file: SiteFile,
-        starter: Starter,
-        models: Models,
-        service: Context,
-        collector: SampleCollector,
-        supervisor: Supervisor,
-    ) -> None:
-        self._file = file
-        self._starter = starter
-        self._models = models
-        self._service = service
-        self._collector = collector
-        self._supervisor = supervisor
-        self._stills: dict[str, bytes] = {}  # to draw on until the service has a picture
+    _file: SiteFile
+    _starter: Starter
+    _models: Models
+    _service: Context
+    _collector: SampleCollector
+    _supervisor: Supervisor
+    _stills: dict[str, bytes] = field(default_factory=dict)  # to draw on until the service has a picture
 
     def routes(self) -> list[web.RouteDef]:
         file, models, edit = self._file, self._models, self._edit
@@ -139,7 +132,10 @@ class Api:
         ]
 
     def _site(self) -> dict[str, object]:
-        site: dict[str, object] = {"problem": self._supervisor.problem, "lesson": self._models.lesson()}
+        site: dict[str, object] = {
+            "problem": self._supervisor.problem,
+            "lesson": self._models.teaching_status(),
+        }
         try:
             cameras = [self._camera(name) for name in self._file.config().cameras]
             starter = None if self._models.start() else {"advice": self._starter.advice(), "command": COMMAND}
@@ -213,7 +209,8 @@ class Api:
         return {"model": model, "file": file}
 
     def _last_crop(self, camera: str, region: str | None) -> Crop:
-        last = (state := self._service.state.cameras.get(camera)) and state.last
+        state = self._service.state.cameras.get(camera)
+        last = state and state.last
         for crop in (*last.crops, *last.skipped) if last else ():
             if crop.place.region == region:
                 return crop
@@ -269,6 +266,6 @@ async def _body(request: web.Request, most: int) -> bytes:
 
 
 async def _reply(work: Callable[[], object]) -> web.Response:
-    """On another thread, so that the live view goes on meanwhile."""
+    """The work runs on another thread, so that the live view goes on meanwhile."""
     result = await asyncio.to_thread(work)
     return result if isinstance(result, web.Response) else json_reply(result)

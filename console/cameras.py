@@ -11,7 +11,7 @@ from ..devices.vision import Picture, turned
 
 
 def first_picture(source: str | Path, layout: CameraConfig) -> Picture:
-    """Or, within seconds, an error that says why there is none."""
+    """If the camera gives none, this raises within seconds and says why."""
     streams = find_streams([Source(source, layout, "The camera")], realtime=True)
     with closing(Reader(streams)) as reader:
         for arrivals in reader.rounds():

@@ -55,11 +55,7 @@ class ExampleStore:
         return _files_in(self.folder / DISCARDED)
 
     def unlabelled(self) -> list[Path]:
-        return (
-            [folder / name for name in _images_in(folder)]
-            if (folder := self.folder / UNLABELLED).is_dir()
-            else []
-        )
+        return [self.folder / UNLABELLED / name for name in _images_in(self.folder / UNLABELLED)]
 
     def path(self, file: str) -> Path:
         path = inside(self.folder, file)
@@ -68,7 +64,7 @@ class ExampleStore:
         return path
 
     def wherever(self, file: str) -> Path:
-        """To show only: an older version's mistake may be under another label by now."""
+        """Finds the picture under any label, for display: it may have moved since a version named it."""
         folders = self.folder.iterdir() if self.folder.is_dir() else ()
         places = chain([file], (f"{folder.name}/{Path(file).name}" for folder in folders))
         return self.path(next((each for each in places if inside(self.folder, each)), file))
@@ -96,7 +92,8 @@ class ExampleStore:
             if len({*paths.values()}) < len(paths):
                 raise GearshiftError("Two of those names are of one picture.")
             emptied = {path.parent for path in paths.values()} - {self.folder.resolve()}
-            if len(folders) == 1 and isinstance(label := next(iter(folders)), str):
+            label = next(iter(folders), None)
+            if len(folders) == 1 and isinstance(label, str):
                 paths, folders[label] = self._rename_class(paths, label)
                 emptied |= {path.parent for path in paths.values()}
             moved = {}
@@ -113,7 +110,7 @@ class ExampleStore:
         return moved
 
     def delete(self, files: Collection[str]) -> None:
-        """For good."""
+        """Deletes discarded pictures permanently."""
         if not all(file.startswith(f"{DISCARDED}/") and ".." not in file.split("/") for file in files):
             raise GearshiftError("Only discarded pictures can be deleted.")
         with _moving:
@@ -124,7 +121,7 @@ class ExampleStore:
         for file in self.discarded():
             with suppress(OSError):
                 status = (self.folder / file).stat()
-                # A move sets the second, so it is right for what an earlier release discarded too.
+                # Earlier releases did not touch what they discarded, but the move set its ctime.
                 if time.time() - max(status.st_mtime, status.st_ctime) > KEPT_DAYS * 24 * 3600:
                     (self.folder / file).unlink()
 
@@ -182,8 +179,7 @@ class ExampleStore:
 
 
 def _files_in(folder: Path) -> list[str]:
-    names = _images_in(folder) if folder.is_dir() else []
-    return [printable(f"{folder.name}/{name}") for name in reversed(names)]
+    return [printable(f"{folder.name}/{name}") for name in reversed(_images_in(folder))]
 
 
 def _remove_if_empty(folder: Path) -> None:
@@ -195,10 +191,12 @@ def _remove_if_empty(folder: Path) -> None:
 def _images_in(folder: Path) -> list[str]:
     """Fast enough for a page to wait for thousands. Unlike `find_images`, it follows no link."""
     found = []
-    for entry in os.scandir(folder):
-        if not is_hidden(entry.name) and entry.is_dir(follow_symlinks=False):
+    for entry in os.scandir(folder) if folder.is_dir() else ():
+        if is_hidden(entry.name):
+            continue
+        if entry.is_dir(follow_symlinks=False):
             found += [f"{entry.name}/{name}" for name in _images_in(Path(entry))]
-        elif not is_hidden(entry.name) and entry.name.lower().endswith(tuple(IMAGE_SUFFIXES)):
+        elif entry.name.lower().endswith(tuple(IMAGE_SUFFIXES)):
             found.append(entry.name)
     return sorted(found)
 

@@ -24,12 +24,9 @@ def folder_of(site: Path, config: Config, model: str) -> Path:
     if entry and not own.exists():
         taken = named | {_by_name(site, name) for name, each in others.items() if not each.folder}
         versions = Path(entry.bundle).parent
-        if (
-            versions.name == VERSIONS
-            and versions.parent.parent == site / MODELS
-            and versions.parent not in taken
-        ):
-            return versions.parent
+        folder = versions.parent
+        if versions.name == VERSIONS and folder.parent == site / MODELS and folder not in taken:
+            return folder
     return own
 
 

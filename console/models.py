@@ -5,9 +5,9 @@ import threading
 import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
-
-import msgspec
+from typing import NamedTuple
 
 from ..bundle import UNTAUGHT, Bundle, Gear
 from ..calibration.dataset import UNLABELLED
@@ -23,11 +23,17 @@ from .folders import EXAMPLES, MODELS, VERSIONS
 from .jobs import Job
 from .site_file import SiteFile
 from .starter import NAME, Starter
-from .version_job import Order
+from .version_job import teach_version
 from .versions import Versions
 
 MOST_GUESSES = 500
 REMOVED = "removed"
+
+
+class _Teaching(NamedTuple):
+    model: str
+    version: int
+    job: Job
 
 
 class Models:
@@ -35,14 +41,14 @@ class Models:
         self._site = site
         self._file = file
         self._starter = starter
-        self._lesson: tuple[str, int, Job] | None = None  # the last, with its model and version
-        self._starting, self._looking = threading.Lock(), threading.Lock()
+        self._teaching: _Teaching | None = None  # the latest, which may have ended
+        self._teaching_lock = threading.Lock()
+        self._inference_lock = threading.Lock()
         self._guesses: dict[tuple[str, str], dict[str, object]] = {}  # by bundle and file
         for folder in site.glob(f"{MODELS}/*/{EXAMPLES}"):
             ExampleStore(folder).delete_old_discards()
-        with suppress(
-            GearshiftError, OSError
-        ):  # the page says what is wrong with the file; the disk may be full
+        # The page says what is wrong with the file, and the disk may be full.
+        with suppress(GearshiftError, OSError):
             for model in file.config().models:
                 if file.folder(model).exists():
                     file.pin_folder(model)
@@ -98,10 +104,10 @@ class Models:
             for name, model in config.models.items()
         ]
 
-    def lesson(self) -> dict[str, object] | None:
-        if not self._lesson:
+    def teaching_status(self) -> dict[str, object] | None:
+        if not self._teaching:
             return None
-        model, number, job = self._lesson
+        model, number, job = self._teaching
         state = {"running": job.running, "progress": job.progress, "error": job.error}
         return {"model": model, "version": number, **state}
 
@@ -114,14 +120,14 @@ class Models:
         bundle = self._bundle(model).name
         in_use = versions.number_of(bundle)
         origin = versions.summary(in_use).origin if in_use else self._file.bundle_as_written(model)
-        with self._starting:
-            if self._lesson and self._lesson[2].running:
-                raise GearshiftError(f"'{self._lesson[0]}' is being taught. Wait for that to end.")
+        with self._teaching_lock:
+            if self._teaching:
+                self._check_idle(self._teaching.model)
             number = versions.next_number()
-            folders = str(store.folder), str(versions.folder)
-            order = Order(bundle, origin, *folders, number, config.backend, config.cache)
-            code = f"from {Order.__module__} import main; main()"
-            self._lesson = model, number, Job(code, msgspec.json.encode(order))
+            call = partial(
+                teach_version, bundle, origin, store.folder, versions, number, config.backend, config.cache
+            )
+            self._teaching = _Teaching(model, number, Job(call))
 
     def use(self, model: str, number: int) -> None:
         """Version 0 is what the model was before its first."""
@@ -148,7 +154,7 @@ class Models:
             return [each["file"] for each in pick(pools[model], *running, folder, count)]
 
     def guesses(self, model: str) -> dict[str, dict[str, object]]:
-        """For the newest unlabelled pictures."""
+        """The model's answers for the newest unlabelled pictures."""
         store = self.examples(model)
         bundle = self._bundle(model)
         if Path(bundle.name) == self._starter.path or UNTAUGHT in bundle.manifest.labels:
@@ -165,19 +171,23 @@ class Models:
 
         if len(known) < len(keys):
             with self._running(model) as running:
-                _, probs, strangeness = outputs_of(*running, pictures())
-            for path, row, strange in zip(read, probs, strangeness, strict=True):
+                _, probs, ood_scores = outputs_of(*running, pictures())
+            for path, row, ood_score in zip(read, probs, ood_scores, strict=True):
                 label = running[0].manifest.labels[row.argmax()]
-                known[keys[path]] = {"label": label, "score": float(row.max()), "unknown": bool(strange > 1)}
+                known[keys[path]] = {
+                    "label": label,
+                    "score": float(row.max()),
+                    "unknown": bool(ood_score > 1),
+                }
         self._guesses = known
         return {file: guess for (_, file), guess in known.items()}
 
     def close(self) -> None:
-        if self._lesson:
-            self._lesson[2].stop()
+        if self._teaching:
+            self._teaching.job.stop()
 
     def _is_learning(self, model: str) -> bool:
-        return bool(self._lesson and self._lesson[0] == model and self._lesson[2].running)
+        return bool(self._teaching and self._teaching.model == model and self._teaching.job.running)
 
     def _check_idle(self, model: str) -> None:
         if self._is_learning(model):
@@ -203,9 +213,9 @@ class Models:
 
     @contextmanager
     def _running(self, model: str) -> Iterator[tuple[Bundle, Gear, Backend]]:
-        """On the engines that the service has loaded, one job at a time."""
+        """Runs the model on the engines that the service has loaded, one job at a time."""
         config = self._file.config()
         bundle = self._bundle(model)
         cache = Cache(config.cache)
-        with self._looking, closing(open_backend(config.backend, cache, bundle)) as backend:
+        with self._inference_lock, closing(open_backend(config.backend, cache, bundle)) as backend:
             yield bundle, usual_gears(bundle, backend, cache)[0], backend

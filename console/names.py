@@ -7,7 +7,8 @@ from pathlib import Path
 from ..core import GearshiftError
 from ..devices.sources.discovery import VIDEO_SUFFIXES
 
-LONGEST_NAME, LONGEST_SOURCE = 80, 2000
+LONGEST_NAME = 80
+LONGEST_SOURCE = 2000
 CAMERA = re.compile(
     r"(?i:rtsps?|https?)://[^\r\n]+|csi://\d\d?|\d{1,3}|/dev/video\d+|/dev/v4l/by-(id|path)/[\w.:+-]+"
 )

@@ -36,7 +36,7 @@ class SiteFile:
     def config(self) -> Config:
         return self._parsed(self.text())
 
-    def look_again(self) -> None:
+    def clear_cache(self) -> None:
         """What the file names may have appeared since it was parsed."""
         self._parsed.cache_clear()
 
@@ -55,7 +55,7 @@ class SiteFile:
         return folder_of(self.path.parent, config, model)
 
     def pin_folder(self, model: str) -> None:
-        """Before anything is put there."""
+        """Writes the model's folder into site.toml. Call it before anything is put in that folder."""
         self.folder(model)
         if not self.config().models[model].folder:
             with self._editing() as edit:
@@ -75,7 +75,7 @@ class SiteFile:
             _remove(edit.document, "cameras", name)
 
     def pick_model(self, camera: str, model: str) -> None:
-        """For its whole picture and its new regions. Those that it has keep theirs."""
+        """The model applies to the whole picture and to new regions. Existing regions keep theirs."""
         with self._editing() as edit:
             _entry(edit.document, "models", model)
             layout = self.camera_config(camera)
@@ -98,7 +98,7 @@ class SiteFile:
                     del table["model"]
 
     def rename_model(self, old: str, new: str) -> None:
-        """With all that names it, in one write."""
+        """Renames the model and every reference to it, in one write."""
         with self._editing() as edit:
             site = edit.document
             entry = _entry(edit.document, "models", old)
@@ -114,7 +114,7 @@ class SiteFile:
                 if table.get("model") == old:
                     table["model"] = new
             if labels := self.config().frigate_labels:
-                entries = labels.split(",") if isinstance(labels, str) else ",".join(labels).split(",")
+                entries = (labels if isinstance(labels, str) else ",".join(labels)).split(",")
                 pairs = [each.partition("=")[::2] for each in entries]
                 if old in (model.strip() for _, model in pairs):
                     site["frigate_labels"] = [
@@ -169,7 +169,7 @@ class SiteFile:
         return folder_of(site, self.config(), model).relative_to(site).as_posix()
 
     def _own_regions(self, edit: Edit, camera: str) -> Table:
-        """Those that it took from a CSV file or from the top of site.toml become its own."""
+        """Regions that the camera took from a CSV file or from the top of site.toml become its own."""
         table = _entry(edit.document, "cameras", camera)
         if not isinstance(table.get("regions"), MutableMapping):
             regions = table_within(table)
@@ -183,7 +183,8 @@ class SiteFile:
         with self._lock:
             self._parsed(before := self.text())
             yield (edit := Edit(before))
-            if len((after := edit.result()).encode()) > MAX_BYTES:
+            after = edit.result()
+            if len(after.encode()) > MAX_BYTES:
                 raise GearshiftError(f"site.toml would be over {MAX_BYTES >> 20} MB.")
             config = self._parsed(after)
             for camera in config.cameras.values():

@@ -1,12 +1,11 @@
 """The bundle that a site's new models start from."""
 
-import os
-import sys
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 from ..bundle import MANIFEST
-from ..core import GearshiftError, log
+from ..core import log
 from ..service.config import Config
 from .jobs import Job
 
@@ -32,7 +31,7 @@ class Starter:
     def make(self) -> None:
         if _can_export():
             log.info("Making %s. That takes a minute or two, once.", self.path)
-            self._job = Job(f"from {__name__} import main; main()", bytes(self.path))
+            self._job = Job(partial(_export, str(self.path)))
         else:
             log.warning("%s %s", self.advice(), COMMAND)
 
@@ -58,11 +57,8 @@ def _can_export() -> bool:
     return all(map(find_spec, ("torch", "timm", "skimage")))
 
 
-def main() -> None:
+def _export(out: str) -> None:
     from ..export import export
 
     model, sides = BEST if find_spec("transformers") else WITHOUT_TRANSFORMERS
-    try:
-        export(model, os.fsdecode(sys.stdin.buffer.read()), resolutions=sides, fit="squash")
-    except (GearshiftError, OSError) as error:
-        sys.exit(str(error))
+    export(model, out, resolutions=sides, fit="squash")

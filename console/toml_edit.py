@@ -32,12 +32,12 @@ class Edit:
             self._ending += "\n" + tomlkit.dumps({group: {name: values}})
 
     def rename(self, path: list[str], old: str, new: str) -> None:
-        """Where it stands, which tomlkit cannot."""
+        """Renames a key without moving it, which tomlkit cannot do."""
         self._renamed = path, old, new
 
     def result(self) -> str:
         text = _with_comments_of(self._before, tomlkit.dumps(self.document).rstrip("\n") + "\n")
-        if not _means(text, self.document.unwrap()):
+        if not _parses_to(text, self.document.unwrap()):
             raise GearshiftError(GARBLED)
         text = _renamed(text, *self._renamed) if self._renamed else text
         return (text + self._ending).replace("\n", self._newline)
@@ -50,7 +50,7 @@ def inline(values: dict[str, Any]) -> InlineTable:
 
 
 def table_within(parent: Table) -> Table:
-    """An empty one, of a kind that can stand there."""
+    """An empty table, of a kind that `parent` can hold."""
     has_heading = isinstance(parent, HeadedTable) and not parent.is_super_table() and parent.display_name
     return tomlkit.table() if has_heading else inline({})
 
@@ -78,15 +78,14 @@ def _renamed(text: str, path: list[str], old: str, new: str) -> str:
     table[new] = table.pop(old)
     spellings = map(re.escape, (tomlkit.key(old).as_string(), f'"{old}"', f"'{old}'"))
     for found in re.finditer(rf"(?<![\w-])({'|'.join(spellings)})(?=\s*[=.\]])", text):
-        if _means(
-            tried := text[: found.start()] + tomlkit.key(new).as_string() + text[found.end() :], wanted
-        ):
+        tried = text[: found.start()] + tomlkit.key(new).as_string() + text[found.end() :]
+        if _parses_to(tried, wanted):
             return tried
     raise GearshiftError(GARBLED)
 
 
-def _means(text: str, wanted: dict[str, Any]) -> bool:
-    """A group that has lost its last table is no longer written."""
+def _parses_to(text: str, wanted: dict[str, Any]) -> bool:
+    """Whether `text` parses to `wanted`. Empty groups are ignored, as tomlkit does not write them."""
     with suppress(msgspec.DecodeError):
         tables = msgspec.toml.decode(text), wanted
         found, wanted = ({key: value for key, value in each.items() if value != {}} for each in tables)

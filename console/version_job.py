@@ -1,16 +1,14 @@
 """Teaching a model's next version, and setting it beside the one in use. It runs in a process of its own."""
 
-import sys
 import time
 from collections import Counter, defaultdict
 from contextlib import closing
 from pathlib import Path
 
-import msgspec
 import numpy as np
 
 from ..bundle import Bundle
-from ..core import Cache, GearshiftError, printable
+from ..core import Cache, printable
 from ..devices.backends import open_backend
 from ..service.console_file import FORMAT
 from ..teaching.command import fit_bundle
@@ -22,37 +20,26 @@ from .versions import Answer, Mistake, Record, Versions
 MOST_MISTAKES = 200
 
 
-class Order(msgspec.Struct):
-    bundle: str  # in use
-    origin: str
-    examples: str
-    versions: str
-    number: int
-    backend: str
-    cache: str | None
-
-
-def main() -> None:
-    """Reads an order, and prints the share that is done. Its last word on stderr says why it failed."""
-    try:
-        teach_version(msgspec.json.decode(sys.stdin.buffer.read(), type=Order))
-    except (GearshiftError, OSError) as error:
-        sys.exit(str(error))
-
-
-def teach_version(order: Order) -> None:
-    versions = Versions(Path(order.versions))
-    folder = Path(order.examples)
-    cache = Cache(order.cache)
-    start = Bundle(order.bundle)
-    out = versions.bundle(order.number)
-    earlier = versions.number_of(order.bundle)
-    fit = fit_bundle(start, folder, out, None, order.backend, cache, _say, link=True)
+def teach_version(
+    bundle: str,
+    origin: str,
+    folder: Path,
+    versions: Versions,
+    number: int,
+    backend: str,
+    cache_folder: str | None,
+) -> None:
+    """Teaches from the `bundle` that is in use and the examples in `folder`, and prints its progress."""
+    start = Bundle(bundle)
+    cache = Cache(cache_folder)
+    earlier = versions.number_of(bundle)
+    out = versions.bundle(number)
+    fit = fit_bundle(start, folder, out, None, backend, cache, _print_progress, link=True)
     examples = fit.examples
     guesses = fit.guesses()
     split = fit.split
     digests = [example_digest(each.path) for each in examples]
-    before = _guesses_of(start, versions.answers(earlier), fit, digests, order) if earlier else None
+    before = _guesses_of(start, versions.answers(earlier), fit, digests, backend, cache) if earlier else None
     mistakes = [
         Mistake(printable(each.path.relative_to(folder).as_posix()), each.label, guess, old)
         for each, guess, old, tested in zip(
@@ -69,18 +56,18 @@ def teach_version(order: Order) -> None:
     record = Record(
         FORMAT,
         time.time(),
-        order.origin,
+        origin,
         {**fit.report(folder), "mistakes": wrong},
         sorted(mistakes, key=lambda each: each.guess == each.label)[:MOST_MISTAKES],
         earlier,
         figures,
         answers=list(map(Answer, digests, (each.label for each in examples), guesses)),
     )
-    versions.save(order.number, record)
+    versions.save(number, record)
 
 
 def _guesses_of(
-    old: Bundle, answers: list[Answer], fit: FitResult, digests: list[str], order: Order
+    old: Bundle, answers: list[Answer], fit: FitResult, digests: list[str], backend: str, cache: Cache
 ) -> list[str]:
     """What the old version says of each example, by today's class names.
 
@@ -89,8 +76,7 @@ def _guesses_of(
     guesses = {each.digest: each.guess for each in answers}
     examples = dict(zip(digests, fit.examples, strict=True))
     if fresh := [digest for digest in examples if digest not in guesses]:
-        cache = Cache(order.cache)
-        with closing(open_backend(order.backend, cache, old)) as device:
+        with closing(open_backend(backend, cache, old)) as device:
             pictures = (fit.images.read(examples[digest].path) for digest in fresh)
             probs = outputs_of(old, usual_gears(old, device, cache)[0], device, pictures).probs
         guesses.update(zip(fresh, (old.manifest.labels[at] for at in probs.argmax(1)), strict=True))
@@ -102,5 +88,5 @@ def _guesses_of(
     return [renamed.get(guesses[digest], guesses[digest]) for digest in digests]
 
 
-def _say(done: float) -> None:
+def _print_progress(done: float) -> None:
     print(f"{done:.3f}", flush=True)

@@ -11,7 +11,7 @@ from ..service.console_file import read_versioned
 
 
 class Answer(msgspec.Struct):
-    """For an example that the version had not learnt from."""
+    """A guess for an example that the version had not learnt from."""
 
     digest: str
     label: str
@@ -19,7 +19,7 @@ class Answer(msgspec.Struct):
 
 
 class Mistake(msgspec.Struct):
-    """By either of two versions."""
+    """An example that this version or the earlier one got wrong."""
 
     file: str
     label: str

@@ -1,7 +1,6 @@
 """This machine's cache of engines and timings: files named by what they were made from, under a size cap."""
 
 import filecmp
-import math
 import os
 import re
 import weakref
@@ -21,7 +20,7 @@ OUR_COPIES = re.compile(r".+-[0-9a-f]{12}\.(onnx|weights)(\.\w{8}\.partial)?")
 
 
 class Cache:
-    """What it has read or written is in use for as long as it lives, and no process evicts that."""
+    """No process evicts a file that a living Cache has read or written."""
 
     def __init__(self, folder: StrPath | None = None) -> None:
         self.folder = Path(
@@ -95,6 +94,6 @@ def _release(held: dict[str, int]) -> None:
 def _megabytes() -> float:
     text = os.environ.get("GEARSHIFT_CACHE_MB") or str(DEFAULT_MB)
     with suppress(ValueError):
-        if 0 < float(text) <= math.inf:
+        if float(text) > 0:
             return float(text)
     raise GearshiftError(f"GEARSHIFT_CACHE_MB is a number of megabytes, such as {DEFAULT_MB}, not '{text}'.")

@@ -44,9 +44,9 @@ class OutOfMemory(EngineError):
 
 
 class WrongResults(EngineError):
-    """It misses its probes."""
+    """An engine's outputs differ from those that its graph gave at export."""
 
-    WORDS = "gives wrong results"  # by which one is known when it is read back from a cache
+    WORDS = "gives wrong results"  # these identify the error when it is read back from a cache
 
 
 def is_jetson() -> bool:

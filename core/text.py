@@ -19,7 +19,7 @@ def read_text(path: Path, max_bytes: int) -> str:
 
 
 def read_lines(path: Path, max_bytes: int) -> Iterator[str]:
-    """With their endings, one at a time."""
+    """Yields the lines with their endings."""
     try:
         left = max_bytes if path.stat().st_size <= max_bytes else -1
         with path.open(encoding="utf-8-sig", newline="") as file:
@@ -35,7 +35,7 @@ def read_lines(path: Path, max_bytes: int) -> Iterator[str]:
 
 
 def printable(name: str) -> str:
-    """File names need not be Unicode."""
+    """Replaces what is not valid Unicode, which a file's name may hold."""
     return name.encode(errors="replace").decode()
 
 

@@ -30,8 +30,10 @@ def persist(name: str, work: Callable[[], T]) -> T:
             return work()
         except Exception as error:
             restarts[name] += 1
-            if (cause := str(GearshiftError(first_line(error)))) != said:  # which masks any password
-                log.warning("The %s thread failed: %s. Starting it again.", name, said := cause)
+            cause = str(GearshiftError(first_line(error)))  # which masks any password
+            if cause != said:
+                log.warning("The %s thread failed: %s. Starting it again.", name, cause)
+            said = cause
             time.sleep(RESTART_S)
 
 

@@ -63,7 +63,7 @@ def describe_machine(root: Path, backends: dict[str, Check]) -> MachineReport:
 
 
 def try_backends() -> dict[str, Check]:
-    return {name: _try_apart(name, _packages()) for name in BACKENDS}
+    return {name: _try_in_child(name) for name in BACKENDS}
 
 
 def _packages() -> dict[str, str]:
@@ -71,7 +71,7 @@ def _packages() -> dict[str, str]:
 
 
 def safe_backend(backend: str, backends: dict[str, Check]) -> str:
-    """To try a bundle on, in this process. `auto` would also open those that have just failed."""
+    """A backend to try a bundle on in this process. `auto` would also open those that have just failed."""
     working = [name for name, check in backends.items() if check["ok"]]
     if backend in backends and backend not in working:
         raise GearshiftError(backends[backend]["detail"])
@@ -81,40 +81,35 @@ def safe_backend(backend: str, backends: dict[str, Check]) -> str:
     return working[0] if working else safe_backend("cpu", backends)
 
 
-def _try_apart(name: str, packages: dict[str, str]) -> Check:
+def _try_in_child(name: str) -> Check:
     try:
-        return call_in_child(try_backend, name, packages, patience_s=PATIENCE_S)
+        return call_in_child(try_backend, name, patience_s=PATIENCE_S)
     except Crashed as crash:
         return {"ok": False, "detail": f"{CRASHED} {crash}. Install it again, or name another --backend."}
 
 
-def try_backend(name: str, packages: dict[str, str]) -> Check:
+def try_backend(name: str) -> Check:
     try:
         with tempfile.TemporaryDirectory() as folder, closing(BACKENDS[name](Cache(folder))) as backend:
             self_test(backend)
     except GearshiftError as error:
-        clash = name == "cuda" and {"onnxruntime", "onnxruntime-gpu"} <= packages.keys()
-        return {
-            "ok": False,
-            "detail": "onnxruntime and onnxruntime-gpu are both installed. " * clash + str(error),
-        }
+        clash = name == "cuda" and {"onnxruntime", "onnxruntime-gpu"} <= _packages().keys()
+        cause = "onnxruntime and onnxruntime-gpu are both installed. " if clash else ""
+        return {"ok": False, "detail": f"{cause}{error}"}
     return {"ok": True, "detail": backend.fingerprint}
 
 
 def _try_opencv(on_jetson: bool) -> OpenCvCheck:
     try:
-        from .sources import has_gstreamer, opencv_version
+        from .sources import OPENCV_VERSION, has_gstreamer
     except GearshiftError as error:
         return {"ok": False, "gstreamer": False, "detail": str(error)}
     gstreamer = has_gstreamer()
-    detail = f"OpenCV {opencv_version()} with GStreamer"
+    detail = f"OpenCV {OPENCV_VERSION} with GStreamer"
     if not gstreamer:
-        detail = (
-            f"OpenCV {opencv_version()} without GStreamer, which CSI cameras and hardware decoding need. "
-            + (
-                "pip's copy hides JetPack's: uninstall opencv-python and opencv-python-headless."
-                if on_jetson
-                else "Files work. pip's builds never have it; the system's python3-opencv does."
-            )
-        )
+        detail = f"OpenCV {OPENCV_VERSION} without GStreamer, which CSI cameras and hardware decoding need."
+        if on_jetson:
+            detail += " pip's copy hides JetPack's: uninstall opencv-python and opencv-python-headless."
+        else:
+            detail += " Files work. pip's builds never have it; the system's python3-opencv does."
     return {"ok": gstreamer or not on_jetson, "gstreamer": gstreamer, "detail": detail}

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from .vision import TamperDetector
 
 FORMAT = 1
-VIEW, ACCEPTED = ".view", ".accepted"  # the second is an empty file, by which `accept_view` tells a service
+VIEW = ".view"
+ACCEPTED = ".accepted"  # an empty file, by which `accept_view` tells a service
 SAVE_EVERY_S = 1800  # a view follows the light and the seasons, and an SD card wears
 MOST_FILES = 256  # each change of a camera's regions leaves one behind
 
@@ -41,10 +42,10 @@ def accept_view(camera: str | None = None, *, cache: StrPath | None = None) -> l
         for path in _folder(cache).glob(f"*{VIEW}")
         if (stored := _read(path)) and stored.is_lost
     }
-    if not (chosen := {path: name for path, name in lost.items() if camera in (None, name)}):
-        others = (
-            f"These have: {', '.join(sorted({*lost.values()}))}." if lost else "Give the service's --cache."
-        )
+    chosen = {path: name for path, name in lost.items() if camera in (None, name)}
+    if not chosen:
+        names = ", ".join(sorted({*lost.values()}))
+        others = f"These have: {names}." if lost else "Give the service's --cache."
         raise GearshiftError(f"No camera{f' named {camera!r}' * bool(camera)} has lost its view. {others}")
     for path in chosen:
         path.with_suffix(ACCEPTED).touch()
@@ -85,7 +86,7 @@ class ViewStore:
         self._kept = {key: kept for key, kept in self._kept.items() if key in keys}
 
     def accept(self, camera: str) -> bool:
-        """From any thread. Whether that camera had lost its view."""
+        """Returns whether that camera had lost its view. Any thread may call this."""
         lost = [kept for kept in list(self._kept.values()) if kept.camera == camera and kept.detector.change]
         for kept in lost:
             kept.detector.accept()

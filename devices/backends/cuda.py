@@ -5,6 +5,7 @@ import re
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,7 @@ class Cuda:
 
     def __init__(self, cudart: Any) -> None:
         self._rt = cudart
+        self._call = partial(_checked, cudart)
         self._finalizers: list[weakref.finalize] = []
         try:
             properties = self._call("cudaGetDeviceProperties", 0)
@@ -83,7 +85,7 @@ class Cuda:
         self._call("cudaMemcpyAsync", target, source, size, kind, self.stream)
 
     def synchronise(self) -> None:
-        """Through an event, since waiting for the stream itself spins a core."""
+        """Waits for an event, since waiting for the stream itself spins a core."""
         self._call("cudaEventRecord", self._done, self.stream)
         self._call("cudaEventSynchronize", self._done)
 
@@ -116,10 +118,7 @@ class Cuda:
 
     def _free_with(self, owner: object, function: str, handle: object) -> None:
         self._finalizers = [finalizer for finalizer in self._finalizers if finalizer.alive]
-        self._finalizers.append(weakref.finalize(owner, _checked, self._rt, function, handle))
-
-    def _call(self, function: str, *arguments: object) -> Any:
-        return _checked(self._rt, function, *arguments)
+        self._finalizers.append(weakref.finalize(owner, self._call, function, handle))
 
 
 def _checked(cudart: Any, function: str, *arguments: object) -> Any:

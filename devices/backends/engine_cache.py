@@ -73,7 +73,10 @@ class EngineCache:
             lock.release()
 
     def _build(self, key: str, build: Build, accept: Callable[[bytes], T]) -> T:
-        plan, timings = build(_unsealed_or_empty(self._cache.read(self._timings)))
+        timings = b""
+        with suppress(EngineError):  # there are none yet, or they are damaged
+            timings = _unsealed(self._cache.read(self._timings) or b"")
+        plan, timings = build(timings)
         self._cache.write(f"{key}.engine", _sealed(plan))  # first: memory may be short just after a build
         engine = accept(plan)
         self._cache.write(self._timings, _sealed(timings))  # last: kernels that gave wrong results stay out
@@ -94,10 +97,3 @@ def _unsealed(sealed: bytes) -> bytes:
     if hashlib.sha256(data).digest() != sealed[:CHECKSUM_BYTES]:
         raise EngineError("Its file is cut off or altered.")
     return data
-
-
-def _unsealed_or_empty(sealed: bytes | None) -> bytes:
-    try:
-        return _unsealed(sealed or b"")
-    except EngineError:
-        return b""

@@ -21,7 +21,8 @@ class HostBackend:
     form: Form = "cpu"
     batch_pixels = 48 * 64 * 64
     precisions: tuple[str, ...] = ("fp32", "int8")
-    captures, failed_captures = False, 0
+    captures = False
+    failed_captures = 0
     lock: AbstractContextManager[object] = nullcontext()
 
     def allocate(self, spec: Spec) -> Buffer:

@@ -74,13 +74,8 @@ class OpenVinoBackend(HostBackend):
         try:
             model = self._core.read_model(graph.path)
             if batch == 1:  # a fixed shape is a tenth faster
-                model.reshape(
-                    {
-                        port: [1, *list(port.partial_shape)[1:]]
-                        for port in model.inputs
-                        if port.partial_shape[0].is_dynamic
-                    }
-                )
+                batched = [port for port in model.inputs if port.partial_shape[0].is_dynamic]
+                model.reshape({port: [1, *list(port.partial_shape)[1:]] for port in batched})
             engine = _shared[key] = _Engine(self._core.compile_model(model, "CPU", settings), batch)
         except Exception as error:  # its readers have kinds of their own
             raise self._failure(f"load {graph.name}", error) from error
@@ -91,9 +86,8 @@ class OpenVinoBackend(HostBackend):
         request = engine.compiled.create_infer_request()
         for name, spec in (engine.inputs | engine.outputs).items():
             rows = np.frombuffer(step.buffers[name].host[: spec.bytes_for(step.rows)], spec.dtype)
-            request.set_tensor(
-                name, self._ov.Tensor(rows.reshape(spec.shape_for(step.rows)), shared_memory=True)
-            )
+            tensor = self._ov.Tensor(rows.reshape(spec.shape_for(step.rows)), shared_memory=True)
+            request.set_tensor(name, tensor)
         return request, step
 
     def _failure(self, action: str, error: Exception) -> EngineError:

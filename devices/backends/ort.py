@@ -65,15 +65,13 @@ class OrtBackend(HostBackend):
         return program
 
     def _open(self, graph: GraphFile) -> ort.InferenceSession:
-        return open_session(self._out_of_harms_way(graph), graph.small)
-
-    def _out_of_harms_way(self, graph: GraphFile) -> Path:
         """ONNX Runtime maps a file of weights, and would crash if a new bundle were copied over it."""
+        path = graph.path
         with suppress(OSError):  # a cache that is read-only or full
             if graph.weights:
                 self._cache.copy_of(graph.weights)
-                return self._cache.copy_of(graph.path)
-        return graph.path
+                path = self._cache.copy_of(graph.path)
+        return open_session(path, graph.small)
 
     def _upload(self, buffers: Sequence[Buffer]) -> None:
         pass
@@ -114,15 +112,14 @@ def open_session(
 
 
 def _never_free_sessions() -> None:
-    """After a fork. Freeing one would wait for ever for threads that stayed in the parent."""
+    """After a fork, freeing a session would wait for ever for threads that stayed in the parent."""
     _shared.clear()
     for session in _sessions:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
 
 
 _sessions = weakref.WeakSet[ort.InferenceSession]()
-_shared = weakref.WeakValueDictionary[
-    tuple[str, str], ort.InferenceSession
-]()  # by all models with that graph
+# Models with the same graph share a session.
+_shared = weakref.WeakValueDictionary[tuple[str, str], ort.InferenceSession]()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_never_free_sessions)

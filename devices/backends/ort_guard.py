@@ -13,25 +13,24 @@ PATIENCE_S = 120
 
 
 def check_onnxruntime() -> None:
-    """Before anything that imports it."""
+    """Call this before anything that imports ONNX Runtime."""
     if platform.machine() != "aarch64" or "onnxruntime" in sys.modules:
         return
-    if importlib.util.find_spec("onnxruntime") and (fate := _fate()):
+    if importlib.util.find_spec("onnxruntime") and (crash := _crash_on_load()):
         offline = OFFLINE_CORES.read_text().strip() if OFFLINE_CORES.exists() else ""
         cause = f"It does so when cores are switched off{f', as {offline} are here' * bool(offline)}."
         raise GearshiftError(
-            f"ONNX Runtime {fate} as it loaded. {cause} Choose a power mode with all cores on, with "
+            f"ONNX Runtime {crash} as it loaded. {cause} Choose a power mode with all cores on, with "
             "sudo nvpmodel -m MODE, or use --backend tensorrt, which runs without it."
         )
 
 
 @functools.cache
-def _fate() -> str | None:
+def _crash_on_load() -> str | None:
     try:
-        call_in_child(load, patience_s=PATIENCE_S)
+        return call_in_child(load, patience_s=PATIENCE_S)
     except Crashed as crash:
         return str(crash)
-    return None
 
 
 def load() -> None:

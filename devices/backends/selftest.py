@@ -1,11 +1,10 @@
 """A real small computation, to prove that a backend works before a bundle depends on it."""
 
-import hashlib
 from array import array
 from pathlib import Path
 
 from ...bundle import GraphFile
-from ...core import EngineError
+from ...core import EngineError, file_sha256
 from .contract import Backend, Engine, Step
 
 # y = relu(conv(x, [1, 2])) over x [batch, 1, 1, 4]. tests/devices/test_backends.py holds its source.
@@ -24,5 +23,4 @@ def self_test(backend: Backend) -> None:
                 f"The {backend.name} backend computed {answer} where {Y} is right. Install it again."
             )
 
-    digest = hashlib.sha256(GRAPH.read_bytes()).hexdigest()
-    backend.load(GraphFile("self-test", GRAPH, digest, small=True), 1, check)
+    backend.load(GraphFile("self-test", GRAPH, file_sha256(GRAPH), small=True), 1, check)

@@ -18,8 +18,9 @@ LONGEST_S = 3
 
 
 def speed_up(bundle: Bundle, pinned: str | None, usual: Backend, rival: Backend, cache: Cache) -> float:
-    """Of the rival, on the `pinned` gear or else on the largest of each precision."""
-    gears = _contested(bundle, pinned, usual)
+    """How many times faster the rival runs the `pinned` gear, or else the largest of each precision."""
+    by_size = [bundle.gear(pinned)] if pinned else sorted(bundle.manifest.gears, key=lambda gear: gear.macs)
+    gears = {gear.precision: gear.name for gear in by_size if runs_on(bundle, gear, usual)}.values()
     digests = (bundle.digest(gear, usual.form) for gear in gears)
     file = f"{digest_of(usual.fingerprint, rival.fingerprint, *digests)}.latency"
     with suppress(ValueError):
@@ -31,15 +32,9 @@ def speed_up(bundle: Bundle, pinned: str | None, usual: Backend, rival: Backend,
     return measured
 
 
-def _contested(bundle: Bundle, pinned: str | None, backend: Backend) -> list[str]:
-    gears = [bundle.gear(pinned)] if pinned else sorted(bundle.manifest.gears, key=lambda gear: gear.macs)
-    return [*{gear.precision: gear.name for gear in gears if runs_on(bundle, gear, backend)}.values()]
-
-
 def _program(bundle: Bundle, gear: str, backend: Backend) -> Program:
-    engine = backend.load(
-        bundle.graph_file(gear, backend.form), 1, partial(check_probes, bundle, gear, backend)
-    )
+    check = partial(check_probes, bundle, gear, backend)
+    engine = backend.load(bundle.graph_file(gear, backend.form), 1, check)
     buffers = {name: backend.allocate(spec) for name, spec in {**engine.inputs, **engine.outputs}.items()}
     return backend.bind([Step(engine, buffers, 1)], [], [])
 

@@ -32,7 +32,8 @@ class TensorRTBackend:
             raise GearshiftError(
                 f"TensorRT {trt.__version__} is too old. Install 10.3 (JetPack 6.1) or later."
             )
-        self.trt, self.cuda = trt, Cuda(cudart)  # CUDA first: TensorRT's Runtime "starts" without a GPU
+        self.trt = trt
+        self.cuda = Cuda(cudart)  # CUDA first: TensorRT's Runtime "starts" without a GPU
         gpu = f"TensorRT {trt.__version__}, {self.cuda.gpu}"
         machine = platform.machine()
         self.fingerprint = f"{gpu}, {self.cuda.multiprocessors} multiprocessors, {machine}"
@@ -136,9 +137,8 @@ class _Engine:
         self.outputs: dict[str, Spec] = {}
         for name in names:
             shape = tuple(full.get_tensor_shape(name))
-            spec = Spec(
-                dtypes[loaded.get_tensor_dtype(name)], shape, shape != tuple(one.get_tensor_shape(name))
-            )
+            batched = shape != tuple(one.get_tensor_shape(name))
+            spec = Spec(dtypes[loaded.get_tensor_dtype(name)], shape, batched)
             (self.inputs if name in self._input_names else self.outputs)[name] = spec
 
     def context(self, rows: int) -> Any:
@@ -170,24 +170,22 @@ class _Program:
 
     def __call__(self) -> None:
         with self._backend.lock:
-            self._run(self._backend.open_cuda())
-
-    def _run(self, cuda: Cuda) -> None:
-        if self._contexts is None:
-            # Each program has its own contexts: changing one would corrupt a graph captured from it.
-            self._contexts = [self._context(step) for step in self._steps]
-        try:
-            (self._replay or self._enqueue)()
-        finally:
-            cuda.synchronise()
-        # Only now: a context's first enqueue does set-up that cannot be captured.
-        is_first = not self._has_run
-        self._has_run = True
-        if is_first and self._backend.captures:
-            self._replay = cuda.capture(self._enqueue)
-            if not self._replay:
-                self._backend.failed_captures += 1
-                log.debug("A chain cannot be captured as a CUDA graph, so it is enqueued for each frame.")
+            cuda = self._backend.open_cuda()
+            if self._contexts is None:
+                # Each program has its own contexts: changing one would corrupt a graph captured from it.
+                self._contexts = [self._context(step) for step in self._steps]
+            try:
+                (self._replay or self._enqueue)()
+            finally:
+                cuda.synchronise()
+            # Capture only now: a context's first enqueue does set-up that cannot be captured.
+            is_first = not self._has_run
+            self._has_run = True
+            if is_first and self._backend.captures:
+                self._replay = cuda.capture(self._enqueue)
+                if not self._replay:
+                    self._backend.failed_captures += 1
+                    log.debug("A chain cannot be captured as a CUDA graph, so it is enqueued for each frame.")
 
     def forget(self) -> None:
         self._replay: Callable[[], None] | None = None
@@ -200,18 +198,15 @@ class _Program:
         context = engine.context(step.rows)
         context.set_device_memory(scratch.address, scratch.size)
         for name in (*engine.inputs, *engine.outputs):
-            require(
-                self._backend.trt,
-                context.set_tensor_address(name, step.buffers[name].address),
-                f"bind {name}",
-            )
+            is_bound = context.set_tensor_address(name, step.buffers[name].address)
+            require(self._backend.trt, is_bound, f"bind {name}")
         return context
 
     def _enqueue(self) -> None:
-        trt, cuda = self._backend.trt, self._backend.cuda
+        cuda = self._backend.cuda
         for buffer in self._upload:
             cuda.upload(buffer)
         for context in self._contexts or ():
-            require(trt, context.execute_async_v3(int(cuda.stream)), "run an engine")
+            require(self._backend.trt, context.execute_async_v3(int(cuda.stream)), "run an engine")
         for buffer in self._download:
             cuda.download(buffer)

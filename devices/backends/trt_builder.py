@@ -110,12 +110,12 @@ def _monitor(trt: Any, name: str) -> Any:
 
         def step_complete(self, phase_name: str, step: int) -> bool:
             self.phases[phase_name] = self.phases.get(phase_name, (step + 1,))[0], step + 1
-            if (now := time.monotonic()) - self.logged >= progress.LOG_EVERY_S:
+            now = time.monotonic()
+            if now - self.logged >= progress.LOG_EVERY_S:
                 self.logged = now
                 phase, (steps, done) = max(self.phases.items(), key=lambda item: item[1])
-                log.info(
-                    "Building %s, %.0f s so far: %s, %d of %d", name, now - self.start, phase, done, steps
-                )
+                spent_s = now - self.start
+                log.info("Building %s, %.0f s so far: %s, %d of %d", name, spent_s, phase, done, steps)
             return True
 
     return Monitor()

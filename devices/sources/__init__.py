@@ -1,7 +1,7 @@
 """Files and cameras as streams of frames. Needs numpy and OpenCV."""
 
 from .. import vision as _vision  # first: it names a missing extra
-from .cameras import opencv_version
+from .cameras import OPENCV_VERSION
 from .discovery import find_streams
 from .gstreamer import has_gstreamer
 from .reader import Reader

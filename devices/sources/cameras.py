@@ -11,10 +11,12 @@ import cv2
 
 from ...core import Crashed, GearshiftError, Url, call_in_child
 from ..camera_config import Demand
+from ..vision.images import Size
 from .gstreamer import explain, has_element, has_gstreamer
 from .probe import PORTS, is_reachable, probe
 from .routes import OPEN_TIMEOUT_S, FfmpegRoute, PipelineRoute, Route, UsbRoute
 
+OPENCV_VERSION = cv2.__version__
 SINK = "appsink drop=true max-buffers=1"
 DECODER = "nvv4l2decoder"
 CSI_SIZE = 1280, 720
@@ -23,8 +25,6 @@ CSI_SIZE = 1280, 720
 CSI_RATE = 30
 FAST_CSI_RATES = (60, 120)
 SLOW_CSI_RATES = (20, 10)
-
-Size = tuple[int, int]  # width, height
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Camera(ABC):
 
     @abstractmethod
     def why_not(self) -> str:
-        """After it gave no frame."""
+        """Says why the camera gave no frame."""
 
     def is_away(self) -> bool:
         """Whether no route could work now."""
@@ -66,7 +66,7 @@ class UsbCamera(Camera):
         jpegs = f'v4l2src device="{device}" io-mode=2 ! image/jpeg,{_caps(self.size)}'
         return [
             _in_hardware(f"{jpegs} ! {DECODER} mjpeg=1", demand, self.size),
-            UsbRoute(self.target, self.size, apology=_no_decoder("the CPU does")),
+            UsbRoute(self.target, self.size, warning=_no_decoder("the CPU does")),
         ]
 
     def why_not(self) -> str:
@@ -97,10 +97,8 @@ class CsiCamera(Camera):
         ]
 
     def why_not(self) -> str:
-        return _why_no_pictures(
-            self.routes(Demand(), None)[-1].target,
-            " Check the ribbon cable, the size, and that nvargus-daemon runs.",
-        )
+        advice = " Check the ribbon cable, the size, and that nvargus-daemon runs."
+        return _why_no_pictures(self.routes(Demand(), None)[-1].target, advice)
 
 
 @dataclass(frozen=True)
@@ -121,7 +119,7 @@ class NetworkCamera(Camera):
         # UDP loses parts of frames, and only FFmpeg tells which. So the hardware decoder gets TCP alone.
         return [
             _in_hardware(f"{source} ! {video}", demand, full),
-            FfmpegRoute(address, apology=_no_decoder("FFmpeg does, on the CPU")),
+            FfmpegRoute(address, warning=_no_decoder("FFmpeg does, on the CPU")),
         ]
 
     def is_away(self) -> bool:
@@ -169,18 +167,14 @@ def find_camera(address: str, size: Size | None) -> Camera | None:
     return None
 
 
-def opencv_version() -> str:
-    return cv2.__version__
-
-
-def _in_hardware(source: str, demand: Demand, full: Size | None, apology: str = "") -> PipelineRoute:
+def _in_hardware(source: str, demand: Demand, full: Size | None, warning: str = "") -> PipelineRoute:
     """Frames are shrunk before they leave NVIDIA's memory, which gives only 4-byte pixels.
 
     The sink drops those that are not wanted. `videorate` would abort on a stream that carries no timing.
     """
     size = f",{_caps(demand.least_size(full))}" if full else ""
     pipeline = f"{source} ! nvvidconv ! video/x-raw,format=BGRx{size} ! {SINK} sync=false"
-    return PipelineRoute(pipeline, in_hardware=True, apology=apology)
+    return PipelineRoute(pipeline, in_hardware=True, warning=warning)
 
 
 def _caps(size: Size) -> str:
@@ -206,7 +200,7 @@ def _why_no_pictures(pipeline: str, advice: str = "") -> str:
 def _through_gstreamer(camera: Camera) -> Camera:
     if not has_gstreamer():
         raise GearshiftError(
-            f"{camera.name} needs GStreamer, and OpenCV {opencv_version()} was built without it. Uninstall "
+            f"{camera.name} needs GStreamer, and OpenCV {OPENCV_VERSION} was built without it. Uninstall "
             "pip's opencv-python and opencv-python-headless, and use the system's python3-opencv."
         )
     return camera

@@ -24,16 +24,16 @@ def capture_for_ever(
     camera: Camera, name: str, stop: threading.Event, wanted: Wanted, demand: Callable[[], Demand]
 ) -> Generator[Frame | Skipped | Offline, None, None]:
     numbers = count()
-    apologies = {""}
+    warned = {""}
     decoding = Decoding(demand)
     waits_s = back_off(FIRST_WAIT_S, LONGEST_WAIT_S)
 
     def frames_by(route: Route) -> Generator[Frame | Skipped, None, None]:
         with closing(_connection(route, name, numbers, wanted, decoding)) as frames:
             for frame in frames:
-                if route.apology not in apologies:
-                    apologies.add(route.apology)
-                    log.warning("%s: %s", name, route.apology)
+                if route.warning not in warned:
+                    warned.add(route.warning)
+                    log.warning("%s: %s", name, route.warning)
                 yield frame
 
     while not stop.is_set():
@@ -59,7 +59,7 @@ def _by_best_route(
     frames_by: Callable[[Route], Generator[Frame | Skipped, None, None]],
     demand: Callable[[], Demand],
 ) -> Generator[Frame | Skipped, None, None]:
-    """Until it is lost. A hardware pipeline is opened anew when it should shrink frames otherwise."""
+    """Yields frames until the camera is lost. A hardware pipeline reopens when another size is needed."""
     needs = demand(), camera.size
     routes = camera.routes(*needs)
     if routes[1:] and camera.is_away():  # or its return would fall to whichever route was being tried
@@ -105,7 +105,9 @@ def _connection(
             usual_s += (gap_s - usual_s) * max(1 / (taken + 1), 0.05)
             if not isinstance(grabbed, Grabbed):
                 yield grabbed
-            elif not wanted(now, fps := grabbed.rate or 1 / max(usual_s, 1e-3)):
+                continue
+            fps = grabbed.rate or 1 / max(usual_s, 1e-3)
+            if not wanted(now, fps):
                 yield "unwanted"
             elif retrieved := grabbed.retrieve():
                 yield Frame(retrieved[0], name, number, time.time(), now, fps=fps, full_size=retrieved[1])

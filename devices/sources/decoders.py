@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from .video import VideoDecoder
 
 OFTEN_ENOUGH, TOO_SELDOM = 1.05, 1.25  # the time between key frames, beside that between answers
-PROOF = 2  # such gaps running
+PROOF = 2  # how many short gaps in a row show that key frames are enough
 
 Skipped = Literal["unwanted", "damaged"]
 Retrieved = tuple[Picture, Size | None]  # with the camera's own size, if that may be larger
@@ -37,7 +37,7 @@ Grabs = Generator[Grabbed | Skipped, None, None]
 
 
 class Decoding:
-    """One camera's, through all its connections."""
+    """Decodes one camera's JPEGs, and remembers its full size from one connection to the next."""
 
     def __init__(self, demand: Callable[[], Demand]) -> None:
         self.demand = demand

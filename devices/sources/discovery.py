@@ -33,7 +33,7 @@ def find_streams(sources: Sequence[Source], realtime: bool = False) -> list[Stre
 
 
 def _stream_of(source: Source, realtime: bool) -> tuple[Stream, bool]:
-    """With whether it is a loose image: one file, without a name of its own."""
+    """Also returns whether it is a loose image: one file, without a name of its own."""
     address, config, name = source
     if not isinstance(address, os.PathLike) and (camera := find_camera(str(address), config.capture)):
         return Stream(name or camera.name, camera, config, live=True), False

@@ -16,7 +16,8 @@ from .files import read_video
 from .streams import Frame, Offline, Status, Stream
 
 STALE_S = 1.0
-SILENT_S, SILENT_FRAMES = 6.3, 3  # longer than a read's timeout and the first retry
+SILENT_S = 6.3  # longer than a read's timeout and the first retry
+SILENT_FRAMES = 3
 # A camera that is as slow as a polled one, or still connecting, has longer.
 SLOW_GAP_S, SLOW_FRAME_S = 0.45, 12.0
 REFRESH_S = 0.2  # between beats, a frame that has waited this long gives way to a newer one
@@ -26,7 +27,8 @@ class Feed:
     """A thread that reads one stream, and the slot that it fills. Hold `changed` to look at the slot."""
 
     def __init__(self, stream: Stream, demand: Demand, changed: threading.Condition) -> None:
-        self.name, self.origin = stream.name, stream.origin
+        self.name = stream.name
+        self.origin = stream.origin
         self.error: Exception | None = None
         self.dropped = 0  # frames that were due, and gave way to a later one
         self.waiting_since: float | None = None
@@ -35,8 +37,8 @@ class Feed:
         self._stop = threading.Event()
         self._frame: Frame | None = None
         self._status: Status | Offline | None = None
-        self._told: Status | Offline | None = None
-        self._heard = time.monotonic()
+        self._reported: Status | Offline | None = None
+        self._last_arrival = time.monotonic()
         self._fps = 30.0
         self._torn = False
         self._gaps_s = deque[float](maxlen=4)  # between its last frames, also across connections
@@ -50,16 +52,16 @@ class Feed:
         item = None
         if self._frame:
             item = self._take_frame()
-            self._told = "online"
-        elif self._status != self._told:
-            self._told = item = self._status
-        if not self._frame and self._status == self._told:
+            self._reported = "online"
+        elif self._status != self._reported:
+            self._reported = item = self._status
+        if not self._frame and self._status == self._reported:
             self.waiting_since = None
         return item
 
     def check_silence(self) -> None:
-        """From outside its thread, which may be held in a call for much longer."""
-        silent_s = time.monotonic() - self._heard
+        """Another thread calls this, since the feed's own may be stuck in a call for much longer."""
+        silent_s = time.monotonic() - self._last_arrival
         if self._status in (None, "online") and silent_s > self._patience_s():
             self._put(Offline("Its pictures arrive damaged." if self._torn else "It sends no pictures."))
 
@@ -91,8 +93,8 @@ class Feed:
                         break
                     self._torn = item == "damaged"
                     if not (self._torn or isinstance(item, Offline)):
-                        self._gaps_s.append(time.monotonic() - self._heard)
-                        self._heard = time.monotonic()
+                        self._gaps_s.append(time.monotonic() - self._last_arrival)
+                        self._last_arrival = time.monotonic()
                     if not isinstance(item, str):
                         self._put(item)
         except Exception as error:  # raised again after the last frame
@@ -106,8 +108,9 @@ class Feed:
             if not isinstance(item, Frame):
                 self._status = item
             elif self._wants(now, item.fps):
-                self.dropped += bool(self._frame) and self._is_due(now, item.fps)
-                self._beat(now, item.fps)
+                if self._is_due(now, item.fps):
+                    self.dropped += bool(self._frame)
+                    self._schedule_next(now, item.fps)
                 due = self._frame.due if self._frame else now
                 self._frame = replace(item, captured=now, due=due)
                 self._status = "online"
@@ -126,11 +129,10 @@ class Feed:
         due = self._next_due or now
         return now >= due - min(interval_s, 1 / fps) / 2 or due - now > 2 * interval_s
 
-    def _beat(self, now: float, fps: float) -> None:
-        if self._is_due(now, fps):
-            interval_s = self.demand.interval_s(fps)
-            due = self._next_due or now
-            self._next_due = min(max(due, now - interval_s / 2), now + interval_s / 2) + interval_s
+    def _schedule_next(self, now: float, fps: float) -> None:
+        interval_s = self.demand.interval_s(fps)
+        due = self._next_due or now
+        self._next_due = min(max(due, now - interval_s / 2), now + interval_s / 2) + interval_s
 
     def _items(self) -> Generator[Frame | Skipped | Offline, None, None]:
         if isinstance(self.origin, Camera):
@@ -145,5 +147,5 @@ class Feed:
     def _wanted_at_own_pace(self, clock: float, fps: float) -> bool:
         self._video_start = self._video_start or time.monotonic() - clock
         self._stop.wait(max(0, self._video_start + clock - time.monotonic()))
-        self._heard = time.monotonic()
+        self._last_arrival = time.monotonic()
         return self._wanted(clock, fps)

@@ -43,7 +43,8 @@ def read_video(path: Path, name: str, wanted: Wanted = lambda *_: True) -> Frame
     """Damaged frames keep their numbers, and are left out."""
     from .video import VideoFile
 
-    count, damaged, seconds = 0, 0, 0.0
+    count = damaged = 0
+    seconds = 0.0
     with closing(VideoFile(path)) as video:
         for count, frame in enumerate(video.frames(), 1):
             if frame is None:
@@ -51,9 +52,8 @@ def read_video(path: Path, name: str, wanted: Wanted = lambda *_: True) -> Frame
                 continue
             seconds = video.seconds(frame, count - 1)
             if wanted(seconds, video.fps):
-                yield Frame(
-                    video.decoder.picture(frame), name, count - 1, round(seconds, 6), seconds, fps=video.fps
-                )
+                picture = video.decoder.picture(frame)
+                yield Frame(picture, name, count - 1, round(seconds, 6), seconds, fps=video.fps)
     if count == damaged:
         raise video.unreadable()
     if damaged:

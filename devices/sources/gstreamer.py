@@ -39,19 +39,15 @@ def why_unbuildable(pipeline: str) -> str | None:
     error = POINTER(_Error)()
     if element := gst.gst_parse_launch_full(pipeline.encode(), None, FATAL_ERRORS, byref(error)):
         gst.gst_object_unref(c_void_p(element))
-    return _said(gst, error)
+    return _message_of(gst, error)
 
 
 def explain(pipeline: str) -> tuple[str | None, str | None]:
     """Why it cannot be built, or else why it stops. This may crash or hang, as running it may."""
+    gst = _library()
     unbuildable = why_unbuildable(pipeline)
-    return unbuildable, None if unbuildable else _why_it_stops(pipeline)
-
-
-def _why_it_stops(pipeline: str) -> str | None:
-    """Starts it, and gives the first error."""
-    if not (gst := _library()):
-        return None
+    if unbuildable or not gst:
+        return unbuildable, None
     element = c_void_p(gst.gst_parse_launch_full(pipeline.encode(), None, FATAL_ERRORS, None))
     bus = c_void_p(gst.gst_element_get_bus(element))
     error = POINTER(_Error)()
@@ -65,8 +61,8 @@ def _why_it_stops(pipeline: str) -> str | None:
         gst.gst_object_unref(each)
     mismatch = b"not-negotiated" in (details.value or b"")
     gst.g_free(details)
-    said = _said(gst, error)
-    return "its elements agree on no format, size and frame rate" if mismatch else said
+    said = _message_of(gst, error)
+    return None, ("its elements agree on no format, size and frame rate" if mismatch else said)
 
 
 @functools.cache
@@ -81,8 +77,8 @@ def _library() -> ctypes.CDLL | None:
     return gst
 
 
-def _said(gst: ctypes.CDLL, error: "ctypes._Pointer[_Error]") -> str | None:
-    """Without the values that it quotes, which may be secrets."""
+def _message_of(gst: ctypes.CDLL, error: "ctypes._Pointer[_Error]") -> str | None:
+    """The error's text, without the values that it quotes, which may be secrets."""
     if not error:
         return None
     text = error.contents.message.decode(errors="replace").partition("\n")[0].rstrip(".")

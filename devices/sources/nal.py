@@ -33,7 +33,7 @@ class Units:
         kinds = HEVC_RANDOM_ACCESS if self.is_hevc else (IDR_SLICE,)
         return any(self.kind(unit) in kinds for unit in units)
 
-    def without_remarks(self, units: list[bytes]) -> bytes:
+    def without_sei(self, units: list[bytes]) -> bytes:
         """An H.265 packet less its SEI. Cameras often get those wrong, and the picture is none the worse."""
         width = self._length_bytes
         kept = (unit for unit in units if self.kind(unit) not in HEVC_SEI)
@@ -56,7 +56,7 @@ class FrameNumbers:
         self.show_a_gap(units.first)
 
     def show_a_gap(self, units: list[bytes]) -> bool:
-        """Asked of each packet in turn."""
+        """Call this for each packet in turn."""
         with suppress(ValueError):  # a header that is cut short is the decoder's to report
             for unit in units:
                 kind = self._units.kind(unit)

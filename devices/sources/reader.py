@@ -58,7 +58,7 @@ class Reader:
             )
 
     def change(self, streams: Sequence[Stream]) -> None:
-        """Between rounds. A live stream with the same name and origin stays connected."""
+        """Call this between rounds. A live stream with the same name and origin stays connected."""
         self._streams = streams
         if self._feeds is None:
             return
@@ -80,7 +80,7 @@ class Reader:
             self.change(self._streams)
 
     def has_frames_waiting(self) -> bool:
-        """Live ones."""
+        """Only live streams count."""
         return any(feed.waiting_since for feed in (self._feeds or {}).values())
 
     def wake(self) -> None:
@@ -104,9 +104,8 @@ class Reader:
         feeds = (self._feeds or {}).values()
         for feed in feeds:
             feed.check_silence()
-        return sorted(
-            (feed for feed in feeds if feed.waiting_since), key=lambda feed: feed.waiting_since or 0
-        )
+        waiting = (feed for feed in feeds if feed.waiting_since)
+        return sorted(waiting, key=lambda feed: feed.waiting_since or 0)
 
     def _take(self, feeds: Sequence[Feed]) -> Iterator[Arrival]:
         for feed in feeds:
@@ -128,9 +127,8 @@ class Reader:
             if isinstance(origin, Path):
                 frames = read_video(origin, name)
             else:
-                frames = read_stills(
-                    origin, Scale(origin), self._report, full_size=bool(stream.config.regions)
-                )
+                full_size = bool(stream.config.regions)
+                frames = read_stills(origin, Scale(origin), self._report, full_size)
             yield name, "online"
             try:
                 with closing(frames):
@@ -140,7 +138,7 @@ class Reader:
             yield name, "ended"
 
     def _report(self, error: GearshiftError) -> None:
-        self._failures = self._failures + 1
+        self._failures += 1
         self._first_failure = self._first_failure or error
         if self._total > 1:
             log.warning("%s", error)

@@ -9,7 +9,7 @@ import cv2
 
 from ..vision import as_picture
 from .decoders import Decoding, Grabbed, Grabs, KeyFrames, Retrieved
-from .pipeline_process import capture_apart
+from .pipeline_process import grab_in_child
 
 OPEN_TIMEOUT_S, READ_TIMEOUT_S = 10, 5
 SLOW_S = 30  # for what may take long over a picture: a snapshot's address, or a user's pipeline
@@ -20,7 +20,7 @@ FFMPEG_OPTIONS = {"rtsp_flags": "prefer_tcp", "analyzeduration": "1", "fpsprobes
 @dataclass(frozen=True, kw_only=True)
 class Route(ABC):
     in_hardware: bool = False  # its pipeline shrinks frames as the run allows
-    apology: str = ""  # for the log, where better routes have failed
+    warning: str = ""  # logged where better routes have failed
 
     @abstractmethod
     def grabs(self, decoding: Decoding) -> Grabs: ...
@@ -64,9 +64,8 @@ class UsbRoute(Route):
                 capture.set(cv2.CAP_PROP_FRAME_WIDTH, self.size[0])
                 capture.set(cv2.CAP_PROP_FRAME_HEIGHT, self.size[1])
             # OpenCV would hide that a JPEG is torn, and decode those that are dropped.
-            gives_jpegs = capture.get(cv2.CAP_PROP_FOURCC) == jpeg and capture.set(
-                cv2.CAP_PROP_CONVERT_RGB, 0
-            )
+            is_jpeg = capture.get(cv2.CAP_PROP_FOURCC) == jpeg
+            gives_jpegs = is_jpeg and capture.set(cv2.CAP_PROP_CONVERT_RGB, 0)
             while capture.grab():
                 yield Grabbed(partial(_retrieve, capture, decoding if gives_jpegs else None))
         finally:
@@ -78,16 +77,8 @@ class PipelineRoute(Route):
     target: str = field(repr=False)  # may hold a password
 
     def grabs(self, decoding: Decoding) -> Grabs:
-        patience_s = OPEN_TIMEOUT_S if self.in_hardware else SLOW_S
-        with capture_apart(self.target) as capture:
-
-            def retrieve() -> Retrieved | None:
-                picture = capture.retrieve()
-                return None if picture is None else (picture, None)
-
-            while capture.grab(patience_s):
-                patience_s = READ_TIMEOUT_S if self.in_hardware else SLOW_S
-                yield Grabbed(retrieve)
+        timeouts_s = (OPEN_TIMEOUT_S, READ_TIMEOUT_S) if self.in_hardware else (SLOW_S, SLOW_S)
+        return grab_in_child(self.target, *timeouts_s)
 
 
 def _retrieve(capture: cv2.VideoCapture, jpegs: Decoding | None) -> Retrieved | None:

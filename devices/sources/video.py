@@ -39,7 +39,7 @@ class _Group:
 
 
 class _Place(NamedTuple):
-    """Of a packet, in the order of decoding."""
+    """A packet's position in the order of decoding."""
 
     group: _Group
     number: int
@@ -80,8 +80,9 @@ class VideoDecoder:
         follows_a_gap = self._numbers and self._numbers.show_a_gap(units)
         if follows_a_gap or packet.is_corrupt:
             place.mark_damaged()
-        if self._units and self._units.is_hevc and (bare := self._units.without_remarks(units)):
-            packet = _with_data(packet, bare)
+        if self._units and self._units.is_hevc:
+            bare = self._units.without_sei(units)
+            packet = _with_data(packet, bare) if bare else packet
         packet.opaque = place
         return self._decoded(packet)
 
@@ -149,9 +150,8 @@ class VideoFile:
         self._stream = stream
         self.decoder = VideoDecoder(stream)
         self.fps = float(stream.average_rate or stream.guessed_rate or USUAL_FPS)
-        self.promised_frames = stream.frames or round(
-            (self._container.duration or 0) / av.time_base * self.fps
-        )
+        duration_s = (self._container.duration or 0) / av.time_base
+        self.promised_frames = stream.frames or round(duration_s * self.fps)
 
     def frames(self) -> Iterator[av.VideoFrame | None]:
         with suppress(av.FFmpegError):  # it is cut off, which its count of frames shows
@@ -161,9 +161,8 @@ class VideoFile:
 
     def seconds(self, frame: av.VideoFrame, number: int) -> float:
         stream = self._stream
-        if (
-            frame.pts is None or stream.start_time is None or not stream.time_base
-        ):  # a bare stream has no times
+        # A bare stream has no times.
+        if frame.pts is None or stream.start_time is None or not stream.time_base:
             return number / self.fps
         return float((frame.pts - stream.start_time) * stream.time_base)
 

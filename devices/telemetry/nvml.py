@@ -33,10 +33,7 @@ class Nvml:
     def _ask(self, function: str, *constants: str) -> float | None:
         if self._nvml is None:
             return None
-        try:
-            return (
-                getattr(self._nvml, function)(self._gpu, *(getattr(self._nvml, name) for name in constants))
-                or None
-            )
-        except self._nvml.NVMLError:
-            return None
+        with suppress(self._nvml.NVMLError):
+            arguments = [getattr(self._nvml, name) for name in constants]
+            return getattr(self._nvml, function)(self._gpu, *arguments) or None
+        return None

@@ -60,12 +60,11 @@ class Sensors:
             if trip := self._throttle_trip(temperature.parent):
                 self._trips[name] = trip
         self._rails = dict(self._power_rails())
-        clocks = files.glob("sys/class/devfreq/*/max_freq") or files.glob(
-            "sys/devices/gpu.0/devfreq/*/max_freq"
-        )
+        clocks = files.glob("sys/class/devfreq/*/max_freq", "sys/devices/gpu.0/devfreq/*/max_freq")
         self._gpu_caps = [path for path in clocks if GPU_NAMES.search(path.parent.name)]
-        self._cpu_caps = files.glob("sys/devices/system/cpu/cpufreq/policy*/scaling_max_freq") or files.glob(
-            "sys/devices/system/cpu/cpu[0-9]*/cpufreq/scaling_max_freq"
+        self._cpu_caps = files.glob(
+            "sys/devices/system/cpu/cpufreq/policy*/scaling_max_freq",
+            "sys/devices/system/cpu/cpu[0-9]*/cpufreq/scaling_max_freq",
         )
 
     def read(self) -> Reading:

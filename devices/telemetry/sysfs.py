@@ -16,8 +16,9 @@ class Sysfs:
     def __init__(self, root: Path) -> None:
         self.root = root
 
-    def glob(self, pattern: str) -> list[Path]:
-        return sorted(self.root.glob(pattern))
+    def glob(self, *patterns: str) -> list[Path]:
+        """The matches of the first pattern that has any."""
+        return next(filter(None, (sorted(self.root.glob(pattern)) for pattern in patterns)), [])
 
     def text(self, path: Path | str) -> str | None:
         """A read can hang inside the kernel, so each has its own thread, and a hung one is not repeated."""

@@ -27,7 +27,7 @@ class FreezeDetector:
         if self._last is not None and _are_equal(picture, self._last):
             if not self._repeats:
                 self._was_sudden = _differ_clearly(picture, self._before)
-            self._repeats = self._repeats + 1
+            self._repeats += 1
             self._held_s = seconds - self._since
             least_s = max(FROZEN_S if self._was_sudden else FROZEN_IF_CALM_S, MARGIN * self._longest_s)
             has_evidence = self._repeats >= LEAST_REPEATS and self._changes > LEAST_CHANGES
@@ -38,7 +38,7 @@ class FreezeDetector:
         self._before = None if self._repeats else self._last
         self._last = picture
         self._since = seconds
-        self._changes = self._changes + 1
+        self._changes += 1
         self._repeats = 0
         self._held_s = 0.0
         self._is_frozen = False

@@ -34,7 +34,8 @@ LARGE_PIXELS = 16_000_000
 STRIP_PIXELS = 1_000_000
 MAX_SENT_PIXELS = 52_000_000  # a phone's photo
 GLANCE = 32  # cells along a side
-NO_COLOUR, MOST_TINT, OVERLAID = 1, 4, 0.04  # in levels, in levels, and a share of the cells
+NO_COLOUR, MOST_TINT = 1, 4  # in levels
+OVERLAID = 0.04  # the share of the cells that a coloured clock may cover
 ORIENTATION = 0x0112  # in EXIF
 
 
@@ -65,7 +66,7 @@ def read_image(path: Path, full_size: bool = False, scale: Scale | None = None) 
 
 
 def decoded(data: bytes | memoryview, full_size: bool = False, name: str = "the picture") -> Picture:
-    """From another program. Only the usual formats are tried, as Pillow hands some to other programs."""
+    """Decodes a picture that was sent. Only usual formats are tried: Pillow runs programs for some."""
     Image.init()
     formats = [name for suffix, name in Image.EXTENSION.items() if suffix in IMAGE_SUFFIXES]
     return _read(BytesIO(data), Path(name), full_size, MAX_SENT_PIXELS, formats)
@@ -137,9 +138,8 @@ def in_cells(picture: Picture, side: int, samples: int = 4) -> Picture:
 
 
 def as_jpeg(picture: Picture, longest_side: int, quality: int = 90) -> bytes:
-    return cv2.imencode(".jpg", shrunk(picture, longest_side), [cv2.IMWRITE_JPEG_QUALITY, quality])[
-        1
-    ].tobytes()
+    _, data = cv2.imencode(".jpg", shrunk(picture, longest_side), [cv2.IMWRITE_JPEG_QUALITY, quality])
+    return data.tobytes()
 
 
 def is_blank(picture: Picture) -> bool:
@@ -213,7 +213,7 @@ def _reduced(image: Image.Image, factor: int) -> Image.Image:
 
 
 def _white(image: Image.Image) -> float | None:
-    """Of deep grey. Here, a 16-bit one uses all its bits; otherwise take the usual value that fits."""
+    """The value of white in deep grey: all 16 bits, or else the smallest usual value that fits."""
     if image.mode.startswith("I;16"):
         return 65535
     if image.mode not in ("I", "F"):

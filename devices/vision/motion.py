@@ -18,7 +18,7 @@ class MotionDetector:
 
     def __init__(self) -> None:
         self._reference: np.ndarray | None = None
-        self._moved = self._looked = -math.inf
+        self._moved = self._checked = -math.inf
 
     def is_moving(self, picture: Picture, clock: float) -> bool:
         """True while things move, for a moment after so that events settle, and now and then anyway."""
@@ -27,9 +27,9 @@ class MotionDetector:
         if self._reference is None or _changed_cells(cells, self._reference) >= CHANGED_CELLS:
             self._reference = cells
             self._moved = clock
-        if clock - self._moved > SETTLE_S and clock - self._looked < RECHECK_S:
+        if clock - self._moved > SETTLE_S and clock - self._checked < RECHECK_S:
             return False
-        self._looked = clock
+        self._checked = clock
         return True
 
 

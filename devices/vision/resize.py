@@ -138,7 +138,7 @@ def _plan(box: Edges, size: Size, interpolation: str) -> _Plan:
         start = start / 2
         scale = scale / 2
         variance = (variance + 0.25) / 4
-        halvings = halvings + 1
+        halvings += 1
     if pyramid := bool(scale.min() >= PYRAMID_FROM):
         start = (start + 0.5) / 2
         scale = scale / 2

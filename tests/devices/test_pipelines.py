@@ -114,7 +114,7 @@ def test_a_usb_cameras_jpegs_go_to_the_decoder_first(monkeypatch, tmp_path):
     assert (
         'a\\" ! b" io-mode=2 ! image/jpeg,width=1920,height=1080 ! nvv4l2decoder mjpeg=1' in hardware.target
     )
-    assert "BGRx,width=640,height=360" in hardware.target and plain.target == str(device) and plain.apology
+    assert "BGRx,width=640,height=360" in hardware.target and plain.target == str(device) and plain.warning
 
 
 @pytest.mark.parametrize(
