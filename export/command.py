@@ -1,7 +1,7 @@
 """`export`: a classifier becomes a bundle of FP32 gears, and their FP16 copies."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
@@ -75,9 +75,7 @@ def export(
         dataset = Dataset.scan(images) if images is not None else None
         entries = None if classes is None else read_classes(classes)
         variants = load_variants(model, resolutions, None if weights is None else Path(weights), output)
-        variants = [
-            dataclasses.replace(each, card=preprocessed(each, mean, std, fit, crop, bgr)) for each in variants
-        ]
+        variants = [preprocessed(each, mean, std, fit, crop, bgr) for each in variants]
         if {*variants[0].card.labels} == {UNTAUGHT} and (labels, images, classes) != (None, None, None):
             raise GearshiftError(
                 f"{variants[0].card.name} is a backbone without classes. Export it without --labels, "
@@ -99,16 +97,14 @@ def export(
         variants, card = settled(variants, card, dataset if is_foreign else None, pooling, given)
 
         photos = sample_photos() + list(dataset.sample(PARITY_IMAGES).pictures() if dataset else ())
-        traced = [
-            _Traced(variant, photos, card.framing, is_multi) for variant in track(variants, "Tracing gears")
-        ]
+        traced = [_Traced(each, photos, card.framing, is_multi) for each in track(variants, "Tracing gears")]
         kind = "probabilities" if traced[0].network.gives_probabilities else "logits"
         log.info("The model gives %s%s", kind, ", and several labels can hold at once" * is_multi)
         if traced[0].network.rescaled:
             log.warning("The model's probabilities do not sum to 1. Here they are scaled so that they do.")
         width = max(each.network.width for each in traced)
-        forms = dict(_write_gears(writer, traced, width, pooling, fp16))
-        gears = [each.gear() for each in traced]
+        forms = _write_gears(writer, traced, width, pooling, fp16)
+        gears = [each.gear for each in traced]
         if dataset:
             paths = {name: writer.path(form.file) for name, form in forms.items()}
             gears = score_gears(gears, paths, card.framing, dataset, is_multi)
@@ -128,7 +124,7 @@ def export(
             trained_on=card.trained_on,
             multi_label=is_multi,
             even_views=True,
-            whole_regions=not variants[0].is_ours,  # ours see a region as they were trained to
+            whole_regions=not variants[0].is_ours,  # a network from `train` keeps its training crop
         )
     return [gear.name for gear in gears]
 
@@ -137,7 +133,8 @@ def _with_own_heads(
     variants: list[Variant], card: Card, images: Dataset | None
 ) -> tuple[list[Variant], Card]:
     """A frozen backbone's gears that lack a head get one from `images`, which must show every class."""
-    if not (borrowing := [each for each in variants if each.refit]):
+    borrowing = [each for each in variants if each.refit]
+    if not borrowing:
         return variants, card
     images = images and images.labelled_if_possible(card.labels, card.class_ids)
     if not images or len(set(images.classes.values())) < len(card.labels):
@@ -154,30 +151,17 @@ def _with_own_heads(
 
 
 class _Traced:
-    """A variant's graph, and what the original says of some real photos."""
+    """A variant's graph, with the original's scores for some real photos."""
 
     def __init__(self, variant: Variant, photos: list[Picture], framing: Framing, multi_label: bool) -> None:
         self.variant = variant
         self.framing = framing
         self.resized = [resize(photo, variant.size, framing) for photo in photos]
         self._scores = variant.scores(variant.card.normalise(np.stack(self.resized))).astype(float)
-        self.network = (MultiLabelGraph if multi_label else NetworkGraph)(
-            variant.graph(), variant.size, self._scores
-        )
-
-    def name_in(self, precision: Precision) -> str:
-        return f"{self.gear().stem}-{precision}"
-
-    def gear(self) -> Gear:
-        variant = self.variant
-        return Gear(
-            variant.name,
-            variant.size,
-            "fp32",
-            self.network.macs,
-            variant.accuracy,
-            temperature=variant.temperature,
-        )
+        kind = MultiLabelGraph if multi_label else NetworkGraph
+        self.network = kind(variant.graph(), variant.size, self._scores)
+        gear = Gear(variant.name, variant.size, "fp32", self.network.macs, variant.accuracy)
+        self.gear = structs.replace(gear, temperature=variant.temperature)
 
     def check_parity(self, gear: Path, pooling: Pooling | None) -> None:
         expected = self.network.as_probabilities(self._scores, pooling)
@@ -193,29 +177,24 @@ class _Traced:
 
 def _write_gears(
     writer: BundleWriter, traced: list[_Traced], width: int, pooling: Pooling | None, fp16: bool
-) -> Iterator[tuple[str, GraphForm]]:
+) -> dict[str, GraphForm]:
+    """The gears of one family and precision share a weights file."""
+    forms = {}
     for family, members in groupby(traced, lambda each: each.variant.family):
-        protos = {each: each.network.into_gear(each.variant.card, width, pooling) for each in members}
-        halves = {
-            each: half
-            for each, proto in protos.items()
-            if fp16 and (half := faithful_half(each.name_in("fp16"), proto, each.resized))
-        }
-        for each, form in _write_family(writer, family, "fp32", protos):
-            each.check_parity(writer.path(form.file), pooling)
-            yield each.name_in("fp32"), form
-        yield from (
-            (each.name_in("fp16"), form) for each, form in _write_family(writer, family, "fp16", halves)
-        )
-
-
-def _write_family(
-    writer: BundleWriter, family: str, precision: Precision, protos: Mapping[_Traced, onnx.ModelProto]
-) -> Iterator[tuple[_Traced, GraphForm]]:
-    """Gears that share their weights."""
-    for each, proto in protos.items():
-        set_temperature(proto, each.variant.temperature)
-    weights = writer.add_weights(f"{family}-{precision}", list(protos.values()))
-    for each, proto in protos.items():
-        probes = gear_probes(each.variant.size, each.framing)
-        yield each, writer.add_graph(each.name_in(precision), proto, probes, precision, weights)
+        protos: dict[Precision, dict[_Traced, onnx.ModelProto]] = {"fp32": {}, "fp16": {}}
+        for each in members:
+            full = protos["fp32"][each] = each.network.into_gear(each.variant.card, width, pooling)
+            half = faithful_half(f"{each.gear.stem}-fp16", full, each.resized) if fp16 else None
+            if half:
+                protos["fp16"][each] = half
+        for precision, models in protos.items():
+            for each, model in models.items():
+                set_temperature(model, each.gear.temperature)
+            weights = writer.add_weights(f"{family}-{precision}", list(models.values()))
+            for each, model in models.items():
+                name = f"{each.gear.stem}-{precision}"
+                probes = gear_probes(each.gear.size, each.framing)
+                forms[name] = writer.add_graph(name, model, probes, precision, weights)
+                if precision == "fp32":
+                    each.check_parity(writer.path(forms[name].file), pooling)
+    return forms

@@ -55,7 +55,7 @@ def extract(
 
 
 def _is_extracted(path: Path) -> bool:
-    """Anything else may be the only copy of the model that the bundle was made from."""
+    """A file not from `extract` may be the only copy of the model that the bundle was made from."""
     try:
         facts = onnx.load(path, "protobuf", load_external_data=False).metadata_props
     except DecodeError:

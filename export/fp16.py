@@ -15,7 +15,7 @@ from .writer import TOLERANCES
 
 
 def faithful_half(name: str, gear: onnx.ModelProto, resized: Sequence[Picture]) -> onnx.ModelProto | None:
-    """None where the copy is further from `gear` than an engine may be from its probes."""
+    """The FP16 copy, or None where it is further from `gear` than an engine may be from its probes."""
     if any(node.op_type.startswith("QLinear") or "uantize" in node.op_type for node in gear.graph.node):
         return None
     try:

@@ -28,7 +28,7 @@ def add_methods(writer: BundleWriter, classes: int, width: int) -> list[Graph]:
         return {"probs": _probs(random, rows, classes), "features": random.random((rows, width), np.float32)}
 
     def run_of(rows: int) -> list[dict[str, np.ndarray]]:
-        """Classes that come in pairs and look alike, some seconds apart, so that every part has its say."""
+        """Frames come in similar pairs, some seconds apart, so that every term of the adapter matters."""
         pairs = [frames(rows) for _ in range(3)] * 4
         shaken = [
             each | {"features": each["features"] * frames(rows)["features"]} for each in pairs for _ in "ab"
@@ -44,10 +44,9 @@ def add_methods(writer: BundleWriter, classes: int, width: int) -> list[Graph]:
         for rounds in (None, GPU_ROUNDS)
     )
     stream = stream_graph(classes, width)
-    streaming = writer.add_graph("stream", stream, [_after(stream, run_of(rows)) for rows in (1, 2)])
     return [
         Graph("lame", "adapter", {"cpu": looped, "gpu": unrolled}),
-        Graph.in_one_form("stream", "adapter", streaming),
+        writer.add_in_one_form("stream", "adapter", stream, [_after(stream, run_of(n)) for n in (1, 2)]),
         add_top(writer, classes),
     ]
 
@@ -70,41 +69,35 @@ def add_tact(
     pooling: Pooling | None,
 ) -> tuple[list[Gear], list[Graph]]:
     """A graph for each FP32 gear's head, if every gear ends in one."""
-    models = [
-        tact_adapter(
-            Head(np.pad(head.weight, [(0, 0), (0, width - head.weight.shape[1])]), head.bias), pooling
-        )
-        for head in filter(None, heads)
-    ]
-    return stage_tact(writer, gears, models) if all(heads) else (list(gears), [])
+    if not all(heads):
+        return list(gears), []
+    padded = (Head(np.pad(w, [(0, 0), (0, width - w.shape[1])]), b) for w, b in filter(None, heads))
+    return stage_tact(writer, gears, [tact_adapter(head, pooling) for head in padded])
 
 
 def stage_tact(
     writer: BundleWriter, gears: Sequence[Gear], models: Sequence[onnx.ModelProto]
 ) -> tuple[list[Gear], list[Graph]]:
     """A graph for each FP32 gear, at its temperature, and for its copies. Equal ones are stored once."""
-    names, distinct = {}, {}
+    by_digest = {}
+    by_stem = {}
+    distinct = {}
     for gear, model in zip((gear for gear in gears if gear.precision == "fp32"), models, strict=True):
         set_temperature(model, gear.temperature)
-        key = hashlib.sha256(model.SerializeToString(deterministic=True)).digest()
-        names[gear.stem], _ = distinct.setdefault(key, (f"tact-{gear.stem}" if distinct else "tact", model))
-    probes = {name: _tact_probe(model) for name, model in distinct.values()}
-    weights = (
-        writer.add_weights("tact", [model for _, model in distinct.values()]) if len(distinct) > 1 else None
-    )
-    forms = {
-        name: writer.add_graph(name, model, [probes[name]], weights=weights)
-        for name, model in distinct.values()
-    }
-    named = [replace(gear, tact=names[gear.stem]) for gear in gears]
-    return named, [Graph.in_one_form(name, "adapter", form) for name, form in forms.items()]
+        digest = hashlib.sha256(model.SerializeToString(deterministic=True)).digest()
+        name = by_stem[gear.stem] = by_digest.setdefault(digest, f"tact-{gear.stem}" if distinct else "tact")
+        distinct.setdefault(name, model)
+    probes = {name: [_tact_probe(model)] for name, model in distinct.items()}  # before the weights move out
+    weights = writer.add_weights("tact", list(distinct.values())) if len(distinct) > 1 else None
+    graphs = [
+        writer.add_in_one_form(name, "adapter", distinct[name], probes[name], weights) for name in distinct
+    ]
+    return [replace(gear, tact=by_stem[gear.stem]) for gear in gears], graphs
 
 
 def _tact_probe(model: onnx.ModelProto) -> Tensors:
     """Small features keep the softmax from saturating, which would hide errors or magnify rounding."""
-    weight = next(
-        onnx.numpy_helper.to_array(each) for each in model.graph.initializer if each.name == "weight"
-    )
+    [weight] = (onnx.numpy_helper.to_array(each) for each in model.graph.initializer if each.name == "weight")
     frames = np.random.default_rng(0).random((3, 2, len(weight)), np.float32)
     frames /= np.float32(max(np.linalg.norm(weight, axis=0).max(), 1e-6))
     return _after(model, [{"features": views} for views in frames])

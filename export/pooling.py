@@ -16,7 +16,8 @@ Classes = StrPath | Mapping[str, Iterable[str | int]]
 Entry = tuple[str, str, list[str]]  # where it was written, the class, its members
 
 REST = "*"
-OTHER, DROPPED = "other", "-"  # the class of what no line names; a class that is never the answer
+OTHER = "other"  # the class of what no line names
+DROPPED = "-"  # a class that is never the answer
 MAX_FILE_BYTES = 8 << 20
 EXAMPLE = "Write a line for each class, such as 'cat: tabby, n02123159, 283-285'."
 
@@ -28,9 +29,11 @@ class Pooling:
 
     def matrix(self) -> np.ndarray:
         """Sums the kept classes, in `owners`' order, into the user's."""
-        matrix = np.zeros((len(self.owners), len(self.labels)), np.float32)
-        matrix[np.arange(len(self.owners)), list(self.owners.values())] = 1
-        return matrix
+        owners = np.array(list(self.owners.values()))
+        return (owners[:, None] == np.arange(len(self.labels))).astype(np.float32)
+
+    def summed(self, probs: np.ndarray) -> np.ndarray:
+        return probs[:, list(self.owners)] @ self.matrix()
 
 
 def read_classes(classes: Classes) -> list[Entry]:
@@ -98,12 +101,12 @@ def _indices(where: str, member: str, names: ClassNames, count: int) -> Iterable
         raise GearshiftError(
             f"{where}: several classes are called '{member}'. Write one's index: {sorted(found)}."
         )
+    if found:
+        return found
     span = re.fullmatch(r"([0-9]{1,9})(?:\s*[-\u2013]\s*([0-9]{1,9}))?", member)
-    if not found and span and int(span[1]) <= int(span[2] or span[1]) < count:
+    if span and int(span[1]) <= int(span[2] or span[1]) < count:
         return range(int(span[1]), int(span[2] or span[1]) + 1)
-    if not found:
-        raise GearshiftError(
-            f"{where}: the model has no class '{member}'. Write a label that `inspect --json` lists, "
-            f"a WordNet id, or indices from 0 to {count - 1}."
-        )
-    return found
+    raise GearshiftError(
+        f"{where}: the model has no class '{member}'. Write a label that `inspect --json` lists, "
+        f"a WordNet id, or indices from 0 to {count - 1}."
+    )

@@ -17,7 +17,10 @@ def sample_photos(names: Sequence[str] = PHOTOS) -> list[Picture]:
     return [read_image(Path(str(files("skimage.data") / name))) for name in names]
 
 
-def gear_probes(size: Size, framing: Framing) -> list[dict[str, np.ndarray]]:
-    """One photo alone, and two in a batch."""
-    images = np.stack([resize(photo, size, framing) for photo in sample_photos()])
-    return [{"image": images[:1]}, {"image": images[1:]}]
+def gear_probes(size: Size, framing: Framing, name: str = "image") -> list[dict[str, np.ndarray]]:
+    return as_probes(name, np.stack([resize(photo, size, framing) for photo in sample_photos()]))
+
+
+def as_probes(name: str, rows: np.ndarray) -> list[dict[str, np.ndarray]]:
+    """Two feeds for the input `name`: the first row alone, and the others in a batch."""
+    return [{name: rows[:1]}, {name: rows[1:]}]

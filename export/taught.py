@@ -1,4 +1,4 @@
-"""A bundle that keeps another's gears, byte for byte, under new heads and detectors."""
+"""A bundle that keeps another's gears, byte for byte, under new heads and OOD scorers."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -11,7 +11,8 @@ from ..calibration.neighbours import Bank
 from .graphs.detectors import knn_graph
 from .graphs.head import head_graph
 from .methods import add_methods, add_tact
-from .writer import BundleWriter, Tensors
+from .samples import as_probes
+from .writer import BundleWriter
 
 
 class Fitted(NamedTuple):
@@ -37,11 +38,13 @@ def write_taught(
     ood_scorer: OodScorer,
     trained_on: list[str],
 ) -> None:
-    """After `keep_gears`. `fitted` has an entry for every gear. Copies of one gear may share theirs."""
+    """Call `keep_gears` first. `fitted` has an entry for every gear; copies of one gear may share theirs."""
     graphs = [start.graph(gear.name) for gear in start.manifest.gears]
     distinct = {each.gear: each for each in fitted.values()}
     for name, each in distinct.items():
-        probes = _probes(each.centre)
+        # Probes lie near the middle of the examples, where no score saturates, and copy none of them.
+        rows = each.centre * np.random.default_rng(0).uniform(0.5, 1.5, (3, len(each.centre)))
+        probes = as_probes("features", rows.astype(np.float32))
         head = head_graph(each.validated.head, each.validated.temperature)
         graphs.append(writer.add_in_one_form(f"head-{name}", "head", head, probes))
         graphs.append(writer.add_in_one_form(f"knn-{name}", "detector", knn_graph(each.bank), probes))
@@ -79,9 +82,3 @@ def _taught(gear: Gear, start: Bundle, fitted: Fitted) -> Gear:
         head=f"head-{fitted.gear}",
         temperature=fitted.validated.temperature,
     )
-
-
-def _probes(centre: np.ndarray) -> list[Tensors]:
-    """Near the middle of the examples, where no score saturates, and like none of them."""
-    rows = (centre * np.random.default_rng(0).uniform(0.5, 1.5, (3, len(centre)))).astype(np.float32)
-    return [{"features": rows[:1]}, {"features": rows[1:]}]

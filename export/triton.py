@@ -91,7 +91,7 @@ def _config(name: str, bundle: Bundle, gear: Gear, form: Form, model: onnx.Model
 
 
 def _tensorrt_settings(name: str, model: onnx.ModelProto, gear: Gear, takes_batches: bool) -> dict[str, str]:
-    """Without a profile it builds again for each new batch size, and without a cache at each start."""
+    """Without a profile TensorRT builds again for each new batch size, and without a cache at each start."""
     # ONNX Runtime would take an engine that was built from other weights for this one's.
     digest = hashlib.sha256(model.SerializeToString(deterministic=True)).hexdigest()[:16]
     settings = {

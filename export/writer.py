@@ -36,6 +36,7 @@ from ..calibration.scores import session_of
 from ..core import GearshiftError, StrPath, file_sha256, plain, sync, write_atomically
 
 Tensors = Mapping[str, np.ndarray]
+Probes = Sequence[Tensors]
 
 STAGING = ".gearshift-staging"
 OUR_FILE = re.compile(r".+-([0-9a-f]{12})\.(onnx|weights|probe)")
@@ -58,7 +59,7 @@ class BundleWriter:
         self,
         name: str,
         model: onnx.ModelProto,
-        probes: Sequence[Tensors],
+        probes: Probes,
         precision: Precision = "fp32",
         weights: str | None = None,
         form: Form = "cpu",
@@ -81,10 +82,10 @@ class BundleWriter:
         return GraphForm(file, entries, weights)
 
     def add_in_one_form(
-        self, name: str, role: Role, model: onnx.ModelProto, probes: Sequence[Tensors]
+        self, name: str, role: Role, model: onnx.ModelProto, probes: Probes, weights: str | None = None
     ) -> Graph:
-        """A small FP32 graph, which every kind of device reads."""
-        return Graph.in_one_form(name, role, self.add_graph(name, model, probes))
+        """An FP32 graph, which every kind of device reads."""
+        return Graph.in_one_form(name, role, self.add_graph(name, model, probes, weights=weights))
 
     def add_weights(self, name: str, models: Sequence[onnx.ModelProto]) -> str | None:
         """Move the models' weights into one file, where equal tensors are stored once."""
@@ -111,7 +112,7 @@ class BundleWriter:
         if file.parent == self._folder.resolve():
             return
         staged = self._staging / file.name
-        staged.unlink(missing_ok=True)  # a killed writer's
+        staged.unlink(missing_ok=True)  # a writer that was killed may have left it
         if link:
             with suppress(OSError):
                 return staged.hardlink_to(file)
@@ -169,7 +170,7 @@ def write_bundle(out: StrPath) -> Iterator[BundleWriter]:
 
 
 def check_nothing_taught_is_lost(out: StrPath, labels: Collection[str] = ()) -> None:
-    """A lesson with some of the same `labels` is the same model, taught again."""
+    """A taught bundle may be replaced only by one that shares some of its `labels`."""
     try:
         manifest = Bundle(out).manifest
     except GearshiftError:
@@ -202,6 +203,6 @@ def _ours(folder: Path) -> bool:
 
 
 def _written_by_us(path: Path) -> bool:
-    """Named by its own checksum. The pattern alone would also fit a user's model-202401311200.onnx."""
+    """The checksum must match too: the pattern alone would fit a user's model-202401311200.onnx."""
     name = OUR_FILE.fullmatch(path.name)
     return name is not None and path.is_file() and file_sha256(path).startswith(name[1])

@@ -9,7 +9,8 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 from onnxscript import GraphBuilder
 
-OPSET, IR_VERSION = 18, 8  # what TensorRT 10.3, and so JetPack 6.1, reads
+OPSET = 18  # what TensorRT 10.3, and so JetPack 6.1, reads
+IR_VERSION = 8  # goes with that opset
 BATCH = "batch"
 FLOAT = ir.DataType.FLOAT
 
@@ -28,7 +29,7 @@ def trace(
 
 
 def extend(graph: ir.Graph, scope: str) -> GraphBuilder:
-    """A builder whose names cannot meet those of a network's own graph."""
+    """A builder whose names cannot clash with those of a network's own graph."""
     for name, value in list(graph.initializers.items()):
         if name.startswith(("const_", scope)):  # how the builder names constants
             value.name = f"before_{scope}/{name}"
@@ -39,7 +40,8 @@ def extend(graph: ir.Graph, scope: str) -> GraphBuilder:
 
 def join(graph: ir.Graph, more: ir.Graph, inputs: Sequence[ir.Value], scope: str) -> list[ir.Value]:
     """Move `more` to the end of `graph`, fed by `inputs`. Returns its outputs."""
-    outputs, nodes = list(more.outputs), list(more)
+    outputs = list(more.outputs)
+    nodes = list(more)
     ir.convenience.replace_all_uses_with(list(more.inputs), list(inputs))
     more.outputs.clear()
     more.remove(nodes)
@@ -82,6 +84,18 @@ def finish(model: ir.Model) -> onnx.ModelProto:
     model.producer_name = "gearshift"
     model.producer_version = None
     return ir.to_proto(model)
+
+
+def made_by(value: ir.Value | None, *op_types: str) -> ir.Node | None:
+    """The node that computed `value`, if it is one of these ops."""
+    node = value and value.producer()
+    return node if node and node.op_type in op_types else None
+
+
+def origin(value: ir.Value, past: Sequence[str]) -> ir.Value:
+    """What `value` was before any run of these ops."""
+    node = made_by(value, *past)
+    return origin(node.inputs[0], past) if node and node.inputs[0] else value
 
 
 def constant(op: Op, name: str, values: np.ndarray) -> ir.Value:

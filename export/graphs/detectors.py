@@ -1,4 +1,4 @@
-"""Detectors of unknown frames. Each gives `ood_score` [N], larger for stranger frames."""
+"""OOD scorers as graphs. Each gives `ood_score` [N], larger for stranger frames."""
 
 from collections.abc import Sequence
 
@@ -51,7 +51,7 @@ def pds_graph(layers: Sequence[Layer]) -> onnx.ModelProto:
     return trace("pds", body, {"features": [BATCH, width]}, SCORE)
 
 
-def image_detector(model: ir.Model, card: Card) -> onnx.ModelProto:
+def image_scorer(model: ir.Model, card: Card) -> onnx.ModelProto:
     """A traced scorer of normalised images, made to read `detector_image`."""
     builder = feed_from_bytes(model.graph, "detector_image", card.size, card)
     set_outputs(builder, list(model.graph.outputs), SCORE)

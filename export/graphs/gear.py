@@ -12,7 +12,7 @@ from ...calibration.card import Card
 from ...calibration.heads import Head
 from ...core import GearshiftError
 from ..pooling import Pooling
-from .builder import BATCH, FLOAT, Op, constant, extend, finish, set_outputs
+from .builder import BATCH, FLOAT, Op, constant, extend, finish, made_by, origin, set_outputs
 from .measures import PRODUCTS, count_macs, shapes_for_one_image
 from .parser_rules import suit_tensorrt
 
@@ -39,7 +39,7 @@ class NetworkGraph:
     """A graph from normalised RGB [N, 3, H, W] to scores [N, K]."""
 
     def __init__(self, model: ir.Model, size: Size, samples: np.ndarray) -> None:
-        """`samples` are its scores for a few photos, which show probabilities that no last Softmax does."""
+        """`samples`, its scores for a few photos, reveal a model that gives probabilities with no Softmax."""
         self._model = model
         self._size = size
         suit_tensorrt(model, size)
@@ -65,13 +65,10 @@ class NetworkGraph:
         self.macs = count_macs(model.graph, shapes)
 
     def as_probabilities(self, scores: np.ndarray, pooling: Pooling | None) -> np.ndarray:
-        """What the gear should make of the original's scores. One output is the second of two classes."""
-        if self._outputs == 1:
-            scores = np.hstack([1 - scores if self.gives_probabilities else 0 * scores, scores])
-        odds = scores if self.gives_probabilities else np.exp(scores - scores.max(1, keepdims=True))
-        odds = odds.clip(min=TINY)
-        odds = odds[:, list(pooling.owners)] @ pooling.matrix() if pooling else odds
-        return odds / odds.sum(1, keepdims=True)
+        """What the gear should make of the original's scores."""
+        probs = class_probabilities(scores, self.gives_probabilities)
+        probs = pooling.summed(probs) if pooling else probs
+        return probs / probs.sum(1, keepdims=True)
 
     def into_gear(self, card: Card, width: int, pooling: Pooling | None) -> onnx.ModelProto:
         """Features are padded to `width`, so that all of a bundle's gears fill one buffer."""
@@ -120,6 +117,15 @@ class MultiLabelGraph(NetworkGraph):
         return op.ReduceMax(op.Mul(kept, constant(op, "pooling", pooling.matrix())), [1], keepdims=0)
 
 
+def class_probabilities(scores: np.ndarray, are_probabilities: bool) -> np.ndarray:
+    """Rows that sum to one. A single output is the second of two classes."""
+    if scores.shape[1] == 1:
+        scores = np.hstack([1 - scores if are_probabilities else 0 * scores, scores])
+    odds = scores if are_probabilities else np.exp(scores - scores.max(1, keepdims=True))
+    odds = odds.clip(min=TINY)
+    return odds / odds.sum(1, keepdims=True)
+
+
 def ends_in(value: ir.Value, op_type: str) -> bool:
     return _before(value, op_type) is not value
 
@@ -158,46 +164,39 @@ def _normalise(op: Op, image: ir.Value, card: Card) -> ir.Value:
     return op.Mul(centred, per_channel("scale", 1 / (255 * np.array(card.std))))
 
 
-def _producer(value: ir.Value) -> ir.Node | None:
-    """The node that computed a value, looking past changes of shape."""
-    node = value.producer()
-    while node and node.op_type in RESHAPES and node.inputs[0]:
-        node = node.inputs[0].producer()
-    return node
-
-
 def _before(value: ir.Value, op_type: str) -> ir.Value:
     """What `value` was before this op, or `value` itself where another op made it."""
-    node = _producer(value)
-    return node.inputs[0] or value if node and node.op_type == op_type else value
+    node = made_by(origin(value, RESHAPES), op_type)
+    return (node and node.inputs[0]) or value
 
 
 def _squashed(value: ir.Value, depth: int = 8) -> bool:
     """Whether every way back from a value soon meets a softmax, a sigmoid, or a clip to 0..1."""
-    node = value.producer()
-    if node and _clips_to_a_share(node):
+    if made_by(value, *SQUASHES) or _is_clipped_to_unit(value):
         return True
-    if not node or not depth or node.op_type not in MILD:
-        return bool(node and node.op_type in SQUASHES)
+    node = made_by(value, *MILD)
+    if not node or not depth:
+        return False
     inputs = node.inputs[:1] if node.op_type in RESHAPES else node.inputs
     computed = [each for each in inputs if each and ir.convenience.get_const_tensor(each) is None]
     return bool(computed) and all(_squashed(each, depth - 1) for each in computed)
 
 
-def _clips_to_a_share(node: ir.Node) -> bool:
-    ends = [each and ir.convenience.get_const_tensor(each) for each in node.inputs[1:]]
-    known = [end.numpy().item() for end in ends if end is not None] if node.op_type == "Clip" else []
+def _is_clipped_to_unit(value: ir.Value) -> bool:
+    clip = made_by(value, "Clip")
+    ends = [each and ir.convenience.get_const_tensor(each) for each in clip.inputs[1:]] if clip else []
+    known = [end.numpy().item() for end in ends if end is not None]
     return len(known) == 2 and 0 <= known[0] < known[1] <= 1
 
 
 def _last_linear(logits: ir.Value) -> tuple[ir.Node | None, list[ir.Value]]:
     """The layer that makes the logits, if it is linear, and what is added to its product."""
-    node = _producer(logits)
+    node = origin(logits, RESHAPES).producer()
     biases = []
     if node and node.op_type == "Add":
         biases = [value for value in node.inputs if value and value.is_initializer()]
         computed = [value for value in node.inputs if value and value not in biases]
-        node = _producer(computed[0]) if len(computed) == 1 else None
+        node = origin(computed[0], RESHAPES).producer() if len(computed) == 1 else None
     if node and node.op_type in PRODUCTS and node.inputs[0] and not node.inputs[0].is_initializer():
         return node, [*biases, *filter(None, node.inputs[2:])]
     return None, []
@@ -205,7 +204,7 @@ def _last_linear(logits: ir.Value) -> tuple[ir.Node | None, list[ir.Value]]:
 
 def _head(layer: ir.Node, biases: list[ir.Value], outputs: int, width: int) -> Head | None:
     tensors = [value and value.const_value for value in (layer.inputs[1], *biases)]
-    if not all(tensor is not None for tensor in tensors):
+    if any(tensor is None for tensor in tensors):
         return None
     weight, *added = (tensor.numpy() for tensor in tensors if tensor is not None)
     if layer.op_type != "Conv" and not layer.attributes.get_int("transB", 0):

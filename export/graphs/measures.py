@@ -31,9 +31,8 @@ def shapes_for_one_image(model: ir.Model, size: Size) -> Shapes:
     activations = [node.inputs[0] for node in graph if node.op_type in ("Softmax", "Sigmoid")]
     operands = [value for node in products for value in (*node.inputs[:2], node.outputs[0])]
     values = [value for value in dict.fromkeys([*graph.outputs, *operands, *activations]) if value]
-    return {
-        value: shape.tolist() for value, shape in values_for_one_image(model, size, values, "Shape").items()
-    }
+    shapes = values_for_one_image(model, size, values, "Shape")
+    return {value: shape.tolist() for value, shape in shapes.items()}
 
 
 def values_for_one_image(

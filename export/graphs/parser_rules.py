@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...bundle import Size
-from .builder import FLOAT, extend
+from .builder import FLOAT, extend, made_by
 from .measures import values_for_one_image
 
 
@@ -17,28 +17,22 @@ def suit_tensorrt(model: ir.Model, size: Size) -> None:
 def _drop_nan_guards(graph: ir.Graph) -> None:
     """PyTorch's fused attention zeroes rows that are wholly masked, and no picture has one."""
     for node in [node for node in graph if node.op_type == "Where"]:
-        test, _, kept = (value and value.producer() for value in node.inputs)
-        if (
-            test
-            and kept
-            and (test.op_type, kept.op_type) == ("IsNaN", "Softmax")
-            and test.inputs[0] is kept.outputs[0]
-        ):
-            node.outputs[0].replace_all_uses_with(kept.outputs[0], replace_graph_outputs=True)
+        condition, _, kept = node.inputs
+        is_nan = made_by(condition, "IsNaN")
+        if is_nan and kept and is_nan.inputs[0] is kept and made_by(kept, "Softmax"):
+            node.outputs[0].replace_all_uses_with(kept, replace_graph_outputs=True)
 
 
 def _fold_tables(model: ir.Model, size: Size) -> None:
-    """What no pixel changes: a transformer's resized table of positions, and its mask that hides nothing."""
+    """Fold what no pixel changes: a transformer's resized position table, and its all-zero mask."""
     from_pixels = set[ir.Value | None](model.graph.inputs)
+    nodes = []
     for node in model.graph:
         has_a_body = node.op_type in ("If", "Loop", "Scan")  # which may read anything
         if has_a_body or (node.op_type != "Shape" and from_pixels.intersection(node.inputs)):
             from_pixels.update(node.outputs)
-    nodes = [
-        node
-        for node in model.graph
-        if node.op_type in ("Resize", "Where") and node.outputs[0] not in from_pixels
-    ]
+        elif node.op_type in ("Resize", "Where"):
+            nodes.append(node)
     if not nodes:
         return
     op = extend(model.graph, "folded").op
@@ -55,7 +49,7 @@ def _fold_tables(model: ir.Model, size: Size) -> None:
 
 
 def _suit_the_parser(model: ir.Model, size: Size) -> None:
-    """It takes no computed axes, and no powers of integers.
+    """The parser takes no computed axes, and no powers of integers.
 
     Axes follow from ranks, which no image changes. If one did, the parity check would fail.
     """
@@ -87,7 +81,7 @@ def _suit_the_parser(model: ir.Model, size: Size) -> None:
                 node.replace_input_with(place, floated)
         if base.dtype.kind != "f":
             power = node.outputs[0]
-            uses = list(node.outputs[0].uses())
+            uses = list(power.uses())
             power.dtype = FLOAT
             whole = op.Cast(op.Round(power), to=ir.DataType.from_numpy(base.dtype))
             for user, place in uses:

@@ -28,7 +28,8 @@ WINDOW = 64
 NEIGHBOURS = 3
 VOTES = 4  # the likeliest classes that each frame of the window keeps
 COPY_COSINES = (0.88, 0.96)  # from no copy to a full one
-STILL_GOES_ON, STILL_RATE = 0.95, 0.1
+STILL_GOES_ON = 0.95  # r for a still scene
+STILL_RATE = 0.1  # a copy's least weight in its run's mean
 RATE, CLASS_RATE = 0.02, 0.01  # of the stream's running means
 
 STICKINESS = 1.85
@@ -38,8 +39,10 @@ AGES = 32  # longer runs count as this long
 AGE_MEMORY = 0.998
 AGE_DOUBT = 2.5
 LEAST_HAZARD = 0.01
-LOOK_RATE, LOOK_NOISE = 0.3, 0.02
-LOOK_WEIGHT, LOOK_NEUTRAL, LOOK_LIMITS = 1.1, -1.5, (-6.0, 1.5)  # in spreads of the usual likeness
+LOOK_RATE = 0.3  # a frame's least weight in its run's features
+LOOK_NOISE = 0.02  # the least standard deviation of the likeness
+LOOK_WEIGHT = 1.1  # log odds for each standard deviation
+LOOK_NEUTRAL, LOOK_LIMITS = -1.5, (-6.0, 1.5)  # in standard deviations of the likeness
 MOST_CLASSES = 200  # K in the filter; with more, a run would outvote any frame
 
 NEIGHBOUR_FROM = (1.5, 3.6)  # spreads above the window's mean likeness
@@ -54,7 +57,7 @@ FAMILIAR_LOOK = (0.8, 0.95)  # the nearest frame's cosine, beside its running me
 TINY = 1e-6
 
 
-class Stream(NamedTuple):
+class ClassState(NamedTuple):
     """What is known of the classes. All zeros at first."""
 
     class_answer: ir.Value  # p
@@ -72,7 +75,7 @@ class Stream(NamedTuple):
     agrees: ir.Value  # and its nearest neighbour's p
 
 
-class Looks(NamedTuple):
+class FeatureState(NamedTuple):
     """What is known of the features, and is cleared when the gear changes."""
 
     window_run: ir.Value  # each frame's weight in the run
@@ -88,10 +91,11 @@ def stream_graph(classes: int, width: int) -> onnx.ModelProto:
     Rows never affect each other. What is not a window travels packed, since each tensor costs a copy.
     """
     lengths = {"class": classes, "age": AGES, "window": WINDOW}
-    sizes = {kind: [lengths.get(name.split("_")[0], 1) for name in kind._fields] for kind in (Stream, Looks)}
+    class_sizes = [lengths.get(name.split("_")[0], 1) for name in ClassState._fields]
+    feature_sizes = [lengths.get(name.split("_")[0], 1) for name in FeatureState._fields]
     shapes = {
-        "summary": [BATCH, sum(sizes[Stream])],
-        "feature_summary": [BATCH, sum(sizes[Looks])],
+        "summary": [BATCH, sum(class_sizes)],
+        "feature_summary": [BATCH, sum(feature_sizes)],
         "feature_window": [BATCH, WINDOW, width],  # unit features, the newest first
         "feature_votes": [BATCH, WINDOW, 2 * min(VOTES, classes)],  # their likeliest classes, then those p
     }
@@ -99,17 +103,13 @@ def stream_graph(classes: int, width: int) -> onnx.ModelProto:
     def body(
         op: Op, probs: ir.Value, features: ir.Value, seconds: ir.Value, *state: ir.Value
     ) -> list[ir.Value]:
-        old, looks = (
-            op.Split(packed, sizes[kind], axis=1, _outputs=len(sizes[kind]))
-            for kind, packed in zip(sizes, state, strict=False)
-        )
+        old = ClassState(*op.Split(state[0], class_sizes, axis=1, _outputs=len(class_sizes)))
+        feats = FeatureState(*op.Split(state[1], feature_sizes, axis=1, _outputs=len(feature_sizes)))
         q = _shares(op, op.Add(finite(op, probs), 1e-10))
         unit = unit_rows(op, finite(op, features))
         kept = op.Exp(op.Div(op.Relu(op.Sub(seconds, FRESH_S)), -FADES_IN_S))
-        new, looks, *windows = _step(
-            op, q, unit, kept, Stream(*old), Looks(*looks), *state[2:], classes=classes
-        )
-        return [new.class_answer, op.Concat(*new, axis=1), op.Concat(*looks, axis=1), *windows]
+        new, feats, *windows = _step(op, q, unit, kept, old, feats, *state[2:], classes=classes)
+        return [new.class_answer, op.Concat(*new, axis=1), op.Concat(*feats, axis=1), *windows]
 
     inputs = {"probs": [BATCH, classes], "features": [BATCH, width], ELAPSED: [BATCH, 1]} | shapes
     outputs = {"adapted": [BATCH, classes]} | {NEXT + name: shape for name, shape in shapes.items()}
@@ -121,15 +121,16 @@ def _step(
     q: ir.Value,
     unit: ir.Value,
     kept: ir.Value,
-    old: Stream,
-    looks: Looks,
+    old: ClassState,
+    feats: FeatureState,
     *windows: ir.Value,
     classes: int,
-) -> tuple[Stream, Looks, ir.Value, ir.Value]:
-    window = windows[0]
-    votes = _faded(op, windows[1], kept, classes)
+) -> tuple[ClassState, FeatureState, ir.Value, ir.Value]:
+    window, votes = windows
+    is_share = constant(op, "is_share", np.repeat([0, 1], min(VOTES, classes)))
+    votes = op.Mul(votes, op.Unsqueeze(_mix(op, 1.0, kept, is_share), [1]))  # old votes fade
     cosines = _times(op, unit, op.Transpose(window, perm=[0, 2, 1]))
-    filled = _flag(op, op.Greater(op.Abs(cosines), 0.0))
+    filled = op.Cast(op.Greater(op.Abs(cosines), 0.0), to=FLOAT)
     # Just after a gear change there are no features to compare, so a still scene is taken to go on.
     has_last, last_cosine = (op.Gather(row, [0], axis=1) for row in (filled, cosines))
     stillness = _mix(op, old.stillness, _ramp(op, last_cosine, *COPY_COSINES), has_last)
@@ -137,12 +138,12 @@ def _step(
     is_copy = op.Max(_ramp(op, closest, *COPY_COSINES), stillness)
 
     hazard, goes_on = _hazard(op, old)
-    likeness = _dot(op, cosines, looks.window_run)
-    goes_on = _with_odds(op, goes_on, _look_odds(op, likeness, looks))
+    likeness = _dot(op, cosines, feats.window_run)
+    goes_on = _with_odds(op, goes_on, _look_odds(op, likeness, feats))
     r = op.Mul(op.Max(goes_on, op.Mul(stillness, STILL_GOES_ON)), kept)
     pull, nearest = _neighbours(op, _standardised(op, cosines, filled), votes, old, classes)
     if classes >= MANY_CLASSES:
-        pull = op.Add(pull, _familiar(op, op.Div(closest, op.Add(looks.closest, TINY)), old, classes))
+        pull = op.Add(pull, _familiar(op, op.Div(closest, op.Add(feats.closest, TINY)), old, classes))
     evidence = op.Mul(q, op.Add(op.Mul(pull, kept), 1.0))
     staying = op.Mul(op.Mul(old.class_answer, op.Mul(r, float(min(classes, MOST_CLASSES)))), evidence)
     either = op.Add(staying, op.Mul(evidence, op.Sub(1.0, r)))
@@ -161,7 +162,7 @@ def _step(
     frames = op.Add(old.frames, 1.0)
     # A still scene teaches nothing new about the stream, however long it lasts.
     rate = op.Mul(op.Max(op.Div(1.0, op.Add(frames, 3.0)), RATE), op.Sub(1.0, stillness))
-    new = Stream(
+    new = ClassState(
         class_answer=answer,
         class_last=q,
         class_mean=_mix(op, old.class_mean, q, op.Max(op.Div(1.0, frames), CLASS_RATE)),
@@ -177,22 +178,23 @@ def _step(
         agrees=_mix(op, old.agrees, _dot(op, q, nearest), rate),
     )
 
-    # Its label, not its look, says whether a frame belongs to the run; the look would feed on itself.
-    belongs, past = op.Mul(_dot(op, q, old.class_answer), has_last), op.Mul(past_share(LOOK_RATE), has_last)
-    earlier = op.Slice(op.Mul(looks.window_run, past), [0], [WINDOW - 1], [1])
-    looks = Looks(
+    # A frame's label says whether it belongs to the run. Judging by its features would be circular.
+    belongs = op.Mul(_dot(op, q, old.class_answer), has_last)
+    past = op.Mul(past_share(LOOK_RATE), has_last)
+    earlier = op.Slice(op.Mul(feats.window_run, past), [0], [WINDOW - 1], [1])
+    feats = FeatureState(
         window_run=op.Concat(op.Sub(1.0, past), earlier, axis=1),
-        weight=_mix(op, looks.weight, belongs, RATE),
-        likeness=_mix(op, looks.likeness, op.Mul(belongs, likeness), RATE),
-        likeness_squared=_mix(op, looks.likeness_squared, op.Mul(belongs, op.Mul(likeness, likeness)), RATE),
-        closest=_mix(op, looks.closest, closest, RATE),
+        weight=_mix(op, feats.weight, belongs, RATE),
+        likeness=_mix(op, feats.likeness, op.Mul(belongs, likeness), RATE),
+        likeness_squared=_mix(op, feats.likeness_squared, op.Mul(belongs, op.Mul(likeness, likeness)), RATE),
+        closest=_mix(op, feats.closest, closest, RATE),
     )
     shares, likeliest = op.TopK(answer, [min(VOTES, classes)], axis=1, _outputs=2)
     vote = op.Concat(op.Cast(likeliest, to=FLOAT), shares, axis=1)
-    return new, looks, _pushed(op, unit, window), _pushed(op, vote, votes)
+    return new, feats, _pushed(op, unit, window), _pushed(op, vote, votes)
 
 
-def _hazard(op: Op, old: Stream) -> tuple[ir.Value, ir.Value]:
+def _hazard(op: Op, old: ClassState) -> tuple[ir.Value, ir.Value]:
     """How likely a run of each age is to end now, and the chance that this one goes on.
 
     How often labels repeat beyond chance gives a first guess. The ages at which runs really ended refine it.
@@ -201,23 +203,21 @@ def _hazard(op: Op, old: Stream) -> tuple[ir.Value, ir.Value]:
     sticky = op.Clip(op.Mul(op.Div(op.Sub(old.repeats, old.chance), possible), STICKINESS), 0.0, STICKIEST)
     guessed = op.Mul(op.Sub(1.0, sticky), AGE_DOUBT)
     hazard = op.Max(op.Div(op.Add(old.age_ended, guessed), op.Add(old.age_reached, AGE_DOUBT)), LEAST_HAZARD)
-    return hazard, op.Mul(
-        op.Relu(op.Sub(1.0, _dot(op, old.age_belief, hazard))), _ramp(op, sticky, 0, STICKY_FROM)
-    )
+    goes_on = op.Relu(op.Sub(1.0, _dot(op, old.age_belief, hazard)))
+    return hazard, op.Mul(goes_on, _ramp(op, sticky, 0, STICKY_FROM))
 
 
-def _look_odds(op: Op, likeness: ir.Value, looks: Looks) -> ir.Value:
+def _look_odds(op: Op, likeness: ir.Value, feats: FeatureState) -> ir.Value:
     """A frame that is less like its run than is usual here has likely begun another."""
-    mean, squared = (
-        op.Div(each, op.Add(looks.weight, TINY)) for each in (looks.likeness, looks.likeness_squared)
-    )
+    mean = op.Div(feats.likeness, op.Add(feats.weight, TINY))
+    squared = op.Div(feats.likeness_squared, op.Add(feats.weight, TINY))
     spread = op.Sqrt(op.Add(op.Relu(op.Sub(squared, op.Mul(mean, mean))), LOOK_NOISE**2))
-    spreads = op.Mul(op.Div(op.Sub(likeness, mean), spread), _ramp(op, looks.weight, 0, 0.1))
+    spreads = op.Mul(op.Div(op.Sub(likeness, mean), spread), _ramp(op, feats.weight, 0, 0.1))
     return op.Exp(op.Mul(op.Clip(op.Sub(spreads, LOOK_NEUTRAL), *LOOK_LIMITS), LOOK_WEIGHT))
 
 
 def _neighbours(
-    op: Op, alike: ir.Value, votes: ir.Value, old: Stream, classes: int
+    op: Op, alike: ir.Value, votes: ir.Value, old: ClassState, classes: int
 ) -> tuple[ir.Value, ir.Value]:
     """Their votes for each class, which count as far as they have agreed before; and the nearest one's p."""
     kept = min(VOTES, classes)
@@ -225,7 +225,7 @@ def _neighbours(
     places = op.Expand(op.Unsqueeze(nearest, [2]), [1, 1, 2 * kept])
     likeliest, shares = op.Split(op.GatherElements(votes, places, axis=1), [kept, kept], axis=2, _outputs=2)
     every_class = constant(op, "every_class", np.arange(classes))
-    one_hot = _flag(op, op.Equal(op.Reshape(likeliest, [-1, NEIGHBOURS * kept, 1]), every_class))
+    one_hot = op.Cast(op.Equal(op.Reshape(likeliest, [-1, NEIGHBOURS * kept, 1]), every_class), to=FLOAT)
     weights = _ramp(op, closest, *NEIGHBOUR_FROM)
     voted = _times(op, op.Flatten(op.Mul(shares, op.Unsqueeze(weights, [2]))), one_hot)
     of_nearest = op.Mul(op.Flatten(shares), constant(op, "of_nearest", np.arange(NEIGHBOURS * kept) < kept))
@@ -233,17 +233,12 @@ def _neighbours(
     return op.Mul(voted, trust), _times(op, of_nearest, one_hot)
 
 
-def _familiar(op: Op, closeness: ir.Value, old: Stream, classes: int) -> ir.Value:
+def _familiar(op: Op, closeness: ir.Value, old: ClassState, classes: int) -> ir.Value:
     """Votes for the few classes that a stream keeps to. A frame that looks new may show a rare one."""
     familiar = _ramp(op, old.class_mean, 1 / classes, 1 / classes + FAMILIAR_AT)
     narrow = _ramp(op, _total(op, familiar), classes * FAMILIAR_UP_TO, 0)
     trust = op.Mul(_ramp(op, closeness, *FAMILIAR_LOOK), _ramp(op, old.agrees, *FAMILIAR_TRUSTED))
     return op.Mul(familiar, op.Mul(op.Mul(narrow, trust), FAMILIAR_VOTE))
-
-
-def _faded(op: Op, votes: ir.Value, kept: ir.Value, classes: int) -> ir.Value:
-    is_share = constant(op, "is_share", np.repeat([0, 1], min(VOTES, classes)))
-    return op.Mul(votes, op.Unsqueeze(_mix(op, 1.0, kept, is_share), [1]))
 
 
 def _with_odds(op: Op, chance: ir.Value, factor: ir.Value) -> ir.Value:
@@ -285,7 +280,3 @@ def _dot(op: Op, a: ir.Value, b: ir.Value) -> ir.Value:
 
 def _total(op: Op, row: ir.Value) -> ir.Value:
     return op.ReduceSum(row, [1])
-
-
-def _flag(op: Op, condition: ir.Value) -> ir.Value:
-    return op.Cast(condition, to=FLOAT)

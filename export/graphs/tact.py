@@ -48,7 +48,8 @@ def tact_adapter(head: Head, pooling: Pooling | None) -> onnx.ModelProto:
 
     def body(op: Op, views: ir.Value, frames: ir.Value, *means: ir.Value) -> list[ir.Value]:
         views = finite(op, views)
-        weight, bias = constant(op, "weight", head.weight.T), constant(op, "bias", head.bias)
+        weight = constant(op, "weight", head.weight.T)
+        bias = constant(op, "bias", head.bias)
         original = op.Gather(views, [0])
         centred = _centred(op, views)
         offset = op.Gather(centred, [0])
@@ -69,15 +70,8 @@ def tact_adapter(head: Head, pooling: Pooling | None) -> onnx.ModelProto:
         adapted = op.Sub(op.Gather(logits, [0]), op.Mul(share, change))
         return [probabilities(op, adapted, pooling), frames, lost, centre, excess, spread]
 
-    one = [1, 1]
-    means = {
-        "frames": one,
-        "prototypes": [width, outputs],
-        "centre": [1, width],
-        "excess": one,
-        "spread": one,
-    }
-    state = {ABOUT_FEATURES + name: shape for name, shape in means.items()}
+    means = {"prototypes": [width, outputs], "centre": [1, width], "excess": [1, 1], "spread": [1, 1]}
+    state = {ABOUT_FEATURES + name: shape for name, shape in ({"frames": [1, 1]} | means).items()}
     classes = len(pooling.labels) if pooling else outputs
     results = {"adapted": [1, classes]} | {NEXT + name: shape for name, shape in state.items()}
     return trace("tact", body, {"features": [BATCH, width]} | state, results)

@@ -26,10 +26,5 @@ def top_graph(classes: int, watched: int | None = None, multi_label: bool = Fals
         index = op.Expand([float(watched)], op.Shape(score))
         return [op.Concat(top, op.Concat(index, score, axis=2), axis=3)]
 
-    per_class = [BATCH, classes]
-    return trace(
-        "top",
-        body,
-        {"probs": per_class, "adapted": per_class},
-        {"top": [BATCH, 2, 2, best + (watched is not None)]},
-    )
+    inputs = {"probs": [BATCH, classes], "adapted": [BATCH, classes]}
+    return trace("top", body, inputs, {"top": [BATCH, 2, 2, best + (watched is not None)]})

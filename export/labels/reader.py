@@ -38,7 +38,7 @@ def read_labels(labels: Labels, classes: int) -> tuple[list[str], list[str]]:
                 raise Unclear(f"label {index} is empty or holds a control character.")
     except (Unclear, csv.Error) as error:
         raise GearshiftError(f"{labels}: {error} {FORMS}" if is_file else f"labels: {error}") from None
-    found = [each for name in names if (each := WORDNET.fullmatch(name))]
+    found = list(filter(None, map(WORDNET.fullmatch, names)))
     if len(found) < classes:
         return names, []
     return [each[2] or each[1] for each in found], [each[1] for each in found]

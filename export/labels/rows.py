@@ -32,15 +32,12 @@ def _without_titles(lines: list[str], classes: int) -> list[str]:
         lines = lines[1:]
     titles = len(lines) - classes
     numbered = [bool(INDEX_FIRST.fullmatch(line)) for line in lines]
-    return (
-        lines[titles:]
-        if titles <= MOST_TITLE_ROWS and numbered == [False] * titles + [True] * classes
-        else lines
-    )
+    has_titles = titles <= MOST_TITLE_ROWS and numbered == [False] * titles + [True] * classes
+    return lines[titles:] if has_titles else lines
 
 
 def _index_first(lines: list[str]) -> list[str] | None:
-    found = [each for line in lines if (each := INDEX_FIRST.fullmatch(line))]
+    found = list(filter(None, map(INDEX_FIRST.fullmatch, lines)))
     indices = [int(each[1]) for each in found]
     names = [_unquoted(each[3]) for each in found]
     if len(found) < len(lines):
@@ -50,17 +47,13 @@ def _index_first(lines: list[str]) -> list[str] | None:
     # '30 mph' and '2 stars' are labels, and '0 cat' an index and a label.
     is_unit = len({name.casefold().removesuffix("s") for name in names}) <= 1
     counts = 0 in indices or indices == list(range(1, len(lines) + 1))
-    return (
-        None
-        if all(each[2].isspace() for each in found) and (is_unit or not counts)
-        else in_order(indices, names)
-    )
+    are_labels = all(each[2].isspace() for each in found) and (is_unit or not counts)
+    return None if are_labels else in_order(indices, names)
 
 
 def _index_last(lines: list[str]) -> list[str] | None:
-    found = [
-        each for line in lines if (each := INDEX_LAST.fullmatch(line)) and not INDEX_FIRST.fullmatch(line)
-    ]
+    matches = (INDEX_LAST.fullmatch(line) for line in lines if not INDEX_FIRST.fullmatch(line))
+    found = list(filter(None, matches))
     indices = [int(each[2]) for each in found]
     names = [_unquoted(each[1]) for each in found]
     return in_order(indices, names) if len({*names}) == len(lines) and 0 in indices else None

@@ -17,16 +17,14 @@ INDEX_HEADING = re.compile(r"((class|label|category)[ _-]?)?(index|idx|id|number
 
 
 def tables_in(lines: list[str]) -> Iterator[tuple[Table, str]]:
-    """For each delimiter that many of the lines hold."""
+    """A table, without its empty columns, for each delimiter that many of the lines hold."""
     for delimiter in "\t;,|":
         if sum(delimiter in line for line in lines) > len(lines) / 3:
             rows = (next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) for line in lines)
             table = [[cell.strip() for cell in row] for row in rows]
             used = sorted({at for row in table for at, cell in enumerate(row) if cell})
-            yield (
-                [[row[at] for at in used[: bisect_left(used, len(row))]] or [""] for row in table],
-                delimiter,
-            )
+            trimmed = [[row[at] for at in used[: bisect_left(used, len(row))]] or [""] for row in table]
+            yield trimmed, delimiter
 
 
 def from_table(table: Table, delimiter: str, classes: int) -> list[str] | None:
@@ -47,7 +45,8 @@ def from_table(table: Table, delimiter: str, classes: int) -> list[str] | None:
 
     ids = [at for at, column in enumerate(columns) if all(map(WORDNET_ID.fullmatch, column))]
     others = [at for at in range(max(map(len, rows))) if at != index and at not in ids]
-    if named := [at for at in others if at < len(header) and NAME_HEADING.fullmatch(header[at])]:
+    named = [at for at in others if at < len(header) and NAME_HEADING.fullmatch(header[at])]
+    if named:
         best = max(named, key=lambda at: (not _numbers(columns[at : at + 1]), "name" in header[at].lower()))
         others = [best, *(at for at in others if at >= len(header) and best == len(header) - 1)]
     if len(others) > 1 and (delimiter != "," or others[1] < len(columns)):

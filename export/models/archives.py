@@ -32,7 +32,7 @@ def unpacked(path: Path) -> Iterator[tuple[Path, Path | None]]:
 
 
 def _extract(path: Path, folder: Path) -> None:
-    """By their last names alone, so that none can land elsewhere."""
+    """Files are written under their base names, so that none can land outside `folder`."""
     try:
         with zipfile.ZipFile(path) as files:
             wanted = [each for each in files.infolist() if _is_wanted(Path(each.filename))]

@@ -1,4 +1,4 @@
-"""The user's word on a model's preprocessing and labels, over the model's own."""
+"""The user's flags for preprocessing and labels, which override the model's own."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +14,7 @@ from .conventions import COMMON
 from .variant import Doubt, Variant
 
 
-def preprocessed(variant: Variant, mean: Any, std: Any, fit: Any, crop: float | None, bgr: bool) -> Card:
+def preprocessed(variant: Variant, mean: Any, std: Any, fit: Any, crop: float | None, bgr: bool) -> Variant:
     card = replace(variant.card, bgr=bgr or variant.card.bgr)
     if "range" in (variant.doubts or ()) and (mean is None) != (std is None):
         raise GearshiftError(f"{card.name} does not say how it wants its pixels. Give both --mean and --std.")
@@ -32,7 +32,7 @@ def preprocessed(variant: Variant, mean: Any, std: Any, fit: Any, crop: float | 
         if not 0.1 <= crop <= 1:
             raise GearshiftError(f"--crop is a share from 0.1 to 1, such as 0.875, not {crop:g}.")
         card = replace(card, framing=replace(card.framing, crop=crop))
-    return card
+    return variant.with_card(card)
 
 
 def given_by_flags(mean: Any, std: Any, fit: Any, crop: float | None, bgr: bool) -> set[Doubt]:

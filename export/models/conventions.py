@@ -1,10 +1,9 @@
 """The usual ways to prepare pixels, and which of them an ONNX graph says that it wants."""
 
-import ast
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -13,6 +12,7 @@ from msgspec.structs import replace
 from ...bundle import Framing, Size
 from ...calibration.card import Card, Channels
 from ...core import GearshiftError
+from ..labels.data import Unclear, parsed
 from .variant import Doubt, parse_size
 
 
@@ -24,7 +24,7 @@ class Range(NamedTuple):
         return replace(card, mean=self.mean, std=self.std)
 
     def gap_to(self, low: float, high: float) -> float:
-        """How far black and white fall from these values, beside the distance between them."""
+        """How far black and white fall from these values, relative to the distance between them."""
         black, white = ((shade - np.array(self.mean)) / self.std for shade in (0, 1))
         return (abs(black.min() - low) + abs(white.max() - high)) / (high - low)
 
@@ -58,11 +58,12 @@ class Clues(NamedTuple):
 def read_card(
     name: str, proto: onnx.ModelProto, clues: Clues, size: Size, layout: str, channels: int
 ) -> tuple[Card, set[Doubt]]:
-    """With what is only guessed. The more a source can be trusted, the earlier it is asked."""
+    """The card, and which parts of it are guesses. More trusted sources are asked first."""
     facts = {entry.key: entry.value for entry in proto.metadata_props}
     card = Card(name, size, Framing(), labels=clues.labels or _names(facts))
     image = proto.graph.input[0]
-    if (task := facts.get("task", "classify")) != "classify" and "names" in facts:
+    task = facts.get("task", "classify")
+    if task != "classify" and "names" in facts:
         raise GearshiftError(
             f"{name} is an Ultralytics model for the task '{task}'. {NOT_A_CLASSIFIER} {CLASSIFY_BOXES} "
             "For example: yolo classify train model=yolo11n-cls.pt data=DIR"
@@ -83,18 +84,15 @@ def read_card(
     if span := clues.quantised:
         nearest = min(RANGES, key=lambda each: each.gap_to(*span))
         if nearest.gap_to(*span) < NEAR:
-            return replace(nearest.on(card), bgr=nearest == CAFFE), set() if is_teachable else {
-                "order",
-                "framing",
-            }
+            doubts: set[Doubt] = set() if is_teachable else {"order", "framing"}
+            return replace(nearest.on(card), bgr=nearest == CAFFE), doubts
     if image.type.tensor_type.elem_type == onnx.TensorProto.UINT8 or _scales_its_own_pixels(proto.graph):
         return BYTES.on(card), {"order", "framing"}
     if beside := clues.beside:
         is_grey = channels == 1
         mean, std = ((values[0],) * 3 if is_grey else values for values in (beside.mean, beside.std))
-        return replace(
-            card, framing=beside.framing, mean=mean, std=std, bgr=beside.bgr and not is_grey
-        ), set()
+        is_bgr = beside.bgr and not is_grey
+        return replace(card, framing=beside.framing, mean=mean, std=std, bgr=is_bgr), set()
     if is_teachable:
         return SIGNED.on(card), set()
     if proto.producer_name == "pytorch" and channels == 3 and not card.labels:
@@ -103,22 +101,17 @@ def read_card(
 
 
 def trained_size(proto: onnx.ModelProto) -> Size | None:
-    """Ultralytics says it, also where the graph takes any size."""
-    with suppress(GearshiftError):
-        return parse_size(_literal({entry.key: entry.value for entry in proto.metadata_props}.get("imgsz")))
+    """Ultralytics records the training size, also where the graph takes any size."""
+    with suppress(GearshiftError, Unclear, KeyError):
+        return parse_size(parsed({entry.key: entry.value for entry in proto.metadata_props}["imgsz"]))
 
 
 def _names(facts: Mapping[str, str]) -> list[str]:
-    with suppress(TypeError, ValueError, LookupError):
-        names = _literal(facts.get("names"))
+    with suppress(TypeError, ValueError, LookupError, Unclear):
+        names = parsed(facts["names"])
         by_index = {int(key): name for key, name in names.items()} if isinstance(names, dict) else names
         return [str(by_index[index]) for index in range(len(names))]
     return []
-
-
-def _literal(text: str | None) -> Any:
-    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return ast.literal_eval(text or "")
 
 
 def _scales_its_own_pixels(graph: onnx.GraphProto) -> bool:
@@ -130,9 +123,9 @@ def _scales_its_own_pixels(graph: onnx.GraphProto) -> bool:
         elif node.op_type in ("Conv", "Gemm", "MatMul"):
             break
         elif node.op_type in ("Mul", "Div"):
-            factors = [
-                constants[name] for name in node.input if name in constants and constants[name].data_type
-            ]
-            if factors and (factor := float(np.abs(onnx.numpy_helper.to_array(factors[0])).mean())):
+            tensors = [constants[name] for name in node.input if name in constants]
+            factors = [onnx.numpy_helper.to_array(each) for each in tensors if each.data_type]
+            factor = float(np.abs(factors[0]).mean()) if factors else 0
+            if factor:
                 return 50 < (factor if node.op_type == "Div" else 1 / factor) < 260
     return False

@@ -5,7 +5,7 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from ..graphs.builder import FLOAT
+from ..graphs.builder import FLOAT, made_by, origin
 
 QUANTISE = "QuantizeLinear"
 DEQUANTISE = "DequantizeLinear"
@@ -17,26 +17,26 @@ Span = tuple[float, float]
 
 
 def can_dequantise(proto: onnx.ModelProto) -> bool:
-    """Not where ops compute on integers themselves."""
+    """A graph whose ops compute on integers themselves cannot be turned back."""
     ops = {node.op_type for node in proto.graph.node}
     on_integers = any(op.startswith(("QLinear", "QGemm", "DynamicQ")) or "Integer" in op for op in ops)
     return bool(ops & {QUANTISE, DEQUANTISE}) and not on_integers
 
 
 def dequantised(model: ir.Model, keep_bytes: bool) -> tuple[onnx.ModelProto, Span | None]:
-    """With the values that its input could hold. With `keep_bytes`, a uint8 input still takes raw pixels."""
+    """The float graph and its input's range. With `keep_bytes`, a uint8 input still takes raw pixels."""
     graph = model.graph
     span = None
     image = graph.inputs[0]
     takes_pixels = keep_bytes and image.dtype == ir.DataType.UINT8
     for value in graph.outputs:
-        if (node := _origin(value, MOVES).producer()) and node.op_type == QUANTISE:
+        if made_by(origin(value, MOVES), QUANTISE):
             value.dtype = FLOAT
     for node in [node for node in graph if node.op_type in (QUANTISE, DEQUANTISE)]:
         result = node.inputs[0]
         scale, zero = _steps(node)
         assert result
-        from_image = _origin(result, MOVES) is image
+        from_image = origin(result, MOVES) is image
         if (values := _known(result)) is not None:
             result = _constant(node, "value", _computed(node, values, scale, zero))
         elif from_image and takes_pixels:
@@ -74,8 +74,8 @@ def _known(value: ir.Value) -> np.ndarray | None:
     """A constant, also behind the transposes and reshapes that converters put on weights."""
     if (tensor := ir.convenience.get_const_tensor(value)) is not None:
         return tensor.numpy()
-    node = value.producer()
-    if not node or node.op_type not in ("Transpose", "Reshape"):
+    node = made_by(value, "Transpose", "Reshape")
+    if not node:
         return None
     known = [each and _known(each) for each in node.inputs]
     if known[0] is None or known[-1] is None:
@@ -89,20 +89,15 @@ def _computed(node: ir.Node, values: np.ndarray, scale: np.ndarray, zero: np.nda
     shape = [1] * values.ndim
     if scale.size > 1:
         shape[node.attributes.get_int("axis", 1)] = -1
-    scale, offset = scale.reshape(shape), zero.astype(np.float32).reshape(shape)
+    scale = scale.reshape(shape)
+    offset = zero.astype(np.float32).reshape(shape)
     if node.op_type == DEQUANTISE:
         return (values.astype(np.float32) - offset) * scale
     return (np.round(values / scale) + offset).clip(np.iinfo(zero.dtype).min, np.iinfo(zero.dtype).max)
 
 
-def _origin(value: ir.Value, past: tuple[str, ...]) -> ir.Value:
-    while (node := value.producer()) and node.op_type in past and node.inputs[0]:
-        value = node.inputs[0]
-    return value
-
-
 def _may_be_negative(value: ir.Value) -> bool:
-    node = _origin(value, KEEPS_SIGN).producer()
+    node = origin(value, KEEPS_SIGN).producer()
     return bool(node and node.op_type not in NEVER_NEGATIVE)
 
 

@@ -25,8 +25,8 @@ from .variant import Doubt, Variant, at_sizes, is_one_row
 
 OwnRuntime = Callable[[np.ndarray, int], np.ndarray]  # from an input to the output at that place
 
-# How far scores may be from their own runtime's, beside the length of those.
-APART, APART_IF_QUANTISED = 0.02, 0.5
+APART = 0.02  # the relative error allowed between converted scores and their own runtime's
+APART_IF_QUANTISED = 0.5
 
 
 class Imported:
@@ -48,25 +48,18 @@ class Imported:
         failures = []
         trained = trained_size(self._proto) or (self._clues.beside and self._clues.beside.size)
         for feeding in possible_feedings(self._name, self._session):
-            height, width = (
-                side or usual for side, usual in zip(feeding.size, trained or (224, 224), strict=True)
-            )
-            read = read_card(
-                self._name, self._proto, self._clues, (height, width), feeding.layout, feeding.channels
-            )
+            usual = trained or (224, 224)
+            size = (feeding.size[0] or usual[0], feeding.size[1] or usual[1])
+            read = read_card(self._name, self._proto, self._clues, size, feeding.layout, feeding.channels)
             try:
-                variants = at_sizes(
-                    partial(self._variant, feeding, *read, output, own), sizes, (height, width)
-                )
+                variants = at_sizes(partial(self._variant, feeding, *read, output, own), sizes, size)
             except GearshiftError as error:
                 failures.append(error)
                 continue
             is_known = sizes or trained or all(feeding.size)
-            log.info(
-                "%s takes %s, %s%s",
-                *(self._name, feeding.layout, "grey" if feeding.channels == 1 else "colour"),
-                "" if is_known else ", at any size; guessed 224, and --resolutions sets it",
-            )
+            guess = "" if is_known else ", at any size; guessed 224, and --resolutions sets it"
+            colour = "grey" if feeding.channels == 1 else "colour"
+            log.info("%s takes %s, %s%s", self._name, feeding.layout, colour, guess)
             return variants
         raise failures[0]
 
@@ -98,9 +91,8 @@ class Imported:
             return optimizer.optimize(free_batch(model, size, feeding.batch, scores))
 
         if own:
-            images = card.normalise(
-                np.stack([resize(photo, size, card.framing) for photo in sample_photos()])
-            )
+            resized = [resize(photo, size, card.framing) for photo in sample_photos()]
+            images = card.normalise(np.stack(resized))
             theirs = [own(feeding.feed(image[None]), list(outputs).index(name)) for image in images]
             self._compare(scores(images), np.stack([each.ravel()[: outputs[name].size] for each in theirs]))
         [output] = (value for value in ir.from_proto(self._proto).graph.outputs if value.name == name)
@@ -148,9 +140,7 @@ def _scores_among(outputs: dict[str, np.ndarray], asked: str | None, model: str)
     listed = ", ".join(f"'{name}' {value.dtype} {list(value.shape)}" for name, value in outputs.items())
     if asked and asked not in rows:
         raise GearshiftError(f"'{asked}' is no list of float scores. {model} gives {listed}.")
-    has_maps = any(
-        not is_one_row(value.shape) or re.search("box", name, re.I) for name, value in outputs.items()
-    )
+    has_maps = any(not is_one_row(each.shape) or "box" in name.lower() for name, each in outputs.items())
     if not asked and (not rows or (has_maps and not named)):
         raise GearshiftError(
             f"{model} gives {listed}, like a detector, a segmenter or a bare backbone. {NOT_A_CLASSIFIER} "

@@ -45,9 +45,7 @@ class Feeding:
             image = op.Transpose(image, perm=self._order)
         if self._absent:
             image = op.Squeeze(image, list(self._absent))
-        if (
-            self.is_bytes
-        ):  # TensorRT takes no bytes inside a graph, so they stay floats until the model's Cast
+        if self.is_bytes:  # TensorRT takes no bytes inside a graph, so they stay floats until its Cast
             image = op.Round(image)
             if any(node.op_type != "Cast" for node in theirs.consumers()):
                 image = op.Cast(image, to=ir.DataType.UINT8)

@@ -16,6 +16,7 @@ from .onnx_file import onnx_variants
 from .unsupported import is_tflite, refuse_if_foreign
 from .variant import Variant, parse_size
 
+ZOOS = ("timm:", "torchvision:")
 MODELS = "timm:NAME, torchvision:NAME, hf:NAME or its folder, or a file: .onnx, .tflite, .zip or from `train`"
 
 
@@ -46,14 +47,14 @@ def _of_one(
     model: object, sizes: list[Size] | None, weights: Path | None, output: str | None
 ) -> list[Variant]:
     text = os.fspath(model) if isinstance(model, str | os.PathLike) else ""
-    if weights and not text.startswith(("timm:", "torchvision:")):
+    if weights and not text.startswith(ZOOS):
         raise GearshiftError(
             "--weights goes with timm:NAME or torchvision:NAME, which name the architecture."
         )
-    if text and not (text.startswith(("timm:", "torchvision:", "hf:")) or os.path.lexists(text)):
-        raise GearshiftError(f"There is no file or folder '{text}'. A model is {MODELS}.")
-    if not text or text.startswith(("timm:", "torchvision:", "hf:")):
+    if not text or text.startswith((*ZOOS, "hf:")):
         return _of_torch(text or model, sizes, weights, output)
+    if not os.path.lexists(text):
+        raise GearshiftError(f"There is no file or folder '{text}'. A model is {MODELS}.")
     with unpacked(Path(text)) as (path, labels):
         refuse_if_foreign(path)
         if is_tflite(path):
@@ -89,4 +90,4 @@ def _with_packed_labels(variants: list[Variant], file: Path) -> list[Variant]:
         log.warning("Left out the model's own %s", str(error).removeprefix(f"{file.parent}{os.sep}"))
         return variants
     card = structs.replace(variants[0].card, labels=labels, class_ids=class_ids)
-    return [replace(variant, card=card) for variant in variants]
+    return [variant.with_card(card) for variant in variants]

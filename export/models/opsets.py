@@ -45,25 +45,21 @@ def at_our_opset(proto: onnx.ModelProto) -> ir.Model:
     try:
         if version < OPSET:
             proto = onnx.version_converter.convert_version(proto, OPSET)
-        model = ir.from_proto(proto) if version <= OPSET else _lowered(proto)
+        return ir.from_proto(proto) if version <= OPSET else _lowered(proto)
     except (RuntimeError, onnx.defs.SchemaError, onnx.shape_inference.InferenceError) as error:
         raise GearshiftError(
             f"Cannot convert the model from opset {version} to {OPSET}, which JetPack reads: "
             f"{first_line(error)}. Export it again at opset {OPSET}."
         ) from error
-    return model
 
 
 def _lowered(proto: onnx.ModelProto) -> ir.Model:
     """Later opsets mostly add data types and options. If one of those mattered, the parity check fails."""
-    newer = {
-        node.op_type for node in proto.graph.node if not (node.domain or onnx.defs.has(node.op_type, OPSET))
-    }
+    standard = {node.op_type for node in proto.graph.node if not node.domain}
+    newer = [("", name) for name in standard if not onnx.defs.has(name, OPSET)]
     if newer:  # such as Gelu, which the standard defines by older ops
         typed = onnx.shape_inference.infer_shapes(proto)
-        proto = onnx.inliner.inline_selected_functions(
-            typed, [("", name) for name in newer], inline_schema_functions=True
-        )
+        proto = onnx.inliner.inline_selected_functions(typed, newer, inline_schema_functions=True)
     model = ir.from_proto(proto)
     for node in model.graph.all_nodes():
         if not node.domain:

@@ -1,4 +1,4 @@
-"""How a Hugging Face processor prepares a photo. Each has switches of its own, so this watches it at work."""
+"""How a Hugging Face processor prepares a photo. Their options vary, so this measures their output."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from ...devices.vision import Picture, resize
 from ..samples import sample_photos
 from .sidecars import FILTERS
 
-MOST_SCALED = 1.5  # beside the size that is kept
+MOST_SCALED = 1.5  # relative to the size that is kept
 LEVELS_APART = 5  # on average, between our pixels and the processor's; a crop half a pixel off gives 3
 
 
@@ -36,9 +36,8 @@ def card_from(processor: Any, name: str) -> Card:
         for scaled in range(height, int(MOST_SCALED * height))
         for fit in ("crop", "squash")
     ]
-    return min(
-        (replace(card, framing=each) for each in framings), key=lambda each: _apart(each, photo, theirs)
-    )
+    cards = (replace(card, framing=each) for each in framings)
+    return min(cards, key=lambda each: _apart(each, photo, theirs))
 
 
 def is_understood(card: Card, processor: Any) -> bool:

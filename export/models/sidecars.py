@@ -117,9 +117,8 @@ def _of_processor(config: _Processor) -> Card | None:
     mean = (mean + (config.rescale_offset and config.do_rescale)) / white
     std = std / white
     size, framing = _framing(config)
-    return Card(
-        PROCESSOR, size, framing, _channels(mean), _channels(std), bgr=bool(config.do_flip_channel_order)
-    )
+    is_bgr = bool(config.do_flip_channel_order)
+    return Card(PROCESSOR, size, framing, _channels(mean), _channels(std), bgr=is_bgr)
 
 
 def _framing(config: _Processor) -> tuple[Size, Framing]:
@@ -134,9 +133,9 @@ def _framing(config: _Processor) -> tuple[Size, Framing]:
     fit = "crop" if keeps_shape else "squash"
     if config.crop_pct and scaled[0] >= SQUASHED_FROM and not kept:
         return scaled, Framing("squash", 1, interpolation)
-    if crop := config.crop_pct or LEVIT_CROP * kind.startswith("Levit"):
-        return kept or scaled, Framing(fit, crop, interpolation)
     size = kept or scaled
+    if config.crop_pct or kind.startswith("Levit"):
+        return size, Framing(fit, config.crop_pct or LEVIT_CROP, interpolation)
     return size, Framing.cropping(size[0], scaled[0], interpolation, fit)
 
 

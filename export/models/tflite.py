@@ -47,7 +47,7 @@ def tflite_variants(path: Path, sizes: list[Size] | None, output: str | None) ->
 
 
 def _converted(path: Path) -> onnx.ModelProto:
-    """In another process, since TensorFlow and PyTorch crash in one."""
+    """tf2onnx runs in another process, since TensorFlow and PyTorch crash in one."""
     with needs_extra("tflite"):
         for package in ("tf2onnx", "tensorflow"):
             if not importlib.util.find_spec(package):

@@ -80,7 +80,7 @@ def embedded_labels(data: bytes) -> list[str]:
 
 
 def ultralytics_facts(data: bytes) -> dict[str, str]:
-    """As its ONNX files hold them."""
+    """Ultralytics' metadata, in the form that its ONNX files have."""
     for name in ULTRALYTICS_FILES:
         with suppress(*DAMAGE):
             return {str(key): str(value) for key, value in dict(parsed(_packed(data, name))).items()}
@@ -91,9 +91,8 @@ def _of_tensors(data: bytes, side: int, field: int) -> list[_Table]:
     model: Any = Model.GetRootAs(data)
     entries = map(model.Metadata, range(model.MetadataLength()))
     buffers = [model.Buffers(entry.Buffer()) for entry in entries if entry.Name() == b"TFLITE_METADATA"]
-    graphs = (
-        graph for each in buffers for graph in _Table(each.DataAsNumpy().tobytes(), 0).tables(SUBGRAPHS)
-    )
+    roots = (_Table(each.DataAsNumpy().tobytes(), 0) for each in buffers)
+    graphs = (graph for root in roots for graph in root.tables(SUBGRAPHS))
     return [each for graph in graphs for tensor in graph.tables(side) for each in tensor.tables(field)]
 
 

@@ -54,7 +54,6 @@ def _subnets(network: ElasticResNet, card: Card, sizes: list[Size] | None) -> li
         if not sizes or (side, side) in sizes:
             variant = variant_of(network.standalone(subnet), card, (side, side))
             names = {"family": f"w{width}", "prefix": f"w{width}-d{depth}-"}
-            variants.append(
-                replace(variant, is_ours=True, temperature=network.temperatures.get(subnet), **names)
-            )
+            temperature = network.temperatures.get(subnet)
+            variants.append(replace(variant, is_ours=True, temperature=temperature, **names))
     return variants

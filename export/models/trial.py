@@ -1,6 +1,5 @@
 """Labelled images settle how a model wants its pixels, and show when its labels are out of order."""
 
-import dataclasses
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from ...calibration.card import Card
 from ...calibration.dataset import Dataset
 from ...core import GearshiftError, log, track
 from ...devices.vision import resize, shrunk
+from ..graphs.gear import class_probabilities
 from ..pooling import Pooling
 from .cards import as_flags, unknown_pixels
 from .conventions import FRAMINGS, RANGES
@@ -20,7 +20,7 @@ from .variant import DOUBTS, Doubt, Variant
 
 IMAGES = 200
 MISREAD_BELOW = 0.5  # then even what the file says is tried
-LEVEL = 0.02  # merits this close are a tie, which the commoner convention takes
+TIE = 0.02  # merits this close are a tie, which the commoner convention takes
 HARMLESS = 0.05  # the share of right answers that the images may leave in doubt
 LABELS_SHOWN = 40
 
@@ -35,15 +35,12 @@ class Outcome(NamedTuple):
 def settled(
     variants: list[Variant], card: Card, images: Dataset | None, pooling: Pooling | None, given: set[Doubt]
 ) -> tuple[list[Variant], Card]:
-    """With the first model's pixels as `images` show them to be. Pixels are never guessed."""
+    """Labelled `images` choose the first model's preprocessing. Its pixel range is never just guessed."""
     first = variants[0]
     doubts = set[Doubt](first.doubts or ()) - given
     if images and len({*images.classes.values()}) > 1:
-        trial = _Trial(dataclasses.replace(first, card=card), images, pooling)
-        card = trial.settle(doubts, given)
-        variants = [
-            dataclasses.replace(each, card=card) if each.card == first.card else each for each in variants
-        ]
+        card = _Trial(first.with_card(card), images, pooling).settle(doubts, given)
+        variants = [each.with_card(card) if each.card == first.card else each for each in variants]
     elif "range" in doubts:
         raise unknown_pixels(
             card, "Give --images DIR, with a folder for each of its labels, to have it found out."
@@ -69,9 +66,8 @@ class _Trial:
         outcomes = self._try_colourings(doubts)
         if "framing" in doubts:
             card = self.best.card
-            self._choose(
-                [self._run(replace(card, framing=each)) for each in FRAMINGS if each != card.framing]
-            )
+            others = [replace(card, framing=each) for each in FRAMINGS if each != card.framing]
+            self._choose(list(map(self._run, others)))
             if self.best.card.framing != card.framing:
                 outcomes = self._try_colourings(doubts)
         self._check_labels(first.card.labels)
@@ -93,10 +89,7 @@ class _Trial:
 
     def _prove(self, outcomes: list[Outcome]) -> None:
         """With no guess to fall back on, the best must work, and no other range may be much better."""
-        most = max(each.merit for each in outcomes)
-        if self.best.merit < most - LEVEL:
-            self.best = next(each for each in outcomes if each.merit >= most - LEVEL)
-        best = self.best
+        best = self.best = _first_near_best([self.best, *outcomes])
         count = len(self._truth)
         chance = np.bincount(self._truth).max() / count
         if best.right.mean() < chance + 2 * math.sqrt(chance * (1 - chance) / count):
@@ -104,7 +97,7 @@ class _Trial:
             raise unknown_pixels(best.card, f"{cause} Check the labels, or give more --images.")
         for rival in outcomes:
             has_other_range = (rival.card.mean, rival.card.std) != (best.card.mean, best.card.std)
-            if has_other_range and _most_that_leads(rival.right, best.right) > HARMLESS * count:
+            if has_other_range and sum(_sign_test(rival.right, best.right)) > HARMLESS * count:
                 cause = f"{count} images cannot tell {as_flags(best.card)} from {as_flags(rival.card)}."
                 raise unknown_pixels(best.card, f"{cause} Give more --images.")
 
@@ -142,14 +135,13 @@ class _Trial:
             for each in outcomes
             if _clearly_better(each.right, self.best.right) and not _clearly_better(reordered, each.right)
         ]
-        most = max((each.merit for each in winners), default=0)
-        self.best = next((each for each in winners if each.merit >= most - LEVEL), self.best)
+        self.best = _first_near_best(winners or [self.best])
 
     def _best_order(self, outcome: Outcome) -> np.ndarray:
         """The class that each output seems to mean. The simpler explanation wins a near tie."""
         orders = list(self._orders(outcome.answers))
         fits = [np.mean(order[outcome.answers] == self._truth) for order in orders]
-        return next(order for order, fit in zip(orders, fits, strict=True) if fit >= max(fits) - 2.5 * LEVEL)
+        return next(order for order, fit in zip(orders, fits, strict=True) if fit >= max(fits) - 2.5 * TIE)
 
     def _orders(self, answers: np.ndarray) -> Iterator[np.ndarray]:
         labels = self._pooling.labels if self._pooling else self._variant.card.labels
@@ -163,36 +155,27 @@ class _Trial:
         yield same
 
     def _run(self, card: Card) -> Outcome:
-        feeds = (
-            card.normalise(resize(each, self._variant.size, card.framing)[None]) for each in self._pictures
-        )
-        probs = _as_probabilities(
-            np.concatenate([self._variant.scores(feed) for feed in feeds]).astype(float)
-        )
-        if self._pooling:
-            probs = probs[:, list(self._pooling.owners)] @ self._pooling.matrix()
+        resized = (resize(each, self._variant.size, card.framing) for each in self._pictures)
+        rows = [self._variant.scores(card.normalise(each[None])) for each in resized]
+        scores = np.nan_to_num(np.concatenate(rows).astype(float))
+        probs = class_probabilities(scores, scores.min() >= 0 and scores.max() <= 1)
+        probs = self._pooling.summed(probs) if self._pooling else probs
         answers = probs.argmax(1)
         own = probs[np.arange(len(probs)), self._truth]
         right = answers == self._truth
         return Outcome(card, answers, right, float(right.mean() + own.mean()) / 2)
 
 
-def _as_probabilities(scores: np.ndarray) -> np.ndarray:
-    scores = np.nan_to_num(scores)
-    are_shares = scores.min() >= 0 and scores.max() <= 1
-    if scores.shape[1] == 1:
-        scores = np.hstack([1 - scores if are_shares else 0 * scores, scores])
-    odds = scores + 1e-30 if are_shares else np.exp(scores - scores.max(1, keepdims=True))
-    return odds / odds.sum(1, keepdims=True)
+def _first_near_best(outcomes: list[Outcome]) -> Outcome:
+    most = max(each.merit for each in outcomes)
+    return next(each for each in outcomes if each.merit >= most - TIE)
 
 
 def _clearly_better(right: np.ndarray, other: np.ndarray) -> bool:
-    """A sign test on the images where the two differ, at about two standard deviations."""
-    wins, losses = int((right & ~other).sum()), int((other & ~right).sum())
-    return wins - losses >= max(2 * math.sqrt(wins + losses), 1)
+    lead, margin = _sign_test(right, other)
+    return lead >= max(margin, 1)
 
 
-def _most_that_leads(right: np.ndarray, other: np.ndarray) -> float:
-    """The images by which it may really be ahead, by the same test."""
-    wins, losses = int((right & ~other).sum()), int((other & ~right).sum())
-    return wins - losses + 2 * math.sqrt(wins + losses)
+def _sign_test(right: np.ndarray, other: np.ndarray) -> tuple[int, float]:
+    """By how many images `right` leads, and about two standard deviations of that lead."""
+    return int(right.sum() - other.sum()), 2 * math.sqrt((right != other).sum())

@@ -60,7 +60,8 @@ BY_SUFFIX = {
 def refuse_if_foreign(path: Path) -> None:
     content = _content(path)
     kinds = [kind for marks, kind in BY_CONTENT if all(mark in content for mark in marks)]
-    if kind := next(iter(kinds), None) or BY_START.get(content[:4]) or BY_SUFFIX.get(path.suffix.lower()):
+    kind = kinds[0] if kinds else BY_START.get(content[:4]) or BY_SUFFIX.get(path.suffix.lower())
+    if kind:
         raise GearshiftError(f"{path} is {kind.format(file=shlex.quote(str(path)))}")
 
 
@@ -71,12 +72,8 @@ def is_tflite(path: Path) -> bool:
 def _content(path: Path) -> bytes:
     """The names in a folder or a zip, with a PyTorch pickle's bytes, which are never run; or a file's own."""
     if path.is_dir():
-        has_config = (path / "config.json").exists()
-        return (
-            b""
-            if has_config
-            else _listed([each.name for each in (*path.glob("*"), *path.glob("*/saved_model.pb"))])
-        )
+        names = [each.name for each in (*path.glob("*"), *path.glob("*/saved_model.pb"))]
+        return b"" if (path / "config.json").exists() else _listed(names)
     if is_tflite(path):
         return _start(path, LOOKED_AT)
     with suppress(zipfile.BadZipFile, OSError, RuntimeError), zipfile.ZipFile(path) as files:

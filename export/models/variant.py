@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 import numpy as np
@@ -31,18 +31,19 @@ class Variant:
     family: str = "network"  # variants of one family share a weights file
     prefix: str = ""
     grey: bool = False
-    doubts: frozenset[Doubt] | None = None  # what of the card is a guess; None where it came with the model
+    doubts: frozenset[Doubt] | None = None  # the card's guessed parts; None if it came with the model
     multi_label: bool = False
     is_ours: bool = False  # from `train`
     temperature: float | None = None
-    accuracy: float | None = (
-        None  # on held-back images, where its head was fitted on those that rank the gears
-    )
+    accuracy: float | None = None  # held-out, where its head was fitted on the images that rank gears
     refit: Callable[[Card, Dataset], "Variant"] | None = None  # where its head is another size's
 
     @property
     def name(self) -> str:
         return f"{self.prefix}r{size_name(self.size)}-fp32"
+
+    def with_card(self, card: Card) -> "Variant":
+        return replace(self, card=card)
 
 
 def at_sizes(make: Callable[[Size], Variant], sizes: Sequence[Size] | None, native: Size) -> list[Variant]:

@@ -72,7 +72,8 @@ def with_weights(create: Callable[..., nn.Module], path: Path, model: str) -> nn
         raise GearshiftError(f"{mismatch}: it lacks {len(missing)} tensors, such as {missing[0]}. {remedy}")
     # A second copy of the network, a loss's class weights and a metric's counts do no harm.
     extra = [key for key in unused if _is_layer(key, saved[key]) or key.endswith(("bias", "running_mean"))]
-    if extra := [key for key in extra if key.startswith(prefix) or not key.endswith(tuple(wanted))]:
+    extra = [key for key in extra if key.startswith(prefix) or not key.endswith(tuple(wanted))]
+    if extra:
         raise GearshiftError(f"{mismatch}: it has more layers, such as {extra[0]}. {remedy}")
 
     classes = len(state[f"{head}.weight"])
@@ -91,25 +92,21 @@ def _changes(module: Any, state: State, head: str) -> dict[str, int]:
     """The arguments, in timm's words, that the checkpoint's network was made with."""
     own = module.state_dict()
     changes = {}
-    first = next(
-        (f"{name}.weight" for name, part in module.named_modules() if isinstance(part, nn.Conv2d)), ""
-    )
+    convs = (f"{name}.weight" for name, part in module.named_modules() if isinstance(part, nn.Conv2d))
+    first = next(convs, "")
     if len(state[f"{head}.weight"]) != len(own[f"{head}.weight"]):
         changes["num_classes"] = len(state[f"{head}.weight"])
     if first in state and state[first].shape[1:2] == (1,) != own[first].shape[1:2]:
         changes["in_chans"] = 1
-    if (
-        hasattr(module, "patch_embed")
-        and "pos_embed" in state
-        and state["pos_embed"].shape != own["pos_embed"].shape
-    ):
+    has_positions = hasattr(module, "patch_embed") and "pos_embed" in state
+    if has_positions and state["pos_embed"].shape != own["pos_embed"].shape:
         patches = module.patch_embed.num_patches + state["pos_embed"].shape[1] - own["pos_embed"].shape[1]
         changes["img_size"] = math.isqrt(patches) * module.patch_embed.patch_size[0]
     return changes
 
 
 def _best_match(checkpoint: object, wanted: list[str]) -> tuple[str, State, str]:
-    """The table of tensors, and the prefix in it, that hold most of the network. An average comes second."""
+    """The table of tensors, and the prefix in it, that hold most of the network. An EMA copy loses ties."""
     found = [
         (where, state, key.removesuffix(wanted[0]))
         for where, state in _tables(checkpoint, "", DEEPEST)

@@ -30,7 +30,8 @@ def from_timm(model: str, weights: Path | None) -> Pretrained:
 def from_torchvision(model: str, weights: Path | None) -> Pretrained:
     """`torchvision:resnet50`, or `torchvision:resnet50.IMAGENET1K_V1` for other weights than the default."""
     name, _, tag = model.removeprefix("torchvision:").partition(".")
-    if name not in (known := torchvision.models.list_models(torchvision.models)):
+    known = torchvision.models.list_models(torchvision.models)
+    if name not in known:
         close = ", ".join(difflib.get_close_matches(name, known, cutoff=0.4)) or "resnet18"
         raise GearshiftError(f"torchvision has no classifier '{name}'. Did you mean {close}?")
     tags: Any = torchvision.models.get_model_weights(name).__members__
@@ -38,7 +39,8 @@ def from_torchvision(model: str, weights: Path | None) -> Pretrained:
         raise GearshiftError(f"torchvision's {name} has no weights '{tag}'. Choose {', '.join(tags)}.")
     preset = published.transforms()
     classes = len(published.meta["categories"])
-    [side], [scaled] = preset.crop_size, preset.resize_size
+    [side] = preset.crop_size
+    [scaled] = preset.resize_size
     if weights:
         options = INCEPTION if name in ("googlenet", "inception_v3") else {}
         options = {"image_size": side} if name.startswith("vit") else options
@@ -52,6 +54,5 @@ def from_torchvision(model: str, weights: Path | None) -> Pretrained:
             imagenet = True
     framing = Framing.cropping(side, scaled, preset.interpolation.value)
     names = (published.meta["categories"], timm.data.ImageNetInfo().label_names()) if imagenet else ([], [])
-    return Pretrained(
-        module, Card(model, (side, side), framing, tuple(preset.mean), tuple(preset.std), *names)
-    )
+    card = Card(model, (side, side), framing, tuple(preset.mean), tuple(preset.std), *names)
+    return Pretrained(module, card)

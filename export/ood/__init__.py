@@ -1,1 +1,1 @@
-"""Fitting a detector of unknown frames into a bundle."""
+"""Fitting an OOD scorer, which flags unknown frames, into a bundle."""

@@ -1,4 +1,4 @@
-"""The detectors that read a gear's features, and a trial between them."""
+"""The OOD scorers that read a gear's features, and a trial between them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -68,15 +68,10 @@ class Candidate:
         )
         heads = sed.fit_heads(inputs, torch.from_numpy(labels), len(classes), self.heads, spoilt)
         members = [[layer for layer in head if isinstance(layer, nn.Linear)] for head in heads]
-        return pds_graph(
-            [
-                (
-                    np.stack([layer.weight.detach().numpy().T for layer in layers]),
-                    np.stack([layer.bias.detach().numpy()[None] for layer in layers]),
-                )
-                for layers in zip(*members, strict=True)
-            ]
-        )
+        by_depth = list(zip(*members, strict=True))
+        weights = [np.stack([layer.weight.detach().numpy().T for layer in each]) for each in by_depth]
+        biases = [np.stack([layer.bias.detach().numpy()[None] for layer in each]) for each in by_depth]
+        return pds_graph(list(zip(weights, biases, strict=True)))
 
 
 def _lens_check(images: Features) -> Head:
@@ -102,11 +97,8 @@ def compare(
 ) -> dict[Candidate, float]:
     """Each one's mean AUROC. Unless `unknown` is `real`, left-out classes and spoilt frames count too."""
     classes = np.unique(known.labels)
-    folds = (
-        [classes[:0]]
-        if real or len(classes) < CLASSES_TO_SPARE
-        else [classes[at::FOLDS] for at in range(FOLDS)]
-    )
+    leaves_out = not real and len(classes) >= CLASSES_TO_SPARE
+    folds = [classes[at::FOLDS] for at in range(FOLDS)] if leaves_out else [classes[:0]]
     aurocs: dict[Candidate, list[float]] = {candidate: [] for candidate in candidates}
     for candidate, left_out in track([(each, fold) for each in candidates for fold in folds], "Comparing"):
         strange = np.isin(known.labels, left_out)

@@ -47,9 +47,8 @@ def fit_ood(
     with write_bundle(bundle) as writer:
         opened = Bundle(bundle)
         opened.verify()
-        known, held = _split(
-            Dataset.scan(images).without_flagged_snapshots().sample(MOST_IMAGES), false_alarms
-        )
+        dataset = Dataset.scan(images).without_flagged_snapshots().sample(MOST_IMAGES)
+        known, held = _split(dataset, false_alarms)
         examples = None if ood is None else Dataset.scan(ood).sample(MOST_EXAMPLES)
         fit = Fit(writer, opened, known, held, examples, false_alarms)
         if method == "birdm":
@@ -74,16 +73,15 @@ def fit_ood(
 def _split(images: Dataset, false_alarms: float) -> tuple[Dataset, Dataset]:
     """A quarter is kept for the thresholds or, where that is too few, a third or a half."""
     needed = fewest_for_threshold(false_alarms)
+    fewest = max(2 * needed, FEWEST_IMAGES)
+    rough = "Only %d images set the thresholds, so the false-alarm rate is rough. Give %d or more."
     for one_in in (4, 3, 2):
         known, held = hold_back(images, one_in)
-        if len(held) >= needed - 1 and len(images) >= max(2 * needed, FEWEST_IMAGES):
+        if len(held) >= needed - 1 and len(images) >= fewest:
             if len(held) < STEADY_FROM * needed:
-                message = (
-                    "Only %d images set the thresholds, so the false-alarm rate is rough. Give %d or more."
-                )
-                log.warning(message, len(held), 4 * STEADY_FROM * needed)
+                log.warning(rough, len(held), 4 * STEADY_FROM * needed)
             return known, held
     raise GearshiftError(
         f"{images.root} has {len(images)} usable images, and --false-alarms {false_alarms:g} needs at least "
-        f"{max(2 * needed, FEWEST_IMAGES)}. Add images, or allow more false alarms."
+        f"{fewest}. Add images, or allow more false alarms."
     )

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from msgspec.structs import replace
 
-from ...bundle import Bundle, Form, Framing, Gear, Graph, GraphForm, OodScorer, best_first
+from ...bundle import Bundle, Form, Framing, Gear, Graph, OodScorer, best_first
 from ...calibration.corruptions import spoilt
 from ...calibration.cross_validation import hold_back
 from ...calibration.dataset import Dataset
@@ -21,13 +21,15 @@ from ...core import GearshiftError
 from ...devices.vision import Picture
 from ...training.birdm.fit import fit_birdm
 from ...training.pretrained import BACKBONE
-from ..graphs.detectors import image_detector
+from ..graphs.detectors import image_scorer
 from ..graphs.measures import count_macs, shapes_for_one_image
 from ..graphs.parser_rules import suit_tensorrt
 from ..models.tracer import trace_module
-from ..samples import gear_probes, sample_photos
+from ..samples import as_probes, gear_probes, sample_photos
 from ..writer import BundleWriter
 from .candidates import Candidate, Features, candidates_for, compare, scores_of, winner
+
+Thresholds = dict[Form, float]
 
 SPOILT_COPIES = 500
 
@@ -54,6 +56,7 @@ class Fit:
                 "them. Sort the images, or use --method knn."
             )
         candidates = candidates_for(method, labelled)
+        framing = self.bundle.manifest.framing
         gears = best_first(self.bundle.manifest.gears)
         for at, original in enumerate(gear for gear in gears if gear.precision == "fp32"):
             copies = self.known.sample(SPOILT_COPIES * any(each.learns_spoilt for each in candidates))
@@ -68,21 +71,15 @@ class Fit:
                 candidates = [self._choose(candidates, original, known, paths)]
             model = candidates[0].fit(known)
             name = f"{candidates[0].method}-{original.stem}"
-            probes = self._features(original, "cpu", sample_photos())
-            self._add(
-                name, self.writer.add_graph(name, model, [{"features": probes[:1]}, {"features": probes[1:]}])
-            )
+            probes = as_probes("features", self._features(original, "cpu", sample_photos()))
+            self.graphs.append(self.writer.add_in_one_form(name, "detector", model, probes))
             for gear in (gear for gear in gears if gear.stem == original.stem):
-                own, of_regions = self._for_pictures_and_regions(
-                    self.bundle.manifest.framing, partial(self._thresholds, gear, model)
-                )
-                self.gears[gear.name] = replace(
-                    gear, ood_scorer=name, thresholds=own, region_thresholds=of_regions
-                )
+                both = self._for_pictures_and_regions(framing, partial(self._thresholds, gear, model))
+                self._assign(gear, name, both)
         return OodScorer(candidates[0].method, self.false_alarms)
 
     def birdm(self, backbone: str | None, auxiliary: Dataset | None) -> OodScorer:
-        """It reads the frame itself, so one graph and one threshold serve every gear."""
+        """BiRDM reads the frame itself, so one graph and one threshold serve every gear."""
         backbone = backbone or BACKBONE
         known, other_known = hold_back(self.known, 8)
         sees_all = self.bundle.manifest.framing == self.bundle.manifest.framing.uncropped()
@@ -93,33 +90,37 @@ class Fit:
         traced = trace_module(scorer, card.size)
         suit_tensorrt(traced, card.size)
         macs = count_macs(traced.graph, shapes_for_one_image(traced, card.size))
-        model = image_detector(traced, card)
-        probes = [{"detector_image": probe["image"]} for probe in gear_probes(card.size, card.framing)]
+        model = image_scorer(traced, card)
+        probes = gear_probes(card.size, card.framing, "detector_image")
         weights = self.writer.add_weights("birdm", [model])
-        self._add("birdm", entry := self.writer.add_graph("birdm", model, probes, weights=weights))
+        graph = self.writer.add_in_one_form("birdm", "detector", model, probes, weights)
+        self.graphs.append(graph)
 
-        def thresholds(framing: Framing) -> dict[Form, float]:
+        def thresholds(framing: Framing) -> Thresholds:
             pictures = self.held.pictures("Threshold of birdm")
-            scores = run_on(self.writer.path(entry.file), pictures, card.size, framing, "ood_score")
+            scores = run_on(
+                self.writer.path(graph.forms["cpu"].file), pictures, card.size, framing, "ood_score"
+            )
             return dict.fromkeys(get_args(Form), threshold(scores, self.false_alarms))
 
         both = self._for_pictures_and_regions(card.framing, thresholds)
         for gear in self.bundle.manifest.gears:
-            forms = self.bundle.graph(gear.name).forms
-            own, of_regions = ({form: each[form] for form in forms if each} for each in both)
-            self.gears[gear.name] = replace(
-                gear, ood_scorer="birdm", thresholds=own, region_thresholds=of_regions
-            )
+            self._assign(gear, "birdm", both)
         return OodScorer("birdm", self.false_alarms, card.size, card.framing, macs)
 
+    def _assign(self, gear: Gear, name: str, both: tuple[Thresholds, Thresholds]) -> None:
+        forms = self.bundle.graph(gear.name).forms
+        own, regions = ({form: each[form] for form in forms if each} for each in both)
+        self.gears[gear.name] = replace(gear, ood_scorer=name, thresholds=own, region_thresholds=regions)
+
     def _for_pictures_and_regions(
-        self, framing: Framing, thresholds: Callable[[Framing], dict[Form, float]]
-    ) -> tuple[dict[Form, float], dict[Form, float]]:
-        """The images may be either. Regions need thresholds of their own where they are framed otherwise."""
+        self, framing: Framing, thresholds: Callable[[Framing], Thresholds]
+    ) -> tuple[Thresholds, Thresholds]:
+        """Regions need thresholds of their own where they are framed otherwise than whole pictures."""
         differs = self.bundle.manifest.whole_regions and framing != framing.uncropped()
         return thresholds(framing), thresholds(framing.uncropped()) if differs else {}
 
-    def _thresholds(self, gear: Gear, ood_scorer: onnx.ModelProto, framing: Framing) -> dict[Form, float]:
+    def _thresholds(self, gear: Gear, ood_scorer: onnx.ModelProto, framing: Framing) -> Thresholds:
         forms = self.bundle.graph(gear.name).forms
         by_file = {}
         for form, entry in forms.items():
@@ -138,12 +139,7 @@ class Fit:
         aurocs = compare(candidates, known.where(~apart), known.where(apart), unknown, bool(self.examples))
         chosen = winner(aurocs)
         self.comparison.extend(
-            {
-                "method": each.method,
-                "settings": each.settings,
-                "auroc": auroc,
-                "chosen": each == chosen,
-            }
+            {"method": each.method, "settings": each.settings, "auroc": auroc, "chosen": each == chosen}
             for each, auroc in aurocs.items()
         )
         return chosen
@@ -156,6 +152,3 @@ class Fit:
     ) -> np.ndarray:
         graph = self.bundle.graph_file(gear.name, form).path
         return run_on(graph, pictures, gear.size, framing or self.bundle.manifest.framing, "features", form)
-
-    def _add(self, name: str, entry: GraphForm) -> None:
-        self.graphs.append(Graph.in_one_form(name, "detector", entry))

@@ -6,14 +6,14 @@ from itertools import groupby
 import onnx
 from msgspec.structs import asdict
 
-from ...bundle import Bundle, Gear, Graph, Precision
+from ...bundle import Bundle, Precision
 from ...calibration.checks import Checks
 from ...calibration.dataset import Dataset
 from ...calibration.gate import Gate
 from ...calibration.recall import recall_of
 from ...core import GearshiftError, StrPath
 from ..methods import add_top, stage_tact
-from ..writer import BundleWriter, write_bundle
+from ..writer import write_bundle
 from .drafts import Drafter, stage
 
 PRECISIONS: tuple[Precision, ...] = ("int8", "fp16")
@@ -50,13 +50,15 @@ def calibrate(
             gears += [draft.gear for draft in drafts]
             graphs += stage(writer, drafts, opened)
         gears.sort(key=lambda gear: ("fp32", *PRECISIONS).index(gear.precision))
-        gears, tact = _with_tact(writer, opened, gears)
+        tact = []
+        if opened.has_graph("tact"):  # it holds each head again, and needs the new temperature
+            files = [opened.graph_file(gear.tact, "cpu") for gear in gears if gear.precision == "fp32"]
+            gears, tact = stage_tact(writer, gears, [onnx.load(file.path) for file in files])
         replaced = {"top", *(name for gear in manifest.gears for name in (gear.name, gear.head, gear.tact))}
         graphs += [graph for graph in manifest.graphs if graph.name not in replaced]
         top = add_top(writer, len(manifest.labels), wanted.index if wanted else None, manifest.multi_label)
-        writer.commit(
-            **asdict(manifest) | {"gears": gears, "graphs": [*graphs, top, *tact], "recall": wanted}
-        )
+        graphs += [top, *tact]
+        writer.commit(**asdict(manifest) | {"gears": gears, "graphs": graphs, "recall": wanted})
     return [gear.name for gear in gears if gear.precision in precisions]
 
 
@@ -65,12 +67,3 @@ def _precisions(asked: str | Sequence[str]) -> list[Precision]:
     if not names or set(names) - set(PRECISIONS):
         raise GearshiftError(f"Cannot calibrate to '{','.join(names)}'. Choose int8, fp16 or int8,fp16.")
     return [known for known in PRECISIONS if known in names]
-
-
-def _with_tact(writer: BundleWriter, bundle: Bundle, gears: list[Gear]) -> tuple[list[Gear], list[Graph]]:
-    """TACT holds each head again, and needs its new temperature."""
-    if not bundle.has_graph("tact"):
-        return gears, []
-    originals = [gear for gear in gears if gear.precision == "fp32"]
-    models = [onnx.load(bundle.graph_file(gear.tact, "cpu").path) for gear in originals]
-    return stage_tact(writer, gears, models)

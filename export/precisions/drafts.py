@@ -23,7 +23,7 @@ from ...core import first_line, log
 from ..graphs.builder import finish
 from ..graphs.head import with_head
 from ..graphs.temperature import set_temperature
-from ..writer import BundleWriter, Tensors
+from ..writer import BundleWriter, Probes
 
 FORMS: tuple[Form, ...] = ("cpu", "gpu")
 
@@ -42,8 +42,8 @@ class Draft:
     is_new: bool = False
     temperatures: dict[Form, float | None] = field(default_factory=dict)
     probs: dict[Form, np.ndarray] = field(default_factory=dict)  # without a temperature
-    region_probs: dict[Form, np.ndarray] = field(default_factory=dict)  # where those differ, and matter
-    strangeness: dict[Form, np.ndarray] = field(default_factory=dict)  # by an OOD scorer that reads features
+    region_probs: dict[Form, np.ndarray] = field(default_factory=dict)  # for recall, if framed otherwise
+    ood_scores: dict[Form, np.ndarray] = field(default_factory=dict)  # where the OOD scorer reads features
 
     def served_by(self, form: Form) -> tuple[Form, ...]:
         return (form,) if self.gear.precision == "int8" else FORMS
@@ -67,15 +67,11 @@ class Drafter:
         manifest = self._bundle.manifest
         family = [gear for gear in manifest.gears if gear.stem == original.stem]
         # A copy that was taught has a head and an OOD scorer for its own features. A new one would not.
-        taught = [gear for gear in family if manifest.taught and gear.ood_scorer]
-        kept = [
-            self._opened(gear) for gear in family if gear in taught or gear.precision not in self._precisions
-        ]
+        taught = {gear.precision for gear in family if manifest.taught and gear.ood_scorer}
+        to_make: list[Precision] = [each for each in self._precisions if each not in taught]
+        kept = [self._opened(gear) for gear in family if gear.precision not in to_make]
         first = next(draft for draft in kept if draft.gear.name == original.name)
-        lacking: list[Precision] = [
-            each for each in self._precisions if each not in {gear.precision for gear in taught}
-        ]
-        drafts = [*kept, *self._copies(first, lacking)]
+        drafts = [*kept, *self._copies(first, to_make)]
         self._measure(drafts)
         for draft in drafts:
             if draft.is_new:
@@ -112,7 +108,7 @@ class Drafter:
         return Draft(gear, models, next(iter(forms.values())).weights, head)
 
     def _plain(self, file: str) -> onnx.ModelProto:
-        """Without a temperature."""
+        """The graph in `file`, without its temperature."""
         model = onnx.load(self._bundle.path(file), load_external_data=False)
         set_temperature(model, None)
         return model
@@ -132,16 +128,14 @@ class Drafter:
             whole = self._whole(original.models["cpu"])
             name = f"{gear.stem}-{precision}"
             if precision == "int8":
-                resized = self._checks.for_ranges.resized(
-                    gear.size, self._framing, f"Reading images for {name}"
-                )
+                images = self._checks.for_ranges
+                resized = images.resized(gear.size, self._framing, f"Reading images for {name}")
                 models = quantise(name, whole, [picture for picture, _ in resized])
             else:
                 models: dict[Form, onnx.ModelProto] = {"cpu": halve(whole)}
             models = {form: finish(ir.from_proto(model)) for form, model in models.items()}
-            yield Draft(
-                replace(gear, name=name, precision=precision), models, None, original.head, is_new=True
-            )
+            copy = replace(gear, name=name, precision=precision)
+            yield Draft(copy, models, head=original.head, is_new=True)
 
     def _measure(self, drafts: list[Draft]) -> None:
         sessions: list[tuple[Draft, Form, InferenceSession]] = []
@@ -171,7 +165,7 @@ class Drafter:
             draft.probs[form] = probs
             if draft.gear.ood_scorer and not (manifest.ood_scorer and manifest.ood_scorer.size):
                 ood_scorer = session_of(self._bundle.graph_file(draft.gear.ood_scorer, "cpu").path)
-                draft.strangeness[form] = np.asarray(ood_scorer.run(None, {"features": features})[0])
+                draft.ood_scores[form] = np.asarray(ood_scorer.run(None, {"features": features})[0])
         if self._checks.recall and manifest.region_framing != manifest.framing:
             for draft, form, (probs, _) in outputs(manifest.region_framing):
                 draft.region_probs[form] = probs
@@ -182,22 +176,20 @@ class Drafter:
         def carried(thresholds: dict[Form, float]) -> dict[Form, float]:
             found = {}
             for form in copy.probs if thresholds else ():
-                threshold = thresholds["cpu"]
-                if copy.strangeness:
-                    threshold = carried_threshold(
-                        threshold, original.strangeness["cpu"], copy.strangeness[form]
-                    )
-                found |= dict.fromkeys(copy.served_by(form), threshold)
+                limit = thresholds["cpu"]
+                if copy.ood_scores:
+                    limit = carried_threshold(limit, original.ood_scores["cpu"], copy.ood_scores[form])
+                found |= dict.fromkeys(copy.served_by(form), limit)
             return found
 
-        own, of_regions = carried(original.gear.thresholds), carried(original.gear.region_thresholds)
+        own, of_regions = map(carried, (original.gear.thresholds, original.gear.region_thresholds))
         copy.gear = replace(copy.gear, thresholds=own, region_thresholds=of_regions)
 
     def _verdicts(self, draft: Draft, form: Form) -> np.ndarray:
         """Probabilities to judge a copy by. A model of one class has only its flag to get wrong."""
-        if not (self._bundle.manifest.is_one_class and draft.strangeness):
+        if not (self._bundle.manifest.is_one_class and draft.ood_scores):
             return draft.probs[form][self._checks.in_gate]
-        is_flagged = draft.strangeness[form][self._checks.in_gate] > draft.gear.thresholds[form]
+        is_flagged = draft.ood_scores[form][self._checks.in_gate] > draft.gear.thresholds[form]
         return np.eye(2)[is_flagged.astype(int)]
 
     def _rank(self, draft: Draft) -> None:
@@ -206,17 +198,15 @@ class Drafter:
         by_form = dict(draft.gear.by_form)
         labelled = self._checks.truth is not None
         for form, probs in reversed(draft.probs.items()):
-            right = share(
-                answers_of(probs[self._checks.in_gate], self._gate.multi_label) == self._right_answers
-            )
+            answers = answers_of(probs[self._checks.in_gate], self._gate.multi_label)
+            right = share(answers == self._right_answers)
             figures = {"accuracy": right if labelled else None, "agreement": None if labelled else right}
-            by_form |= {
-                each: replace(by_form[each], **figures) for each in draft.served_by(form) if each in by_form
-            }
+            for each in by_form.keys() & draft.served_by(form):
+                by_form[each] = replace(by_form[each], **figures)
             draft.gear = replace(draft.gear, by_form=by_form, images=len(self._right_answers), **figures)
 
     def _passes(self, copy: Draft, original: Draft) -> bool:
-        """Whether any form does. The others are dropped."""
+        """Whether any form of the copy passes the gate. The forms that fail are dropped."""
         by_form = {}
         before = self._verdicts(original, "cpu")
         for form in list(copy.probs):
@@ -233,13 +223,8 @@ class Drafter:
             {form: each[form] for form in by_form if each}
             for each in (copy.gear.thresholds, copy.gear.region_thresholds)
         )
-        copy.gear = replace(
-            copy.gear,
-            images=original.gear.images,
-            by_form=by_form,
-            thresholds=own,
-            region_thresholds=of_regions,
-        ).on(min(by_form))
+        gear = replace(copy.gear, thresholds=own, region_thresholds=of_regions)
+        copy.gear = replace(gear, images=original.gear.images, by_form=by_form).on(min(by_form))
         return True
 
     def _fit_scores(self, draft: Draft) -> None:
@@ -248,15 +233,12 @@ class Drafter:
         for form, probs in draft.probs.items():
             temperatures[form] = self._checks.temperature(probs, draft.gear.temperature)
             framed = [each[form] for each in (draft.probs, draft.region_probs) if each]
-            found = self._checks.threshold(
-                draft.describe(form), [tempered(each, temperatures[form]) for each in framed]
-            )
+            what = draft.describe(form)
+            found = self._checks.threshold(what, [tempered(each, temperatures[form]) for each in framed])
             thresholds |= {} if found is None else dict.fromkeys(draft.served_by(form), found)
-        draft.gear = replace(
-            draft.gear, temperature=temperatures[min(temperatures)], recall_thresholds=thresholds
-        )
-        if draft.head:
-            draft.gear = replace(draft.gear, head=f"head-{draft.gear.name}")
+        temperature = temperatures[min(temperatures)]
+        head = f"head-{draft.gear.name}" if draft.head else None
+        draft.gear = replace(draft.gear, temperature=temperature, recall_thresholds=thresholds, head=head)
         draft.probs, draft.region_probs = {}, {}
 
 
@@ -274,7 +256,7 @@ def _staged(writer: BundleWriter, draft: Draft, bundle: Bundle) -> Iterator[Grap
     gear = draft.gear
     original = bundle.gear(f"{gear.stem}-fp32")
 
-    def staged(name: str, role: Role, models: Mapping[Form, onnx.ModelProto], probes: list[Tensors]) -> Graph:
+    def staged(name: str, role: Role, models: Mapping[Form, onnx.ModelProto], probes: Probes) -> Graph:
         forms = {}
         for form, model in models.items():
             set_temperature(model, None if role == "gear" and draft.head else draft.temperatures[form])
@@ -293,7 +275,7 @@ def _staged(writer: BundleWriter, draft: Draft, bundle: Bundle) -> Iterator[Grap
         yield staged(gear.name, "gear", draft.models, probes)
 
 
-def _probes_of(bundle: Bundle, graph: str, tensor: str, dtype: type, *shape: int) -> list[Tensors]:
+def _probes_of(bundle: Bundle, graph: str, tensor: str, dtype: type, *shape: int) -> Probes:
     """The inputs that a graph is checked with."""
     files = (bundle.path(probe.inputs) for probe in bundle.form(graph, "cpu").probes)
     inputs = (msgspec.msgpack.decode(file.read_bytes())[tensor] for file in files)
