@@ -26,7 +26,7 @@ class Card(Struct, frozen=True):
     trained_on: list[str] = []  # fingerprints of a few of its training images
 
     def with_fit(self, fit: str) -> "Card":
-        """Whoever asks for another fit than its own means the whole picture, or its whole middle square."""
+        """A fit other than the card's own keeps the whole picture, or its whole middle square."""
         if fit not in get_args(Fit):
             raise GearshiftError(f"There is no fit '{fit}'. Choose {', '.join(get_args(Fit))}.")
         if fit == self.framing.fit:

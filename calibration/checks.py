@@ -45,13 +45,13 @@ class Checks:
             log.info("The model was trained on images in %s, so its scores stay as they are.", found.root)
 
     def temperature(self, probs: np.ndarray, earlier: float | None) -> float | None:
-        """A folder of one class could not show that a gear is too sure of that class."""
+        """The earlier one stays with a folder of one class, which cannot show that a gear is too sure."""
         if self.truth is None or not self.are_fresh or len(set(self.truth)) < 2:
             return earlier
         return fit_temperature(probs[self.in_gate], self.truth)
 
     def threshold(self, what: str, framed: Sequence[np.ndarray]) -> float | None:
-        """It holds for each way in which the images are `framed`."""
+        """The threshold reaches the recall for each way in which the images are `framed`."""
         if not (recall := self.recall):
             return None
         is_watched = self._labels == recall.index

@@ -4,7 +4,6 @@ A picture's detail is unrolled around its middle, where a turn is a shift and a 
 that match as they lie must do so almost exactly, since all those of a fixed camera are alike.
 """
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +16,8 @@ from ..devices.vision import Picture, in_cells
 SIDE = 48
 RINGS = 12
 ANGLES = 64
-SAME_PHOTO, BY_TURNING = 0.7, 0.15  # a correlation, and how much of it the turn must bring
+SAME_PHOTO = 0.7  # a correlation
+BY_TURNING = 0.15  # how much of that correlation the turn must bring
 AS_IT_LIES = 0.98
 SAME_HUE = 0.015
 LEAST_DETAIL = 0.25  # of a picture
@@ -46,20 +46,14 @@ def rings_of(picture: Picture) -> Rings:
 
 def originals_among(paths: Sequence[Path], rings: Sequence[Rings]) -> list[int]:
     """For each picture of one class, the place of the first that shows the same photo."""
-    firsts = list(range(len(paths)))
-
-    def first_of(at: int) -> int:
-        while firsts[at] != at:
-            firsts[at] = firsts[firsts[at]]
-            at = firsts[at]
-        return at
-
-    for pair in (*_named_alike(paths), *_matching(rings)):
-        earlier, later = sorted(map(first_of, pair))
-        firsts[later] = earlier
-    found = [first_of(at) for at in range(len(paths))]
-    sizes = Counter(found)  # parts that lie at any angle all match, and are no copies
-    return [first if 2 * sizes[first] <= len(paths) else at for at, first in enumerate(found)]
+    places = np.arange(len(paths))
+    firsts = places.copy()
+    for one, other in (*_named_alike(paths), *_matching(rings)):
+        earlier, later = sorted((firsts[one], firsts[other]))
+        if earlier != later:
+            firsts[firsts == later] = earlier
+    sizes = np.bincount(firsts)[firsts]  # parts that lie at any angle all match, and are no copies
+    return np.where(2 * sizes <= len(paths), firsts, places).tolist()
 
 
 def _named_alike(paths: Sequence[Path]) -> Iterator[tuple[int, int]]:

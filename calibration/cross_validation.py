@@ -13,10 +13,11 @@ from ..devices.vision import Picture, lacks_colour
 from ..devices.vision.timestamps import time_taken
 from .copies import Rings, originals_among, rings_of
 from .dataset import Dataset
-from .dedupe import Look, Looks, difference, look_of
+from .dedupe import NearDuplicateIndex, Signature, difference, signature_of
 
 FOLDS = 5
-FEWEST, FEWEST_OF_A_CLASS = 20, 10  # distinct examples, for a figure
+FEWEST = 20  # distinct examples, for a figure
+FEWEST_OF_A_CLASS = 10
 FEWEST_TO_LEARN = 3  # of each of two classes
 Z = 1.96  # a range holds the truth 19 times in 20
 LONGEST_RUN = 10
@@ -28,7 +29,7 @@ class Example(NamedTuple):
     path: Path
     label: str
     time: float | None
-    look: Look
+    signature: Signature
     rings: Rings
     lacks_colour: bool
 
@@ -46,11 +47,11 @@ class Estimate(TypedDict):
 
 
 class Split(NamedTuple):
-    """A number of each kind for each example."""
+    """Each array has one value for each example."""
 
     truth: np.ndarray
     folds: np.ndarray  # stretches of time, within each class
-    sights: np.ndarray  # equal for near copies
+    groups: np.ndarray  # near duplicates share a group
     is_tested: np.ndarray  # whether its class shows in other folds, other than as copies of it
     is_hard: np.ndarray
 
@@ -61,10 +62,10 @@ class Split(NamedTuple):
     def estimate(self, right: np.ndarray, only: int | None = None) -> Estimate:
         """Of all classes, or of `only` one. Near copies count as one example."""
         counted = self.is_tested & ~self.is_hard & ((self.truth == only) | (only is None))
-        _, sight, copies = np.unique(self.sights[counted], return_inverse=True, return_counts=True)
-        hits = float((right[counted] / copies[sight]).sum())
+        _, group, copies = np.unique(self.groups[counted], return_inverse=True, return_counts=True)
+        hits = float((right[counted] / copies[group]).sum())
         trials = len(copies)
-        distinct = (len({*self.sights[self.truth == each]}) for each in np.unique(self.truth))
+        distinct = (len({*self.groups[self.truth == each]}) for each in np.unique(self.truth))
         can_err = sum(count >= FEWEST_TO_LEARN for count in distinct) > 1
         if not can_err or trials < (FEWEST if only is None else FEWEST_OF_A_CLASS):
             return Estimate(held_back=trials, accuracy=None, range=None, in_words=TOO_FEW)
@@ -77,14 +78,14 @@ class Split(NamedTuple):
 
 
 def examples_in(images: Dataset, labels: Mapping[str, str]) -> list[Example]:
-    """Those that can be read. `labels` is by folder."""
+    """The examples that can be read. `labels` gives each folder's label."""
     examples = []
 
-    def see(path: Path, picture: Picture) -> None:
-        seen = look_of(picture), rings_of(picture), lacks_colour(picture)
+    def add(path: Path, picture: Picture) -> None:
+        seen = signature_of(picture), rings_of(picture), lacks_colour(picture)
         examples.append(Example(path, labels[images.folder_of(path)], time_taken(path), *seen))
 
-    images.readable(see)
+    images.readable(add)
     return examples
 
 
@@ -92,32 +93,33 @@ def split_by_time(examples: Sequence[Example], labels: Sequence[str]) -> Split:
     index = {label: at for at, label in enumerate(labels)}
     truth = np.array([index[each.label] for each in examples])
     folds = np.zeros_like(truth)
-    sights = np.zeros_like(truth)
+    groups = np.zeros_like(truth)
     is_tested = np.zeros(len(truth), bool)
     for label in range(len(labels)):
         unordered: list[int] = np.flatnonzero(truth == label).tolist()
         members = np.array(sorted(unordered, key=lambda at: (examples[at].time or 0, examples[at].path.name)))
-        looks = Looks(len(members))
+        distinct = NearDuplicateIndex(len(members))
         ordered = [examples[at] for at in members]
         originals = originals_among([each.path for each in ordered], [each.rings for each in ordered])
-        own = np.array([looks.add(ordered[first].look) for first in originals])
-        sights[members] = sights.max() + 1 + own
-        is_tested[members] = len(looks) > 1
-        if len(looks) > 1:  # copies follow the first of them
+        own = np.array([distinct.add(ordered[first].signature) for first in originals])
+        groups[members] = groups.max() + 1 + own
+        is_tested[members] = len(distinct) > 1
+        if len(distinct) > 1:  # copies follow the first of them
             firsts = members[np.unique(own, return_index=True)[1]]
             folds[members] = _stretches([examples[at] for at in firsts])[own]
         else:  # they still show how strange a fresh picture is
             folds[members] = _stretches(ordered)
         folds[members] = (folds[members] + label) % FOLDS  # or small classes would all leave together
-    return Split(truth, folds, sights, is_tested, np.array([each.is_hard for each in examples]))
+    return Split(truth, folds, groups, is_tested, np.array([each.is_hard for each in examples]))
 
 
 def _stretches(examples: Sequence[Example]) -> np.ndarray:
-    """Of about equal length, each cut at the longest pause nearby or else at the greatest change."""
+    """Folds of about equal length, cut at the longest pause nearby or else at the greatest change."""
     count = len(examples)
     if count <= FOLDS:
         return np.arange(count)
-    breaks = [((b.time or 0) - (a.time or 0), difference(a.look, b.look)) for a, b in pairwise(examples)]
+    pairs = pairwise(examples)
+    breaks = [((b.time or 0) - (a.time or 0), difference(a.signature, b.signature)) for a, b in pairs]
     reach = count // (3 * FOLDS)
     starts = np.zeros(count, int)
     for fold in range(1, FOLDS):

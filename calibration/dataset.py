@@ -67,7 +67,7 @@ class Dataset:
 
     @classmethod
     def listed(cls, folder: StrPath, for_training: bool = False, of_classes: bool = False) -> "Dataset":
-        """Unread. In a folder `of_classes`, a split without classes of its own is a class."""
+        """No image is read. In a folder `of_classes`, a split without classes of its own is a class."""
         root = Path(folder)
         if not root.is_dir():
             raise GearshiftError(f"{root} is not a folder. Name a folder of images.")
@@ -78,11 +78,11 @@ class Dataset:
     def read(self, path: Path) -> Picture:
         return read_image(path, scale=self.scale)
 
-    def readable(self, see: Callable[[Path, Picture], object] = lambda *_: None) -> "Dataset":
+    def readable(self, on_image: Callable[[Path, Picture], object] = lambda *_: None) -> "Dataset":
         paths, errors = [], []
         for path in track(self.paths, f"Reading {self.root.name}"):
             try:
-                see(path, self.read(path))
+                on_image(path, self.read(path))
                 paths.append(path)
             except GearshiftError as error:
                 errors.append(str(error))
@@ -113,16 +113,14 @@ class Dataset:
     def originals(self) -> dict[Path, Path]:
         """For each image, the first of its class that is the same photo, however turned or mirrored."""
         rings = dict(zip(self.paths, map(rings_of, self.pictures("Looking for copies")), strict=True))
-        return {
-            path: group[first]
-            for group in self.by_class()
-            for path, first in zip(
-                group, originals_among(group, [*map(rings.__getitem__, group)]), strict=True
-            )
-        }
+        originals = {}
+        for group in self.by_class():
+            firsts = originals_among(group, [rings[path] for path in group])
+            originals.update(zip(group, (group[first] for first in firsts), strict=True))
+        return originals
 
     def fingerprints(self, most: int | None = FINGERPRINTS) -> list[str]:
-        """Enough to tell these images again, and nothing of what they show."""
+        """Short hashes, which identify these images and reveal nothing of what they show."""
         return sorted(file_sha256(path)[:12] for path in (self.sample(most) if most else self).paths)
 
     def folders(self) -> list[str]:
@@ -152,7 +150,7 @@ class Dataset:
         return replace(self, paths=kept)
 
     def draw_evenly(self, draw: random.Random, count: int) -> list[Path]:
-        """Every class equally often."""
+        """Every class is drawn equally often."""
         return [draw.choice(group) for group in draw.choices(self.by_class(), k=count)]
 
     def labelled(self, labels: Sequence[str], class_ids: Sequence[str] = ()) -> "Dataset":
@@ -161,7 +159,6 @@ class Dataset:
     def matched_to(self, names: ClassNames) -> "Dataset":
         """Match each sub-folder to a class by name, never by position."""
         folders = self.folders()
-        class_ids = names.class_ids
         if UNKNOWN in folders and folders[1:] and not names.matching(UNKNOWN):  # as snapshots have
             log.info("Leaving out %s, which is no class.", self.root / UNKNOWN)
             known = [path for path in self.paths if self.folder_of(path) != UNKNOWN]
@@ -179,12 +176,9 @@ class Dataset:
             )
         for folder, indices in matches.items():
             if len(indices) > 1:
-                choices = (
-                    f" Name it {' or '.join(class_ids[i] for i in sorted(indices))}." if class_ids else ""
-                )
-                raise GearshiftError(
-                    f"The folder '{folder}' in {self.root} matches several classes.{choices}"
-                )
+                ids = " or ".join(names.class_ids[at] for at in sorted(indices) if names.class_ids)
+                hint = f" Name it {ids}." if ids else ""
+                raise GearshiftError(f"The folder '{folder}' in {self.root} matches several classes.{hint}")
         return replace(self, classes={folder: min(indices) for folder, indices in matches.items()})
 
     def labelled_if_possible(self, labels: Sequence[str], class_ids: Sequence[str] = ()) -> "Dataset":

@@ -53,9 +53,8 @@ def _as_scale_and_shift(graph: ir.Graph, norm: ir.Node) -> None:
     for op_type, constant in (("Mul", scale), ("Add", bias - mean * scale)):
         name = f"{norm.name}/{op_type}"
         tensor = ir.tensor(constant.astype(np.float32).reshape(1, -1, *spatial), name=f"{name}/constant")
-        graph.register_initializer(
-            value := ir.val(tensor.name or "", tensor.dtype, tensor.numpy().shape, const_value=tensor)
-        )
+        value = ir.val(tensor.name or "", tensor.dtype, tensor.numpy().shape, const_value=tensor)
+        graph.register_initializer(value)
         nodes.append(ir.node(op_type, [x, value], name=name))
         x = nodes[-1].outputs[0]
         x.name = f"{name}/output"
@@ -66,9 +65,8 @@ def _kept_in_float(graph: ir.Graph) -> list[ir.Node]:
     def sensitive(node: ir.Node) -> bool:
         squares = node.op_type == "Mul" and node.inputs[0] is node.inputs[1]
         # TensorRT 10.3 makes a Gemm's factors FP32 constants, which an FP16 Gemm cannot take.
-        scaled = node.op_type == "Gemm" and {
-            node.attributes.get_float(key, 1) for key in ("alpha", "beta")
-        } != {1}
+        factors = (node.attributes.get_float(key, 1) for key in ("alpha", "beta"))
+        scaled = node.op_type == "Gemm" and set(factors) != {1}
         return squares or scaled or node.op_type in SENSITIVE or (node.name or "").startswith(OUR_NODES)
 
     def between_sensitive(node: ir.Node) -> bool:  # such as adding an epsilon
@@ -85,10 +83,12 @@ def _skip_round_trips(graph: ir.Graph) -> None:
         return node is not None and node.op_type == "Cast" and node.attributes.get_int("to") == dtype
 
     for node in graph:
-        if casts_to(node, ir.DataType.FLOAT) and (source := node.inputs[0]):
+        source = node.inputs[0] if casts_to(node, ir.DataType.FLOAT) else None
+        if source:
             down = source.producer()
             if down and casts_to(down, ir.DataType.FLOAT16) and down.inputs[0]:
-                node.replace_input_with(0, source := down.inputs[0])
+                source = down.inputs[0]
+                node.replace_input_with(0, source)
             if source.is_initializer() and source.const_value:
                 source.dtype = source.const_value.dtype  # the converter mislabels constants that it keeps
             if source.dtype == ir.DataType.FLOAT:

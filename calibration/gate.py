@@ -21,24 +21,19 @@ class Gate:
         if not self.max_drop >= 0:
             raise GearshiftError(f"--max-drop is in points of accuracy, from 0 up, not {self.max_drop}.")
 
-    @property
-    def least_agreement(self) -> float:
-        return min(LEAST_AGREEMENT, 100 - AGREEMENT_FOR_A_POINT * self.max_drop)
-
     def figures(
         self, what: str, original: Gear, before: np.ndarray, after: np.ndarray, truth: np.ndarray | None
     ) -> Figures | None:
-        """Of a copy that passes. Its accuracy is its original's less any drop, as a gain can only be luck."""
+        """None if the copy fails. Its accuracy is its original's less any drop, as a gain is only luck."""
         pair = (as_two_classes(before), as_two_classes(after)) if self.multi_label else (before, after)
         drop = accuracy_drop(*pair, truth)
         alike = share(answers_of(after, self.multi_label) == answers_of(before, self.multi_label))
         moved = 0 - round(100 * drop, 1)  # never -0.0
         found = f"{alike:.1%} of its answers are FP32's, and accuracy moves {moved:+.1f} points"
-        if round(100 * drop, 6) > self.max_drop or round(100 * alike, 6) < self.least_agreement:
+        least_agreement = np.clip(100 - AGREEMENT_FOR_A_POINT * self.max_drop, 0, LEAST_AGREEMENT)
+        if round(100 * drop, 6) > self.max_drop or round(100 * alike, 6) < least_agreement:
             message = "Left out %s: on %d images, %s. --max-drop %g asks for %g%%, and allows -%g."
-            log.warning(
-                message, what, len(after), found, self.max_drop, max(self.least_agreement, 0), self.max_drop
-            )
+            log.warning(message, what, len(after), found, self.max_drop, least_agreement, self.max_drop)
             return None
         log.info("Added %s: on %d images, %s", what, len(after), found)
         accuracy, agreement = (

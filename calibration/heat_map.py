@@ -19,7 +19,8 @@ from ..runtime import Classifier, Result
 CELLS = 8  # along each side; the cover is two cells wide
 GREY = 124
 ALL = Box(0, 0, 1, 1)
-SIDES = (256, 1600)  # of the map's longer side
+LEAST_SIDE = 256  # of the map's longer side
+MOST_SIDE = 1600
 FAINT = 0.2  # a fall in log odds that is too small to paint at full strength
 
 
@@ -45,7 +46,7 @@ def explain(
 
     With `as_region`, the image is the crop of a region or a box, and is framed as one.
     """
-    picture = shrunk(read_image(Path(image)), SIDES[1])
+    picture = shrunk(read_image(Path(image)), MOST_SIDE)
     out = Path(out)
     if out.suffix.lower() != ".png" or (out.exists() and out.samefile(image)):
         raise GearshiftError(f"Cannot write {out}. Name a .png file other than the image.")
@@ -64,7 +65,8 @@ def heat_of(
     classifier: Classifier, picture: Picture, label: str, cells: int = CELLS, as_region: bool = False
 ) -> np.ndarray:
     def log_odds(seen: Picture) -> float:
-        top = (result := _answer(classifier, seen, as_region)).top
+        result = _answer(classifier, seen, as_region)
+        top = result.top
         own = next((score for name, score in top if name == label), top[-1][1])  # at most, if it fell out
         rivals = [] if result.labels is not None else [score for name, score in top if name != label]
         others = max(1 - own, sum(rivals))
@@ -83,7 +85,8 @@ def heat_of(
 
 
 def painted(picture: Picture, heat: np.ndarray) -> Picture:
-    if (scale := SIDES[0] / max(picture.shape[:2])) > 1:
+    scale = LEAST_SIDE / max(picture.shape[:2])
+    if scale > 1:
         picture = cv2.resize(picture, None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC)
     heat = cv2.resize(heat.astype(np.float32), picture.shape[1::-1], interpolation=cv2.INTER_CUBIC).clip(0, 1)
     colours = cv2.applyColorMap((120 + 135 * heat).astype(np.uint8), cv2.COLORMAP_TURBO)

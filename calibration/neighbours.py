@@ -17,20 +17,20 @@ class Bank(NamedTuple):
     rows: np.ndarray
 
     def scores(self, features: np.ndarray) -> np.ndarray:
-        """As `knn_graph` gives them."""
-        cosines = _unit(_unit(features) - self.centre) @ self.rows.T
+        """These match the scores of `knn_graph`."""
+        cosines = unit_rows(unit_rows(features) - self.centre) @ self.rows.T
         return 1 - np.sort(cosines, axis=1)[:, -NEIGHBOURS:].mean(1)
 
 
 def fill_bank(features: np.ndarray) -> Bank:
-    unit = _unit(features)
+    unit = unit_rows(features)
     centre = CENTRING * unit.mean(0)
-    rows = _unit(unit - centre)
+    rows = unit_rows(unit - centre)
     return Bank(centre, rows if len(rows) <= ROWS else rows[_spread_out(rows)])
 
 
 def _spread_out(rows: np.ndarray) -> list[int]:
-    """Each next row is the furthest from those chosen, so near copies go and rare sights stay."""
+    """Each next row is the furthest from those chosen, so near copies go and rare scenes stay."""
     chosen = [0]
     likeness = np.full(len(rows), -np.inf)
     while len(chosen) < ROWS:
@@ -39,5 +39,5 @@ def _spread_out(rows: np.ndarray) -> list[int]:
     return chosen
 
 
-def _unit(rows: np.ndarray) -> np.ndarray:
+def unit_rows(rows: np.ndarray) -> np.ndarray:
     return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(min=1e-12)

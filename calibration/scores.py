@@ -45,7 +45,7 @@ def answers_of(probs: np.ndarray, multi_label: bool = False) -> np.ndarray:
 
 
 def as_two_classes(probs: np.ndarray) -> np.ndarray:
-    """A multi-label model's, with a row for each image and label."""
+    """A multi-label model's probabilities, with a row for each image and label."""
     return np.stack([1 - probs.ravel(), probs.ravel()], 1)
 
 

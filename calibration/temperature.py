@@ -29,7 +29,7 @@ def tempered(probs: np.ndarray, temperature: float | None) -> np.ndarray:
 
 
 def fit_temperature(probs: np.ndarray, truth: np.ndarray) -> float:
-    """The one whose scores best foretell which answers are right. Few images keep it near 1."""
+    """The temperature whose scores best predict which answers are right. Few images keep it near 1."""
     probs = np.nan_to_num(probs)
     right = probs.argmax(1) == truth
 
@@ -42,7 +42,7 @@ def fit_temperature(probs: np.ndarray, truth: np.ndarray) -> float:
     for _ in range(4):
         powers = (best + step * np.arange(-4, 5)).clip(*np.log([COLDEST, HOTTEST]))
         best = min(powers, key=surprise)
-        step = step / 4
+        step /= 4
     return round(float(np.exp(best)), 3)
 
 
@@ -56,6 +56,5 @@ def reliability(scores: np.ndarray, right: np.ndarray) -> list[Bin]:
 
 def calibration_error(scores: np.ndarray, right: np.ndarray) -> float:
     """The expected gap between a score and the share of right answers at that score."""
-    return sum(each.answers * abs(each.score - each.accuracy) for each in reliability(scores, right)) / len(
-        scores
-    )
+    gaps = (each.answers * abs(each.score - each.accuracy) for each in reliability(scores, right))
+    return sum(gaps) / len(scores)

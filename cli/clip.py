@@ -24,9 +24,8 @@ def write_clip(path: Path, seconds_each: float) -> None:
             view = _view(photo, frame / FPS / SWAY_S)
             if random.random() < 0.2:
                 view = cv2.GaussianBlur(view, (0, 0), random.uniform(2, 5))
-            video.write(
-                (view + 4 * random.standard_normal(view.shape, np.float32)).clip(0, 255).astype(np.uint8)
-            )
+            noise = 4 * random.standard_normal(view.shape, np.float32)
+            video.write((view + noise).clip(0, 255).astype(np.uint8))
     video.release()
 
 

@@ -6,7 +6,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise, repeat
 from pathlib import Path
 
 from rich.console import Console
@@ -31,11 +31,11 @@ BAR = 20  # characters to the deadline
 def demo(source: str | None = None) -> None:
     with tempfile.TemporaryDirectory() as folder:
         if source is None:
-            write_clip(clip := Path(folder, "clip.avi"), seconds_each=PHASE_S)
+            source = str(Path(folder, "clip.avi"))
+            write_clip(Path(source), seconds_each=PHASE_S)
             print(
                 "No SOURCE was given, so the demo made a clip from three photos that ship with scikit-image."
             )
-            source = str(clip)
         find_streams([Source(source)])  # refuse a bad source before the slow part
 
         bundle = Cache().folder / "demo.bundle"
@@ -87,24 +87,20 @@ def _show_shifting(classifier: Classifier, source: str, deadline_ms: float) -> N
     second = 0
     with closing(BusyProcesses()) as load, Live(console=console, transient=True, auto_refresh=False) as live:
         start = time.monotonic()
-        for result in _looped(classifier, source):
+        for result in chain.from_iterable(map(classifier.stream, repeat(source))):
             elapsed = time.monotonic() - start
             if elapsed >= 3 * PHASE_S:
                 break
-            load.switch(loaded := PHASE_S <= elapsed < 2 * PHASE_S)
-            frames = frames + 1
-            late = late + bool(result.late)
+            loaded = PHASE_S <= elapsed < 2 * PHASE_S
+            load.switch(loaded)
+            frames += 1
+            late += bool(result.late)
             line = _line(elapsed, loaded, result, deadline_ms)
             if elapsed >= second:
                 console.print(line, no_wrap=True)
                 second = int(elapsed) + 1
             live.update(line, refresh=console.is_terminal)
     print(f"{frames - late} of {frames} frames were on time.")
-
-
-def _looped(classifier: Classifier, source: str) -> Iterator[Result]:
-    while True:
-        yield from classifier.stream(source)
 
 
 def _line(elapsed: float, loaded: bool, result: Result, deadline_ms: float) -> Text:

@@ -56,7 +56,7 @@ def run(
     if region:
         given["regions"] = named_regions(region, given.get("regions"))
     with as_service() as stop, started(bundle, sources or (), config, without, given) as service:
-        stop.through(service.stop)
+        stop.request = service.stop
         service.serve()
 
 
@@ -107,9 +107,8 @@ def evaluate(
     show(summary, as_json, print_evaluation)
     if not summary["passed"]:
         first = summary["gears"][0]
-        flagged = (
-            f", and flags {first['recall'][UNKNOWN]:.1%} of the unknown" if UNKNOWN in first["recall"] else ""
-        )
+        unknown = first["recall"].get(UNKNOWN)
+        flagged = "" if unknown is None else f", and flags {unknown:.1%} of the unknown"
         raise GearshiftError(
             f"{first['name']} scores {first['accuracy']:.1%}{flagged}, below --min-accuracy {min_accuracy:g}."
         )

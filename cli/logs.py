@@ -8,12 +8,12 @@ import threading
 from contextlib import suppress
 
 WAITING_LINES = 1000
-PATIENCE_S = 0.05
+WAIT_S = 0.05
 PREFIXES = {logging.WARNING: "warning: ", logging.ERROR: "error: "}
 
 
 def in_words(error: Exception) -> str:
-    """A user's mistake, or a full disk, a missing folder or no permission."""
+    """The message for a user's mistake, or for a full disk, a missing folder or no permission."""
     if isinstance(error, OSError) and error.filename:
         return f"{error.strerror}: {error.filename}"
     return str(error)
@@ -31,7 +31,7 @@ class Stderr(logging.Handler):
                 os.write(2, line.encode(sys.stderr.encoding, "backslashreplace"))
 
 
-class StderrAside(Stderr):
+class BackgroundStderr(Stderr):
     """Writes on a thread of its own. While nobody reads, lines wait, and past a limit they are counted."""
 
     def __init__(self) -> None:
@@ -41,19 +41,20 @@ class StderrAside(Stderr):
         threading.Thread(target=self._write_all, name="gearshift log", daemon=True).start()
 
     def write(self, line: str) -> None:
-        if (behind := self._waiting.unfinished_tasks) >= WAITING_LINES:
+        behind = self._waiting.unfinished_tasks
+        if behind >= WAITING_LINES:
             self._dropped += 1
             return
         if self._dropped:
             line = f"warning: {self._dropped} lines went unread and were dropped.\n{line}"
             self._dropped = 0
         self._waiting.put((line, written := threading.Event()))
-        written.wait(0 if behind else PATIENCE_S)  # as a rule, a line is out before what follows it happens
+        written.wait(0 if behind else WAIT_S)  # as a rule, a line is out before what follows it happens
 
     def finish(self) -> None:
         self._waiting.put(("", written := threading.Event()))
         self._waiting.put(None)
-        written.wait(4 * PATIENCE_S)
+        written.wait(4 * WAIT_S)
 
     def _write_all(self) -> None:
         for line, written in iter(self._waiting.get, None):

@@ -16,20 +16,21 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from ..core import GearshiftError, log
-from .logs import StderrAside, in_words
+from .logs import BackgroundStderr, in_words
 
 STATUSES = {signal.SIGTERM: 0, signal.SIGINT: 130}
 GRACE_S = 2.7
 
 
 def unwind_on_sigterm() -> None:
-    """For commands that tidy up on their way out."""
+    """SIGTERM raises SystemExit, so that a command tidies up on its way out."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     sys.unraisablehook = _signal_again
 
 
 def _signal_again(lost: Any) -> None:
-    if number := {SystemExit: signal.SIGTERM, KeyboardInterrupt: signal.SIGINT}.get(lost.exc_type):
+    number = {SystemExit: signal.SIGTERM, KeyboardInterrupt: signal.SIGINT}.get(lost.exc_type)
+    if number:
         threading.Timer(0.01, os.kill, [os.getpid(), number]).start()
     else:
         sys.__unraisablehook__(lost)
@@ -40,10 +41,7 @@ class Stop:
 
     def __init__(self) -> None:
         self.status: int | None = None
-        self._request: Callable[[], None] | None = None
-
-    def through(self, request: Callable[[], None]) -> None:
-        self._request = request
+        self.request: Callable[[], None] | None = None
 
     def watch(self, signals: socket.socket) -> None:
         with signals:  # open to the last, or Python would complain of a second signal
@@ -51,8 +49,8 @@ class Stop:
                 if not (number := signals.recv(1)):
                     return
                 self.status = STATUSES.get(number[0])  # pyright: ignore
-            if self._request:
-                self._request()
+            if self.request:
+                self.request()
                 time.sleep(GRACE_S)
             os._exit(self.status)
 
@@ -60,7 +58,7 @@ class Stop:
 @contextmanager
 def as_service() -> Iterator[Stop]:
     stop = Stop()
-    aside = StderrAside()
+    handler = BackgroundStderr()
     signals, sink = socket.socketpair()
     with ExitStack() as undo:
         sink.setblocking(False)
@@ -69,7 +67,7 @@ def as_service() -> Iterator[Stop]:
         for number in STATUSES:
             undo.callback(signal.signal, number, signal.signal(number, lambda *_: None))
         threading.Thread(target=stop.watch, args=[signals], name="gearshift signals", daemon=True).start()
-        for owner, name, value in ((log, "handlers", [aside]), (logging, "lastResort", aside)):
+        for owner, name, value in ((log, "handlers", [handler]), (logging, "lastResort", handler)):
             undo.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, value)  # the last resort takes other libraries' warnings
         try:
@@ -80,6 +78,6 @@ def as_service() -> Iterator[Stop]:
             log.error("%s", in_words(error))
             sys.exit(1)
         finally:
-            aside.finish()
+            handler.finish()
             if stop.status is not None:  # skips Python's teardown, during which a camera's thread could abort
                 os._exit(stop.status)

@@ -14,7 +14,7 @@ from ..runtime.tools.doctor import Diagnosis
 from ..runtime.tools.inspect import BundleReport
 
 if TYPE_CHECKING:
-    from ..calibration.evaluation.summary import Detection, Summary
+    from ..calibration.evaluation.summary import OodFigures, Summary
     from ..teaching.report import Report
 
 BAR = 24
@@ -32,29 +32,21 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 def print_gears(report: BundleReport) -> None:
     """The table of what `inspect` returned."""
     gears = report["gears"]
+    backend = report["backend"]
     figure = "agreement" if gears[0]["accuracy"] is None and gears[0]["agreement"] is not None else "accuracy"
     timed = any(gear["latency_ms"] for gear in gears)
     classes = "no classes yet" if {*report["labels"]} == {UNTAUGHT} else f"{len(report['labels'])} classes"
     print(f"{report['model']}: {classes}")
-    if detector := report["detector"]:
-        print(f"{detector['method']} flags unknown frames, at {detector['false_alarms']:.1%} false alarms")
+    if scorer := report["detector"]:
+        print(f"{scorer['method']} flags unknown frames, at {scorer['false_alarms']:.1%} false alarms")
     for label, share in (report["recall"] or {}).items():
         print(f"'{label}' is the answer from a score that finds {100 * share:g}% of it")
-    print_table(
-        ["gear", "MMACs", figure, f"ms on {report['backend']}" if timed else "ms", "frontier"],
-        (
-            [
-                gear["name"],
-                f"{gear['macs'] / 1e6:,.1f}",
-                shown(gear[figure], ".1%"),
-                f"not for {report['backend']}"
-                if gear["runs_here"] is False
-                else shown(gear["latency_ms"], ".2f"),
-                "*" if gear["frontier"] else "",
-            ]
-            for gear in gears
-        ),
-    )
+    rows = []
+    for gear in gears:
+        ms = f"not for {backend}" if gear["runs_here"] is False else shown(gear["latency_ms"], ".2f")
+        star = "*" if gear["frontier"] else ""
+        rows.append([gear["name"], f"{gear['macs'] / 1e6:,.1f}", shown(gear[figure], ".1%"), ms, star])
+    print_table(["gear", "MMACs", figure, f"ms on {backend}" if timed else "ms", "frontier"], rows)
     print("* no better gear is as fast" if timed else "* no better gear is as small; `build` measures times")
     if images := gears[0]["images"]:
         print(f"From {images:,} images. A gear outranks a larger one only where its lead is more than luck.")
@@ -98,32 +90,28 @@ def print_evaluation(summary: "Summary") -> None:
     for title, headers, rows in tables_of(summary):
         print(f"\n{title}")
         print_table(headers, rows)
-    if detection := summary["gears"][0].get("ood"):
-        _print_histogram(summary["gears"][0]["name"], detection)
+    if ood := summary["gears"][0].get("ood"):
+        _print_histogram(summary["gears"][0]["name"], ood)
 
 
-def _print_histogram(gear: str, detection: "Detection") -> None:
+def _print_histogram(gear: str, ood: "OodFigures") -> None:
     def bars(counts: list[float]) -> list[str]:
         return [f"{'#' * math.ceil(BAR * count / max(counts))} {count}" for count in counts]
 
-    histogram = detection["histogram"]
-    print(f"\nScores of {gear}, whose threshold is {detection['threshold']:.3f}")
+    histogram = ood["histogram"]
+    print(f"\nScores of {gear}, whose threshold is {ood['threshold']:.3f}")
     edges = (f"{edge:.3f}" for edge in histogram["edges"])
-    print_table(
-        ["from", "known", "unknown"],
-        zip(edges, bars(histogram["known"]), bars(histogram["unknown"]), strict=False),
-    )
+    rows = zip(edges, bars(histogram["known"]), bars(histogram["unknown"]), strict=False)
+    print_table(["from", "known", "unknown"], rows)
 
 
 def print_fit(fit: dict[str, Any]) -> None:
     """The comparison that `fit_ood` returned."""
-    print_table(
-        ["method", "settings", f"AUROC on {fit['unknowns']}", "chosen"],
-        (
-            [row["method"], row["settings"], f"{row['auroc']:.1%}", "*" * row["chosen"]]
-            for row in fit["comparison"]
-        ),
+    rows = (
+        [row["method"], row["settings"], f"{row['auroc']:.1%}", "*" * row["chosen"]]
+        for row in fit["comparison"]
     )
+    print_table(["method", "settings", f"AUROC on {fit['unknowns']}", "chosen"], rows)
     print(f"Added {fit['method']}. {fit['held_back']} held-back images set each gear's threshold.")
 
 
@@ -133,11 +121,8 @@ def print_diagnosis(report: Diagnosis) -> None:
     def listed(values: dict[str, Any], unit: str = "") -> str:
         return ", ".join(f"{name} {value}{unit}" for name, value in values.items())
 
-    caps = {
-        name: f"{report[key]:.0f}"
-        for name, key in (("GPU", "gpu_max_mhz"), ("CPU", "cpu_max_mhz"))
-        if report[key]
-    }
+    clocks = {"GPU": report["gpu_max_mhz"], "CPU": report["cpu_max_mhz"]}
+    caps = {name: f"{mhz:.0f}" for name, mhz in clocks.items() if mhz}
     facts = {
         "model": report["model"],
         "L4T": report["l4t"],
@@ -154,8 +139,8 @@ def print_diagnosis(report: Diagnosis) -> None:
         facts["checked on"] = checkup["backend"]
         if report["unpinned"]:
             remedy = " Run sudo jetson_clocks, and check again." * bool(report["l4t"])
-            clocks = " and ".join(report["unpinned"])
-            facts["WARNING"] = f"The {clocks} clocks are not pinned, so these times vary.{remedy}"
+            unpinned = " and ".join(report["unpinned"])
+            facts["WARNING"] = f"The {unpinned} clocks are not pinned, so these times vary.{remedy}"
         facts |= {gear["name"]: _gear_verdict(gear) for gear in checkup["gears"]}
         if checkup["source"]:
             facts["source"] = _source_verdict(checkup["source"])
@@ -174,9 +159,9 @@ def _gear_verdict(gear: GearCheck) -> str:
     verdict = f"works: {said(gear['times'])}, ready in {gear['ready_s']:.1f} s"
     if gear["uncaptured"]:
         verdict += f"\nwithout CUDA graphs: {said(gear['uncaptured'])}"
-    return verdict + f"\n{gear['failed_captures']} CUDA graphs could not be captured" * bool(
-        gear["failed_captures"]
-    )
+    if gear["failed_captures"]:
+        verdict += f"\n{gear['failed_captures']} CUDA graphs could not be captured"
+    return verdict
 
 
 def _source_verdict(source: SourceCheck) -> str:

@@ -76,7 +76,7 @@ def console(
             from ..console.app import opened
 
         with opened(site, http) as supervisor:
-            stop.through(supervisor.stop)
+            stop.request = supervisor.stop
             supervisor.serve()
 
 

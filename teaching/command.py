@@ -1,7 +1,6 @@
 """`teach`: new classes for a bundle, from a folder of examples."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
@@ -15,18 +14,17 @@ from ..calibration.dataset import Dataset
 from ..calibration.heads import cross_validate, cross_validated_threshold
 from ..calibration.neighbours import fill_bank
 from ..calibration.ood import FEWEST_WITHOUT_COLOUR, check_false_alarms
-from ..core import Cache, GearshiftError, StrPath, track
+from ..core import Cache, GearshiftError, StrPath
 from ..devices.backends import Backend, open_backend, runs_on
 from ..export.taught import Fitted, keep_gears, write_taught
 from ..export.writer import check_nothing_taught_is_lost, write_bundle
 from .examples import read_examples
-from .features import FeatureCache, built_engines, usual_gears
+from .features import FeatureCache, Progress, built_engines, usual_gears
 from .report import FitResult, Report
 
-FALSE_ALARMS, FALSE_ALARMS_OF_ONE_CLASS = 0.01, 0.05
+FALSE_ALARMS = 0.01
+FALSE_ALARMS_OF_ONE_CLASS = 0.05
 FEWEST_OF_ONE_CLASS = 5
-
-Progress = Callable[[float], None]  # the share that is done
 
 
 def teach(
@@ -79,12 +77,13 @@ def fit_bundle(
         split = split_by_time(examples, labels)
         store = FeatureCache(cache, images)
         readers = _readers(start, device, cpu)
+
+        def on_progress(gears_done: int, part: float) -> None:
+            progress((gears_done + part) / len(readers))
+
         fitted: dict[str, Fitted] = {}
         for done, (gear, reader) in enumerate(readers):
-            tracked = partial(
-                _tracked, gear.name, lambda part, done=done: progress((done + part) / len(readers))
-            )
-            features = store.features(start, gear, reader, tracked)
+            features = store.features(start, gear, reader, partial(on_progress, done))
             threshold = cross_validated_threshold(features, split, false_alarms)
             validated = cross_validate(features, split)
             fitted[gear.name] = Fitted(gear.name, validated, fill_bank(features), threshold, features.mean(0))
@@ -114,9 +113,3 @@ def _readers(bundle: Bundle, device: Backend, cpu: Backend) -> list[tuple[Gear, 
     stems = {gear.stem for gear in built}
     others = [gear for gear in gears if gear.precision == "fp32" and gear.stem not in stems]
     return [(gear, device) for gear in built] + [(gear, cpu) for gear in others]
-
-
-def _tracked(gear: str, progress: Progress, examples: Sequence[Path]) -> Iterator[Path]:
-    for done, example in enumerate(track(examples, f"Features of {gear}")):
-        progress(done / len(examples))
-        yield example

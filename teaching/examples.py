@@ -16,7 +16,8 @@ from ..core import GearshiftError, StrPath, file_sha256, write_atomically
 from ..devices.vision import Picture, shrunk
 
 MOST_EXAMPLES = 50_000
-SHORT_SIDE, LONG_SIDE = 256, 4096  # at most; enough for a gear of 224, with what its framing cuts off
+SHORT_SIDE = 256  # at most; enough for a gear of 224, with what its framing cuts off
+LONG_SIDE = 4096
 DISCARDED = ".discarded"  # by the console, which keeps them for a while
 
 Reason = Literal["typical", "doubtful", "unknown", "wrong", "uploaded"]
@@ -48,7 +49,7 @@ def as_kept(picture: Picture) -> Picture:
 
 
 def encoded(picture: Picture) -> bytes:
-    """With full colour, as a crop of thirty pixels has none to spare."""
+    """A JPEG without chroma subsampling, which would blur the colours of a small crop."""
     Image.fromarray(as_kept(picture)[..., ::-1]).save(file := BytesIO(), "JPEG", quality=95, subsampling=0)
     return file.getvalue()
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from io import BytesIO
-from pathlib import Path
 from typing import NamedTuple
 from zipfile import BadZipFile
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from ..bundle import Bundle, Gear, best_first
 from ..calibration.dataset import Dataset
-from ..core import Cache, digest_of
+from ..core import Cache, digest_of, track
 from ..devices.backends import Backend
 from ..devices.vision import Picture
 from ..runtime.governor.selection import built_gears, suitable_gears
@@ -23,21 +22,23 @@ from .examples import example_digest
 
 BATCH_BYTES = 64 << 20  # so that a batch of large photos stays small
 
+Progress = Callable[[float], None]  # the share that is done
+
 
 class Outputs(NamedTuple):
     features: np.ndarray
     probs: np.ndarray
-    strangeness: np.ndarray  # above 1 is unknown; 0 without an OOD scorer
+    ood_ratios: np.ndarray  # OOD score over threshold: above 1 is unknown, and 0 means no OOD scorer
 
 
 def usual_gears(bundle: Bundle, backend: Backend, cache: Cache) -> list[Gear]:
-    """Those that `run` chooses among here, with the one that it takes without a budget first."""
+    """The gears that `run` chooses among here, with the one that it takes without a budget first."""
     suitable = suitable_gears(bundle, backend)
     return best_first(built_gears(bundle, backend, cache, suitable) or suitable)
 
 
 def built_engines(bundle: Bundle, gear: Gear, backend: Backend) -> Engines | None:
-    """For batches, or else for single crops, if the gear needs no slow build for that."""
+    """The engines for batches, or else for single crops, that need no slow build for this gear."""
     digest = bundle.digest(gear.name, backend.form)
     kinds = (Engines(bundle, backend, Adapter(), batched) for batched in (True, False))
     return next((each for each in kinds if backend.is_compiled(digest, each.rows(gear))), None)
@@ -80,20 +81,22 @@ class FeatureCache:
         self._images = images
         self._digests = [example_digest(path) for path in images.paths]
 
-    def features(
-        self, bundle: Bundle, gear: Gear, backend: Backend, track: Callable[[list[Path]], Iterator[Path]]
-    ) -> np.ndarray:
+    def features(self, bundle: Bundle, gear: Gear, backend: Backend, progress: Progress) -> np.ndarray:
         images = self._images
         recipe = images.root.resolve(), backend.name, bundle.digest(gear.name, backend.form)
         white = images.scale and images.scale.white
         name = f"{digest_of(*recipe, bundle.manifest.framing.uncropped(), white)}.features"
         known = self._read(name)
         new = {key: path for key, path in zip(self._digests, images.paths, strict=True) if key not in known}
-        pictures = map(images.read, track(list(new.values())))
+
+        def pictures() -> Iterator[Picture]:
+            for done, path in enumerate(track(new.values(), f"Features of {gear.name}")):
+                progress(done / len(new))
+                yield images.read(path)
+
         if new:
-            known.update(
-                zip(new, outputs_of(bundle, gear, backend, pictures, to_teach=True).features, strict=True)
-            )
+            outputs = outputs_of(bundle, gear, backend, pictures(), to_teach=True)
+            known.update(zip(new, outputs.features, strict=True))
         features = np.stack([known[digest] for digest in self._digests])
         if new:
             np.savez(file := BytesIO(), digests=self._digests, features=features)

@@ -34,7 +34,7 @@ class Report(Estimate):
     classes: dict[str, Estimate]
     gears: list[GearReport]
     false_alarms: float
-    mislabelled: list[Suspect]  # by the look of them
+    mislabelled: list[Suspect]  # examples whose label is probably wrong
 
 
 class FitResult(NamedTuple):
@@ -49,9 +49,13 @@ class FitResult(NamedTuple):
         return [self.labels[at] for at in next(iter(self.probs.values())).argmax(1)]
 
     def report(self, folder: Path) -> Report:
-        gears = [self._of_gear(name, probs.argmax(1)) for name, probs in self.probs.items()]
+        right = {name: probs.argmax(1) == self.split.truth for name, probs in self.probs.items()}
+        gears = [
+            GearReport(**self.split.estimate(each), name=name, classes=self.by_class(each))
+            for name, each in right.items()
+        ]
         return Report(
-            **self.split.estimate(np.array(self.guesses()) == [each.label for each in self.examples]),
+            **self.split.estimate(right[gears[0]["name"]]),
             gear=gears[0]["name"],
             examples=dict(zip(self.labels, np.bincount(self.split.truth).tolist(), strict=True)),
             classes=gears[0]["classes"],
@@ -62,10 +66,6 @@ class FitResult(NamedTuple):
 
     def by_class(self, right: np.ndarray) -> dict[str, Estimate]:
         return {label: self.split.estimate(right, at) for at, label in enumerate(self.labels)}
-
-    def _of_gear(self, name: str, answers: np.ndarray) -> GearReport:
-        right = answers == self.split.truth
-        return GearReport(**self.split.estimate(right), name=name, classes=self.by_class(right))
 
     def _suspects(self, folder: Path) -> list[Suspect]:
         probs = np.mean(list(self.probs.values()), axis=0)

@@ -8,19 +8,20 @@ from collections.abc import Collection
 from itertools import count
 from typing import NamedTuple
 
-from ..calibration.dedupe import LEVELS, Look, difference, look_of, small_changes
+from ..calibration.dedupe import LEVELS, Signature, difference, signature_of, small_changes
 from ..devices.vision import Picture
 from ..runtime.types import Crop, Result
 from .examples import as_kept, encoded
 
 CameraRegion = tuple[str, str | None]
 
-SAMPLED, HARDEST = 800, 200  # a fair sample; the most doubtful, and as many of the strangest
+SAMPLED = 800  # crops in a fair sample
+HARDEST = 200  # of the most doubtful crops, and as many with the highest OOD scores
 
 
 class Candidate(NamedTuple):
     jpeg: bytes
-    look: Look
+    signature: Signature
     time: float
     camera: str
     source: str
@@ -38,18 +39,18 @@ class SamplePool:
         self._offered = count()
         self._draw = random.Random(0)
         self._lock = threading.Lock()
-        self._last: dict[CameraRegion, tuple[Look, Picture]] = {}
+        self._last: dict[CameraRegion, tuple[Signature, Picture]] = {}
         self._sample: list[Candidate] = []
         self._hardest: dict[bool, list[tuple[float, int, Candidate]]] = {False: [], True: []}
 
     def offer(self, camera: str, crop: Crop, result: Result, time: float) -> None:
         picture = as_kept(crop.picture)
         place = camera, result.region
-        look = look_of(picture)
+        signature = signature_of(picture)
         last = self._last.get(place)
-        if last and difference(last[0], look) <= LEVELS and not small_changes(last[1], picture).any():
+        if last and difference(last[0], signature) <= LEVELS and not small_changes(last[1], picture).any():
             return
-        self._last[place] = (look, picture.copy())
+        self._last[place] = (signature, picture.copy())
         number = next(self._offered)
         free = len(self._sample)
         slot = free if free < SAMPLED else self._draw.randrange(int(min(number + 1, self._memory)))
@@ -59,7 +60,7 @@ class SamplePool:
             is_hard = len(hardest) < HARDEST or hardness > hardest[0][0]
             if slot < SAMPLED or is_hard:
                 origin = camera, result.source, result.frame, result.region
-                candidate = Candidate(encoded(picture), look, time, *origin, bool(result.ood))
+                candidate = Candidate(encoded(picture), signature, time, *origin, bool(result.ood))
                 if slot < SAMPLED:
                     self._sample[slot : slot + 1] = [candidate]
                 if is_hard:
@@ -67,7 +68,7 @@ class SamplePool:
                     push(hardest, (hardness, number, candidate))
 
     def forget(self, places: Collection[CameraRegion]) -> None:
-        """After regions were moved or removed."""
+        """Drop the crops of regions that were moved or removed."""
         with self._lock:
             self._last = {place: last for place, last in self._last.items() if place not in places}
             self._sample = [each for each in self._sample if (each.camera, each.region) not in places]
@@ -77,7 +78,7 @@ class SamplePool:
                 )
 
     def take(self) -> tuple[list[Candidate], list[Candidate]]:
-        """The sample, and the hard crops, of which the next model will have its own."""
+        """The sample and the hard crops. Those are then dropped, as the next model finds others hard."""
         with self._lock:
             hard = [candidate for hardest in self._hardest.values() for *_, candidate in hardest]
             self._hardest = {False: [], True: []}

@@ -29,9 +29,8 @@ class Cluster:
         if self.size > 1:
             flat = torch.cat([tensor.flatten() for tensor in tensors])
             distributed.all_reduce(flat)
-            for tensor, mean in zip(
-                tensors, (flat / self.size).split([t.numel() for t in tensors]), strict=True
-            ):
+            means = (flat / self.size).split([tensor.numel() for tensor in tensors])
+            for tensor, mean in zip(tensors, means, strict=True):
                 tensor.copy_(mean.view(tensor.shape))
 
     def from_first(self, value: T) -> T:

@@ -28,7 +28,7 @@ from .cluster import join_cluster
 from .frozen import Frozen, fit_heads_at, sizes_for, takes_any_size
 from .net_file import Net, is_net, save_net
 from .pretrained import BACKBONE, load_pretrained, timm_name
-from .tact_adapt import TactAdapt
+from .tact_adapt import adapt_with_tact
 
 WHOLE = "squash"  # the fit, unless another is asked for
 
@@ -99,9 +99,8 @@ def train(
     unlabelled = Dataset.scan(target, for_training=True) if target is not None else None
     if recipe.epochs:
         longer = max(len(source), len(unlabelled or ()))
-        recipe = replace(
-            recipe, steps=math.ceil(recipe.epochs * longer / recipe.batch / (1 - recipe.source_share))
-        )
+        adapting = recipe.epochs * longer / recipe.batch
+        recipe = replace(recipe, steps=math.ceil(adapting / (1 - recipe.source_share)))
 
     with join_cluster() as cluster, torch.random.fork_rng(devices=[]):
         pretrained = load_pretrained(backbone)
@@ -117,7 +116,8 @@ def train(
             found = checkpoint.load(taught_by=teacher, fit=fit, flip=flip) if cluster.rank == 0 else None
             saved = cluster.from_first(found)
         if saved:
-            fit, flip = saved["fit"], saved["flip"]
+            fit = saved["fit"]
+            flip = saved["flip"]
         card = card.with_fit(fit or WHOLE)
         card = card if fit == "crop" else replace(card, framing=card.framing.uncropped())
         if checkpoint:
@@ -132,8 +132,8 @@ def train(
                 sizes = [card.size]
             network = Frozen(module, fit_heads_at(module, sizes, batches, source, fitter))
             if tact and unlabelled:
-                network = TactAdapt(network, card, tact, even_target, cluster).learn(
-                    source, unlabelled, steps, learning_rate, seed
+                network = adapt_with_tact(
+                    network, card, source, unlabelled, cluster, tact, even_target, steps, learning_rate, seed
                 )
         if cluster.rank == 0:
             save_net(Net(network, module.pretrained_cfg["architecture"], card), out)
@@ -165,9 +165,8 @@ def _recipe(
         recipe = replace(recipe, learning_rate=learning_rate)
     given = {name: list(values) for name, values in axes.items() if values is not None}
     try:
-        return replace(
-            recipe, grid=msgspec.convert(msgspec.structs.asdict(recipe.grid) | given, Grid, strict=False)
-        )
+        grid = msgspec.convert(msgspec.structs.asdict(recipe.grid) | given, Grid, strict=False)
+        return replace(recipe, grid=grid)
     except msgspec.ValidationError as error:
         raise GearshiftError(
             f"The grid is not valid: {error}. Widths and depths are fractions up to 1, "
@@ -176,7 +175,7 @@ def _recipe(
 
 
 def _check_destination(out: Path) -> None:
-    """Before the hour of training, not after it."""
+    """A bad --out is refused before the hour of training, not after it."""
     if out.exists() and not is_net(out):
         raise GearshiftError(
             f"{out} exists and is not a trained network, so it was left alone. Name a new file."

@@ -69,7 +69,7 @@ def sizes_for(backbone: nn.Module, own: Size, sides: Sequence[int] | None) -> li
 def fit_heads_at(
     backbone: nn.Module, sizes: Sequence[Size], batches: Batches, images: Dataset, fit: FitHead = fit_head
 ) -> dict[Size, SizedHead]:
-    """As `teach` fits them. `images` has every class."""
+    """The heads are fitted as `teach` fits its own. `images` must have every class."""
     examples = examples_in(images, {folder: str(index) for folder, index in images.classes.items()})
     split = split_by_time(examples, [str(index) for index in range(max(images.classes.values()) + 1)])
     heads = {}
@@ -82,7 +82,7 @@ def fit_heads_at(
 
 
 def takes_any_size(module: nn.Module) -> bool:
-    """Unlike a transformer, which `at_size` must copy."""
+    """A transformer does not, so `at_size` must copy it."""
     return not _resizable(module)
 
 

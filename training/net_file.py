@@ -43,15 +43,15 @@ def save_net(net: Net, path: Path) -> None:
     header = _Header(FORMAT, net.architecture, net.card)
     module = net.module
     if isinstance(module, ElasticResNet):
-        header.grid, header.share_norms = module.grid, module.share_norms
+        header.grid = module.grid
+        header.share_norms = module.share_norms
         header.temperatures = [module.temperatures.get(subnet) for subnet in module.subnets]
         tensors = module.tensors()
     else:
         header.sizes = list(module.heads)
         header.temperatures = [head.temperature for head in module.heads.values()]
-        tensors = nn.ModuleList(
-            [module.backbone, *(head.layer for head in module.heads.values())]
-        ).state_dict()
+        layers = [head.layer for head in module.heads.values()]
+        tensors = nn.ModuleList([module.backbone, *layers]).state_dict()
     copies = {name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()}
     write_atomically(path, safetensors.torch.save(copies, {KEY: msgspec.json.encode(header).decode()}))
 
@@ -68,7 +68,7 @@ def load_net(path: Path) -> Net:
     text = _metadata(path)
     try:
         check_format(path, "network", msgspec.json.decode(text, type=_Version).format, FORMAT)
-        header = _migrated(msgspec.json.decode(text, type=_Header))
+        header = msgspec.json.decode(text, type=_Header)
         if not timm.is_model(header.architecture):
             raise GearshiftError(f"{path} needs the model '{header.architecture}'. Upgrade timm.")
         tensors = safetensors.torch.load_file(path)
@@ -79,6 +79,9 @@ def load_net(path: Path) -> Net:
             module.load_tensors(tensors)
             module.temperatures = dict(zip(module.subnets, header.temperatures, strict=False))
         else:
+            if not header.sizes:  # format 1 has one head, at the backbone's own size, and no temperature
+                header.sizes = [header.card.size]
+                header.temperatures = [None]
             backbone = timm.create_model(header.architecture, num_classes=0)
             layers = [nn.Linear(tensors["1.weight"].shape[1], classes) for _ in header.sizes]
             nn.ModuleList([backbone, *layers]).load_state_dict(tensors)
@@ -87,14 +90,6 @@ def load_net(path: Path) -> Net:
     except (msgspec.DecodeError, KeyError, RuntimeError, ValueError) as error:
         raise GearshiftError(f"{path} is damaged: {first_line(error)}. Copy or train it again.") from error
     return Net(module.eval(), header.architecture, header.card)
-
-
-def _migrated(header: _Header) -> _Header:
-    """In format 1, a frozen backbone has one head, at its own size, and no temperature."""
-    if not (header.grid or header.sizes):
-        header.sizes = [header.card.size]
-        header.temperatures = [None]
-    return header
 
 
 def _metadata(path: Path) -> str:

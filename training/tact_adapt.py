@@ -21,7 +21,7 @@ from ..bundle import Size
 from ..calibration.card import Card
 from ..calibration.dataset import Dataset
 from ..core import GearshiftError, log, track
-from ..devices.vision import Scale, read_image, resize
+from ..devices.vision import Picture, Scale, read_image, resize
 from ..devices.vision.augmentations import changes_for
 from .anyda.losses import information
 from .anyda.pseudo_labels import is_even
@@ -29,7 +29,8 @@ from .cluster import Cluster
 from .frozen import Frozen, SizedHead
 
 VIEWS = 8
-FRAMES, LABELLED = 24, 16  # in a batch
+FRAMES = 24  # in a batch
+LABELLED = 16  # source images in a batch
 STEPS = 200
 LEARNING_RATE = 3e-4
 INFORMATION_WEIGHT = 1.0
@@ -37,77 +38,63 @@ MOST_FRAMES = 2000
 SHORTEST = 0.02  # of the views' whole spread: a direction about this short is not trimmed
 
 
-class TactAdapt:
-    def __init__(self, network: Frozen, card: Card, augment: str, known_even: bool, cluster: Cluster) -> None:
-        self.network = network
-        self.card = card
-        self.augment = augment
-        self.cluster = cluster
-        self.known_even = known_even
-        self._scale: Scale | None = None
+def adapt_with_tact(
+    network: Frozen,
+    card: Card,
+    source: Dataset,
+    target: Dataset,
+    cluster: Cluster,
+    augment: str,
+    known_even: bool,
+    steps: int | None,
+    learning_rate: float | None,
+    seed: int,
+) -> Frozen:
+    steps = steps or STEPS
+    scale = Scale(source.paths + target.paths)
+    changes = changes_for(augment, VIEWS)
+    backbone = network.backbone.eval()
+    heads = [(size, head.layer.to(cluster.device)) for size, head in network.heads.items()]
 
-    def learn(
-        self, source: Dataset, target: Dataset, steps: int | None, learning_rate: float | None, seed: int
-    ) -> Frozen:
-        steps = steps or STEPS
-        learning_rate = learning_rate or LEARNING_RATE
-        self._scale = Scale(source.paths + target.paths)
-        backbone = self.network.backbone.eval()
-        device = self.cluster.device
-        heads = [(size, head.layer.to(device)) for size, head in self.network.heads.items()]
-        answers, share, even = self._answers(target.sample(MOST_FRAMES).paths, *heads[0])
-        draw = random.Random(seed)
-        optimiser = torch.optim.Adam(backbone.parameters(), learning_rate)
-        schedule = CosineAnnealingLR(optimiser, steps)
-        labelled = iter(source.draw_evenly(draw, steps * LABELLED))
-        for step in track(range(steps), "Learning TACT's answers"):
-            size, head = heads[step % len(heads)]
-            batch = draw.choices(answers, k=FRAMES) + [
-                (path, source.label_of(path)) for path in islice(labelled, LABELLED)
-            ]
-            pictures = [
-                self._views(path, size, [draw.randint(0, VIEWS) * (draw.random() < share)])[0]
-                for path, _ in batch
-            ]
-            logits = head(self._features(np.stack(pictures)))
-            loss = cross_entropy(logits, torch.tensor([label for _, label in batch], device=device))
-            loss = loss + even * INFORMATION_WEIGHT * information(logits[:FRAMES])
-            if not loss.isfinite():
-                raise GearshiftError(f"The loss turned NaN at step {step + 1}. Give a lower --learning-rate.")
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-            schedule.step()
-        return Frozen(backbone, {size: SizedHead(head) for size, head in heads})  # the temperatures are stale
+    def views(path: Path, size: Size, which: Iterable[int]) -> list[Picture]:
+        """View 0 is the picture as it is."""
+        picture = resize(read_image(path, scale=scale), size, card.framing)
+        return [changes[at - 1](picture) if at else picture for at in which]
 
-    @torch.no_grad()
-    def _answers(
-        self, paths: list[Path], size: Size, head: nn.Linear
-    ) -> tuple[list[tuple[Path, int]], float, bool]:
-        """Also how far TACT trusts the views, and whether its answers are about equally common."""
-        views = [
-            self._features(self._views(path, size, range(1 + VIEWS)))
-            for path in track(paths, "TACT's answers")
-        ]
-        logits, share = tact_answers(torch.stack(views), head)
-        if not share:
-            log.warning(
-                "Changing the %s only weakens this model, so it learns its own answers.", self.augment
-            )
-        labels = logits.argmax(1)
-        even = self.known_even or is_even(labels.bincount(minlength=logits.shape[1]) / len(labels))
-        return list(zip(paths, labels.tolist(), strict=True)), share, even
+    def features(pictures: list[Picture]) -> Tensor:
+        images = torch.from_numpy(card.normalise(np.stack(pictures))).to(cluster.device)
+        with cluster.fast_math():
+            return backbone(images).float()
 
-    def _views(self, path: Path, size: Size, which: Iterable[int]) -> np.ndarray:
-        """The first is the picture as it is."""
-        picture = resize(read_image(path, scale=self._scale), size, self.card.framing)
-        changes = changes_for(self.augment, VIEWS)
-        return np.stack([changes[at - 1](picture) if at else picture for at in which])
+    size, head = heads[0]
+    frames = target.sample(MOST_FRAMES).paths
+    with torch.no_grad():
+        rows = [features(views(path, size, range(1 + VIEWS))) for path in track(frames, "TACT's answers")]
+        logits, share = tact_answers(torch.stack(rows), head)
+    if not share:
+        log.warning("Changing the %s only weakens this model, so it learns its own answers.", augment)
+    labels = logits.argmax(1)
+    even = known_even or is_even(labels.bincount(minlength=logits.shape[1]) / len(labels))
+    answers = list(zip(frames, labels.tolist(), strict=True))
 
-    def _features(self, pictures: np.ndarray) -> Tensor:
-        images = torch.from_numpy(self.card.normalise(pictures)).to(self.cluster.device)
-        with self.cluster.fast_math():
-            return self.network.backbone(images).float()
+    draw = random.Random(seed)
+    optimiser = torch.optim.Adam(backbone.parameters(), learning_rate or LEARNING_RATE)
+    schedule = CosineAnnealingLR(optimiser, steps)
+    labelled = ((path, source.label_of(path)) for path in source.draw_evenly(draw, steps * LABELLED))
+    for step in track(range(steps), "Learning TACT's answers"):
+        size, head = heads[step % len(heads)]
+        paths, labels = zip(*draw.choices(answers, k=FRAMES), *islice(labelled, LABELLED), strict=True)
+        drawn = (views(path, size, [draw.randint(0, VIEWS) * (draw.random() < share)]) for path in paths)
+        logits = head(features([picture for [picture] in drawn]))
+        loss = cross_entropy(logits, torch.tensor(labels, device=cluster.device))
+        loss = loss + even * INFORMATION_WEIGHT * information(logits[:FRAMES])
+        if not loss.isfinite():
+            raise GearshiftError(f"The loss turned NaN at step {step + 1}. Give a lower --learning-rate.")
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        schedule.step()
+    return Frozen(backbone, {size: SizedHead(head) for size, head in heads})  # the temperatures are stale
 
 
 def tact_answers(views: Tensor, head: nn.Linear) -> tuple[Tensor, float]:

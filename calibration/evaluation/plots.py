@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from ..temperature import reliability
-from .summary import Detection, GearSummary
+from .summary import GearSummary, OodFigures
 from .tally import Tally
 
 BLUE = "#1f6feb"
@@ -27,7 +27,6 @@ def frontier(gears: list[GearSummary]) -> bytes:
             name, (latency_ms, accuracy), (6, -9), textcoords="offset points", fontsize=8, parse_math=False
         )
     axes.set(xlim=(0, 1.4 * points[-1][0]), ylim=(None, min(axes.get_ylim()[1], 1.005)))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
     return _png(axes)
 
 
@@ -38,7 +37,6 @@ def reliability_plot(tallies: dict[str, Tally]) -> bytes:
         scores, accuracies, answers = np.array(reliability(*tally.scores())).T
         axes.plot(scores, accuracies, color=colour, label=name)
         axes.scatter(scores, accuracies, 10 + 150 * np.sqrt(answers / answers.sum()), colour, alpha=0.6)
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.legend(frameon=False)
     return _png(axes)
 
@@ -49,24 +47,25 @@ def roc(others: np.ndarray, wanted: np.ndarray) -> bytes:
     axes = _axes("false alarms", "found")
     axes.plot([0, 1], [0, 1], "--", color=GREY)
     axes.plot(alarms, found, color=BLUE)
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(PercentFormatter(1))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
     return _png(axes)
 
 
-def ood_scores(detection: Detection) -> bytes:
-    axes = _axes("ood_score", "images")
-    histogram = detection["histogram"]
+def ood_scores(ood: OodFigures) -> bytes:
+    axes = _axes("ood_score", "images", of_shares=False)
+    histogram = ood["histogram"]
     for kind, colour in (("known", BLUE), ("unknown", RED)):
         axes.stairs(histogram[kind], histogram["edges"], fill=True, alpha=0.5, color=colour, label=kind)
-    axes.axvline(detection["threshold"], color="#1c2430", linestyle="--", label="threshold")
+    axes.axvline(ood["threshold"], color="#1c2430", linestyle="--", label="threshold")
     axes.legend(frameon=False)
     return _png(axes)
 
 
-def _axes(across: str, up: str) -> Axes:
+def _axes(across: str, up: str, of_shares: bool = True) -> Axes:
     axes = Figure(figsize=(4.2, 3.4), layout="constrained").add_subplot(xlabel=across, ylabel=up)
     axes.spines[["top", "right"]].set_visible(False)
+    if of_shares:
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
     return axes
 
 

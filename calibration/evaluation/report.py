@@ -58,13 +58,11 @@ def _plots(summary: Summary, best: Trial) -> Iterator[str]:
     row = summary["gears"][0]
     name = best.gear.name
     if best.raw.confusion:
-        yield figure(
-            plots.frontier(summary["gears"]), "The line joins the gears that no faster gear matches."
-        )
+        caption = "The line joins the gears that no faster gear matches."
+        yield figure(plots.frontier(summary["gears"]), caption)
         tallies = {"raw": best.raw} | ({"adapted": best.adapted} if best.adapted else {})
-        yield figure(
-            plots.reliability_plot(tallies), f"Reliability of {name}. Honest scores lie on the diagonal."
-        )
+        caption = f"Reliability of {name}. Honest scores lie on the diagonal."
+        yield figure(plots.reliability_plot(tallies), caption)
     if two := best.raw.second_class_scores():
         caption = f"ROC curve of {name} for '{best.raw.labels[1]}'. The area under it is {row['auroc']:.1%}."
         yield figure(plots.roc(*two), caption)
@@ -100,9 +98,8 @@ def _matrix(tally: Tally) -> str:
         if not (count := tally.confusion[truth, answer]):
             return "<td></td>"
         colour = "31 111 235" if truth == answer else "220 60 50"
-        return (
-            f'<td style="background: rgb({colour} / {0.12 + 0.55 * count / totals[truth]:.2f})">{count}</td>'
-        )
+        opacity = 0.12 + 0.55 * count / totals[truth]
+        return f'<td style="background: rgb({colour} / {opacity:.2f})">{count}</td>'
 
     header = _row("th", ["", *(tally.labels[index] for index in columns)])
     rows = (

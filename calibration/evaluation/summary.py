@@ -14,7 +14,7 @@ from .trials import Trial
 BINS = 16
 
 
-class Detection(TypedDict):
+class OodFigures(TypedDict):
     auroc: float
     threshold: float
     false_alarm_rate: float
@@ -23,11 +23,9 @@ class Detection(TypedDict):
 
 
 class _GearExtras(TypedDict, total=False):
-    ood: Detection
+    ood: OodFigures
     adapted: Figures
-    after_a_change: dict[
-        str, float
-    ]  # the accuracy, raw and adapted, of a region's first frame with a new label
+    after_a_change: dict[str, float]  # raw and adapted accuracy on a region's first frame with a new label
     events: EventFigures
 
 
@@ -67,13 +65,13 @@ def summary_of(trial: Trial, form: Form) -> GearSummary:
         "p99_latency_ms": p99,
     }
     if trial.unknown:
-        row["ood"] = _detection(trial, form)
+        row["ood"] = _ood_figures(trial, form)
     if trial.adapted and trial.events:
-        row["adapted"], row["events"] = trial.adapted.figures(), trial.events.figures()
+        row["adapted"] = trial.adapted.figures()
+        row["events"] = trial.events.figures()
     if trial.after_changes:
-        row["after_a_change"] = dict(
-            zip(("raw", "adapted"), np.mean(trial.after_changes, 0).tolist(), strict=True)
-        )
+        raw, adapted = np.mean(trial.after_changes, 0).tolist()
+        row["after_a_change"] = {"raw": raw, "adapted": adapted}
     return row
 
 
@@ -83,7 +81,7 @@ def gated_share(gear: GearSummary, is_one_class: bool) -> float:
     return min(gear["accuracy"] or 0, flagged)
 
 
-def _detection(trial: Trial, form: Form) -> Detection:
+def _ood_figures(trial: Trial, form: Form) -> OodFigures:
     (known, alarms), (unknown, flagged) = (np.array(flags, float).T for flags in (trial.known, trial.unknown))
     known, unknown = (np.nan_to_num(scores, nan=np.nanmax([*known, *unknown])) for scores in (known, unknown))
     edges = np.histogram_bin_edges([*known, *unknown], BINS)

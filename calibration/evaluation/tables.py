@@ -20,7 +20,7 @@ class Table(NamedTuple):
 
 def tables_of(summary: Summary) -> Iterator[Table]:
     gears = summary["gears"]
-    best = summary["gears"][0]
+    best = gears[0]
     accuracy = {"accuracy": ("accuracy", SHARE), "mean recall": ("mean_recall", SHARE)}
     accuracy |= {"score error": ("calibration_error", SHARE)}
     latency = {"median ms": ("latency_ms", TIME), "p99 ms": ("p99_latency_ms", TIME)}
@@ -32,20 +32,15 @@ def tables_of(summary: Summary) -> Iterator[Table]:
         ]
         changes = {"after a change": ("adapted", SHARE), "raw there": ("raw", SHARE)}
         yield _table("Adapted answers", "gear", rows, accuracy | changes)
-        events = {name: (name, "d") for name in ("true", "missed", "false")} | {
-            "mean delay, s": ("delay_s", TIME),
-            "in frames": ("delay_frames", TIME),
-        }
+        events = {name: (name, "d") for name in ("true", "missed", "false")}
+        events |= {"mean delay, s": ("delay_s", TIME), "in frames": ("delay_frames", TIME)}
         yield _table("Events", "gear", [{**gear, **gear.get("events", {})} for gear in gears], events)
-    if lowest := sorted(best["recall"], key=lambda label: best["recall"][label])[:CLASSES_SHOWN]:
-        rows = [
-            {"name": label, "recall": best["recall"][label], "precision": best["precision"][label]}
-            for label in lowest
-        ]
-        title = (
-            f"Classes of {best['name']}, lowest recall first"
-            + f" ({len(rows)} of {len(best['recall'])})" * (len(rows) < len(best["recall"]))
-        )
+    if recall := best["recall"]:
+        lowest = sorted(recall, key=lambda label: recall[label])[:CLASSES_SHOWN]
+        rows = [{"name": key, "recall": recall[key], "precision": best["precision"][key]} for key in lowest]
+        title = f"Classes of {best['name']}, lowest recall first"
+        if len(rows) < len(recall):
+            title += f" ({len(rows)} of {len(recall)})"
         yield _table(title, "class", rows, {"recall": ("recall", SHARE), "precision": ("precision", SHARE)})
     if "ood" in best:
         flagged = {
@@ -56,12 +51,8 @@ def tables_of(summary: Summary) -> Iterator[Table]:
         yield _table("Unknown frames", "gear", [{**gear, **gear.get("ood", {})} for gear in gears], flagged)
     if "adapters" in summary:
         title = f"Adapters on {best['name']}, in runs of {summary.get('run_length')} of a class"
-        yield _table(
-            title,
-            "--adapt",
-            summary["adapters"],
-            {"accuracy": ("accuracy", SHARE), "median ms": ("latency_ms", TIME)},
-        )
+        columns = {"accuracy": ("accuracy", SHARE), "median ms": ("latency_ms", TIME)}
+        yield _table(title, "--adapt", summary["adapters"], columns)
 
 
 def _table(title: str, first: str, rows: Sequence[Mapping[str, Any]], columns: Columns) -> Table:

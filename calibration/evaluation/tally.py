@@ -2,7 +2,6 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Callable
 from typing import NamedTuple, TypedDict
 
 import numpy as np
@@ -49,19 +48,19 @@ class Tally:
         self._rows.append((truth, answer, score))
 
     def keep_if_worst(self, name: str, picture: Picture) -> None:
-        """For the answer that was added last."""
+        """The picture is that of the answer that was added last."""
         truth, answer, score = self._rows[-1]
         if truth != answer and (len(self.worst) < WORST_KEPT or score > self.worst[-1].score):
             mistake = Mistake(score, name, truth, answer, shrunk(picture, THUMBNAIL).copy())
             self.worst = heapq.nlargest(WORST_KEPT, [*self.worst, mistake], key=lambda each: each.score)
 
     def scores(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each answer's, and whether it was right."""
+        """Each answer's score, and whether it was right."""
         truth, answers, scores = np.array(self._rows).T
         return scores, truth == answers
 
     def second_class_scores(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """Of a model with two classes: for the images of the first, and for those of the second."""
+        """With two classes, the second's scores on the images of the first, and on its own."""
         if len(self.labels) != 2 or len(self.totals()) != 2 or isinstance(self._classes, LabelSets):
             return None
         truth, answers, scores = np.nan_to_num(np.array(self._rows)).T
@@ -76,8 +75,15 @@ class Tally:
 
     def figures(self) -> Figures:
         """For a multi-label model, `accuracy` needs all of an image's labels right."""
+        classes = self.totals()
+        shared = Counter(self.labels[index] for index in classes)
+
+        def names(index: int) -> frozenset[str]:
+            """Classes that share a label are told apart by their indices."""
+            is_twin = shared[self.labels[index]] > (index in classes)
+            return frozenset([f"{self.labels[index]} ({index})"]) if is_twin else self._classes.members(index)
+
         shown, answered, found = Counter[str](), Counter[str](), Counter[str]()
-        names = self._names()
         for (truth, answer), count in sorted(self.confusion.items()):
             there, said = names(truth), names(answer)
             for totals, labels in ((shown, there), (answered, said), (found, there & said)):
@@ -92,14 +98,3 @@ class Tally:
             "calibration_error": calibration_error(*self.scores()) if self._rows else None,
             "auroc": auroc(*two) if two else None,
         }
-
-    def _names(self) -> Callable[[int], frozenset[str]]:
-        """Classes that share a label are told apart by their indices."""
-        shown = self.totals()
-        shared = Counter(self.labels[index] for index in shown)
-
-        def names(index: int) -> frozenset[str]:
-            is_twin = shared[self.labels[index]] > (index in shown)
-            return frozenset([f"{self.labels[index]} ({index})"]) if is_twin else self._classes.members(index)
-
-        return names

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 
@@ -48,10 +49,7 @@ class Photos:
     unknown: Dataset | None
     classes: ClassNames
     is_one_class: bool
-
-    @property
-    def options(self) -> dict[str, object]:
-        return {"adapt": "off"}
+    options: ClassVar[dict[str, object]] = {"adapt": "off"}
 
     def run(self, classifier: Classifier, gear: Gear) -> Trial:
         trial = Trial(gear, Tally(self.classes))
@@ -67,7 +65,8 @@ class Photos:
         if not (unknown := self.unknown):
             return trial
         for path in track(unknown.paths, f"Unknown images on {gear.name}"):
-            result = classifier(picture := unknown.read(path))
+            picture = unknown.read(path)
+            result = classifier(picture)
             trial.unknown.append((result.ood_score, result.ood))
             if self.is_one_class:  # then a miss is a wrong answer
                 trial.raw.add(classifier.labels.index(UNKNOWN), *self.classes.answer(result))
@@ -83,11 +82,9 @@ class Photos:
             else (classifier.classify(path, camera="eval", time=at)[0] for at, path in enumerate(paths))
         )
         answers = zip(track(paths, f"Trying --adapt {adapt}"), results, strict=True)
-        right, latencies_ms = zip(
-            *((self.images.label_of(path) == each.index, each.latency_ms) for path, each in answers),
-            strict=True,
-        )
-        return float(np.mean(right)), round(float(np.median(latencies_ms)), 3)
+        rows = [(self.images.label_of(path) == each.index, each.latency_ms) for path, each in answers]
+        right, latencies_ms = np.array(rows).T
+        return float(right.mean()), round(float(np.median(latencies_ms)), 3)
 
 
 class Footage:
@@ -99,8 +96,8 @@ class Footage:
         self._config = CameraConfig(regions_of(regions))
         self._classes = classes_of(manifest)
         self._settings = EventSettings({None: bundle})
-        [stream] = find_streams([Source(Path(source))])
         self._source = Path(source)
+        [stream] = find_streams([Source(self._source)])
         self._photos = stream.origin if isinstance(stream.origin, list) else []
         times = {path: time_taken(path) for path in self._photos}
         if None not in times.values():
@@ -127,7 +124,8 @@ class Footage:
             for crop, result in zip(cut("eval", frame, proposer).crops, results, strict=True):
                 truth = truths.get(result.region, NO_LABEL)
                 trial.latencies_ms.append(result.latency_ms)
-                before, after = classes.answer(result, raw=True), classes.answer(result)
+                before = classes.answer(result, raw=True)
+                after = classes.answer(result)
                 there = None if truth == NO_LABEL else classes.members(truth)
                 if events.add(crop, result, there):
                     trial.after_changes.append((before[0] == truth, after[0] == truth))

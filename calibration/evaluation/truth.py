@@ -18,8 +18,6 @@ LABEL = "label"
 NUMBER = re.compile(r"0*([0-9]{1,9})(?:[.,]0{1,2})?")  # as in 003, or a spreadsheet's 3.0
 NAMING = "The column `frame` holds a photo's file name, or a video's frame number from 0."
 
-Labels = dict[str | None, int]  # by region
-
 
 class Truth:
     """A frame is known by its place among `photos` or, without any, by its number in the video.
@@ -33,30 +31,30 @@ class Truth:
         self.path = path
         self._classes = classes
         wanted = regions or [LABEL]
-        header, rows = read_table(
-            path,
-            MAX_BYTES,
-            lambda cells: (
-                _place(FRAME, cells) is not None and any(_place(name, cells) is not None for name in wanted)
-            ),
-            f"the header {FRAME},{','.join(wanted[:3])}{',...' * (len(wanted) > 3)}, "
-            "with a line for each frame below it"
-            + ". For a column for each region, give --regions"
-            * (not regions),
-        )
+
+        def is_header(cells: list[str]) -> bool:
+            return _place(FRAME, cells) is not None and any(_place(key, cells) is not None for key in wanted)
+
+        names = ",".join(wanted[:3]) + (",..." if len(wanted) > 3 else "")
+        hint = "" if regions else ". For a column for each region, give --regions"
+        expected = f"the header {FRAME},{names}, with a line for each frame below it{hint}"
+        header, rows = read_table(path, MAX_BYTES, is_header, expected)
         places = {name: _place(name, header) for name in (FRAME, *wanted)}
-        if twice := [name for name, at in places.items() if at is not None and header.count(header[at]) > 1]:
+        twice = [name for name, at in places.items() if at is not None and header.count(header[at]) > 1]
+        if twice:
             raise GearshiftError(f"{path} has two columns named '{twice[0]}'. Remove one.")
         if missing := [name for name, at in places.items() if at is None]:
             log.warning("%s has no column for %s, so they are not scored.", path, ", ".join(missing))
-        self._columns = {name if regions else None: at for name in wanted if (at := places[name]) is not None}
+        found = {name: at for name, at in places.items() if at is not None}
+        self._columns = {name if regions else None: found[name] for name in wanted if name in found}
         self._indices = {"": NO_LABEL}
         self._photos = _by_name(photos)
         self._stray: tuple[int, str] | None = None  # the first line that names no frame, and what it names
         self._strays = 0
-        frames, self._cells = array("i"), array("h" if len(classes.labels) < 1 << 14 else "i")
+        frames = array("i")
+        self._cells = array("h" if len(classes.labels) < 1 << 14 else "i")
         for line, cells in rows:
-            name = cells[places[FRAME] or 0]
+            name = cells[found[FRAME]]
             labels = [self._index(cells[at], line) for at in self._columns.values()]
             if not name:
                 raise GearshiftError(
@@ -67,14 +65,16 @@ class Truth:
                 self._cells.extend(labels)
             elif max(labels) != NO_LABEL:
                 self._stray = self._stray or (line, name)
-                self._strays = self._strays + 1
+                self._strays += 1
         self._rows = np.argsort(frames, kind="stable").astype(np.int32)
         self._frames = np.asarray(frames)[self._rows]
-        if len(repeated := self._frames[1:][self._frames[1:] == self._frames[:-1]]):
+        repeated = self._frames[1:][np.diff(self._frames) == 0]
+        if len(repeated):
             name = photos[repeated[0]].name if photos else repeated[0]
             raise GearshiftError(f"{path}: each line needs a frame of its own, and two have '{name}'.")
 
-    def of(self, frame: int) -> Labels:
+    def of(self, frame: int) -> dict[str | None, int]:
+        """A frame's labels, by region."""
         at = int(self._frames.searchsorted(np.int32(frame)))
         if at == len(self._frames) or self._frames[at] != frame:
             return {}
@@ -83,8 +83,9 @@ class Truth:
 
     def check_against(self, frames: range, source: Path) -> None:
         """Lines may be left over only where every frame has its own, as when some days of many are tried."""
-        matched = int(self._frames.searchsorted(frames.stop) - self._frames.searchsorted(frames.start))
-        beyond = self._frames[self._frames.searchsorted(frames.stop) :]
+        start, stop = self._frames.searchsorted([frames.start, frames.stop])
+        matched = int(stop - start)
+        beyond = self._frames[stop:]
         if not matched:
             raise self.no_match(source)
         if not (left_over := self._strays + len(beyond)):

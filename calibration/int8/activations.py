@@ -1,5 +1,6 @@
 """What flows through a gear on real images: each tensor's extremes, and each layer's second moments."""
 
+import copy
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -43,9 +44,8 @@ class Layer(NamedTuple):
     @property
     def has_rows(self) -> bool:
         """Whether `rows` understands it."""
-        is_plain = self.weights.ndim == (4 if self.node.op_type == "Conv" else 2) and not self.setting(
-            "transA", 0
-        )
+        axes = 4 if self.node.op_type == "Conv" else 2
+        is_plain = self.weights.ndim == axes and not self.setting("transA", 0)
         return is_plain and self.filters.shape[1] <= MOST_COLUMNS
 
     def rows(self, inputs: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -53,12 +53,12 @@ class Layer(NamedTuple):
         if self.node.op_type != "Conv":
             rows = inputs.reshape(-1, inputs.shape[-1])
             return rows[random.permutation(len(rows))[:PLACES]][None]
-        (down, across), (tall, wide) = self.setting("strides", (1, 1)), self.setting("dilations", (1, 1))
+        down, across = self.setting("strides", (1, 1))
+        tall, wide = self.setting("dilations", (1, 1))
         height, width = (np.array(self.weights.shape[2:]) - 1) * (tall, wide) + 1
         same = (height - 1) // 2, (width - 1) // 2, height // 2, width // 2
-        top, left, bottom, right = self.setting(
-            "pads", np.multiply(same, b"SAME" in self.setting("auto_pad", b"").item())
-        )
+        is_same = b"SAME" in self.setting("auto_pad", b"").item()
+        top, left, bottom, right = self.setting("pads", same if is_same else (0, 0, 0, 0))
         padded = np.pad(inputs[0], [(0, 0), (top, bottom), (left, right)])
         windows = sliding_window_view(padded, (height, width), (1, 2))[:, ::down, ::across, ::tall, ::wide]  # pyright: ignore
         ys, xs = np.divmod(random.permutation(math.prod(windows.shape[1:3]))[:PLACES], windows.shape[2])
@@ -67,18 +67,16 @@ class Layer(NamedTuple):
 
 
 class Activations(NamedTuple):
-    extremes: dict[str, np.ndarray]  # by tensor: [images, least and greatest]
+    extremes: dict[str, np.ndarray]  # by tensor: [least and greatest, images]
     # By layer:
     moments: dict[str, np.ndarray]  # [groups, columns, columns]
     work: dict[str, int]
 
     def ranges(self, coverage: float) -> dict[str, np.ndarray]:
-        """Wide enough for this share of the images."""
+        """Each tensor's range is wide enough for this share of the images."""
         return {
-            name: np.array(
-                [np.quantile(each[:, 0], 1 - coverage), np.quantile(each[:, 1], coverage)], np.float32
-            )
-            for name, each in self.extremes.items()
+            name: np.array([np.quantile(least, 1 - coverage), np.quantile(most, coverage)], np.float32)
+            for name, (least, most) in self.extremes.items()
         }
 
 
@@ -91,8 +89,7 @@ def observe(
     """The tensors that `nodes` read and write."""
     constants = {"", *(tensor.name for tensor in model.graph.initializer)}
     tensors = sorted({name for node in nodes for name in (*node.input, *node.output)} - constants)
-    opened = onnx.ModelProto()
-    opened.CopyFrom(model)
+    opened = copy.deepcopy(model)
     del opened.graph.output[:]
     opened.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, tensors))
     session = open_session(opened.SerializeToString())
@@ -110,7 +107,7 @@ def observe(
         for layer, moments in sums:
             moments.add(layer.rows(values[layer.node.input[0]], random))
     return Activations(
-        {name: np.nan_to_num(np.array(each, np.float32)) for name, each in extremes.items()},
+        {name: np.nan_to_num(np.array(each, np.float32)).T for name, each in extremes.items()},
         {layer.node.name: moments.total() for layer, moments in sums},
         {layer.node.name: values[layer.node.output[0]].size * layer.filters.shape[1] for layer in layers},
     )

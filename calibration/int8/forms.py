@@ -25,7 +25,7 @@ Ranges = Mapping[str, np.ndarray]  # by tensor: the least and greatest value to 
 
 
 def layers_of(graph: onnx.GraphProto) -> list[Layer]:
-    """All but the classifier, which stays in float."""
+    """Every layer but the classifier, which stays in float."""
     constants = {tensor.name: tensor for tensor in graph.initializer}
     return [
         Layer(node, numpy_helper.to_array(constants[node.input[1]]))

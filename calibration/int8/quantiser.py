@@ -10,11 +10,10 @@ from onnxscript import optimizer
 
 from ...bundle import Form
 from ...core import log
-from ..scores import run_graph, session_of
 from .activations import Layer, observe
 from .forms import LARGEST_STEP, Ranges, in_int8, int8_nodes, layers_of, stored_weights, with_half_remainder
 from .rounding import Feedback, rounded
-from .sensitivity import harm_of_each
+from .sensitivity import features_of, harm_of_each
 from .stem import with_fast_stem
 
 TRIAL_SHARE = 6  # one image in so many is kept apart to judge the trials
@@ -25,8 +24,9 @@ GOOD_ENOUGH = 0.12  # the features' error, beside their length; about 93% of fin
 WORTH_IT = 0.9  # of the error, for layers to stay in float
 MOST_IN_FLOAT = 0.25  # of the work
 # Depthwise networks lose more answers to the same error, and less speed to layers in float.
-GOOD_ENOUGH_IF_DEPTHWISE, MOST_IN_FLOAT_IF_DEPTHWISE = 0.06, 0.8
-FEW_JUDGES = 6  # for each layer's own trial
+GOOD_ENOUGH_IF_DEPTHWISE = 0.06
+MOST_IN_FLOAT_IF_DEPTHWISE = 0.8
+FEW_JUDGES = 6  # images, for each layer's own trial
 SMALL_SIDE = 128
 
 
@@ -43,7 +43,8 @@ def quantise(name: str, gear: onnx.ModelProto, pictures: Sequence[np.ndarray]) -
         log.warning("Left out %s: the model has no float layer before its classifier.", name)
         return {}
     trials = _Trials(model, layers, pictures)
-    cpu, gpu = trials.best("cpu"), trials.best("gpu")
+    cpu = trials.best("cpu")
+    gpu = trials.best("gpu")
     if in_float := len(layers) - len(cpu.layers):
         log.info("%s keeps %d sensitive layers of %d in float.", name, in_float, len(layers))
     if depthwise := sum(layer.is_depthwise for layer in layers):
@@ -57,7 +58,7 @@ def quantise(name: str, gear: onnx.ModelProto, pictures: Sequence[np.ndarray]) -
 
 
 class _Trials:
-    """They are judged by the features, which show an error long before the answers do."""
+    """Trials are judged by the features, which show an error long before the answers do."""
 
     def __init__(self, model: onnx.ModelProto, layers: list[Layer], pictures: Sequence[np.ndarray]) -> None:
         self._model = model
@@ -70,7 +71,7 @@ class _Trials:
         is_depthwise = any(layer.is_depthwise for layer in layers)
         self._good_enough = GOOD_ENOUGH_IF_DEPTHWISE if is_depthwise else GOOD_ENOUGH
         self._most_in_float = MOST_IN_FLOAT_IF_DEPTHWISE if is_depthwise else MOST_IN_FLOAT
-        self._wanted = self._features(model, "cpu")
+        self._wanted = features_of(model, "cpu", self._judges)
         self._steps: dict[tuple[str, Form], np.ndarray] = {}
 
     def best(self, form: Form) -> Trial:
@@ -111,22 +112,19 @@ class _Trials:
         model = in_int8(self._model, form, layers, ranges)
         stored = stored_weights(model.graph)
         for layer in layers:
-            if (name := layer.node.name) in stored and name in self._feedback:
+            name = layer.node.name
+            if name in stored and name in self._feedback:
                 tensor, scales = stored[name]
                 if (name, form) not in self._steps:
                     self._steps[name, form] = self._rounded(layer, scales, LARGEST_STEP[form])
                 tensor.CopyFrom(numpy_helper.from_array(self._steps[name, form], tensor.name))
-        error = np.linalg.norm(self._features(model, form) - self._wanted) / (
-            np.linalg.norm(self._wanted) + 1e-20
-        )
+        features = features_of(model, form, self._judges)
+        error = np.linalg.norm(features - self._wanted) / (np.linalg.norm(self._wanted) + 1e-20)
         return Trial(float(np.nan_to_num(error, nan=np.inf)), model, ranges, layers)
 
     def _rounded(self, layer: Layer, scales: np.ndarray, largest: int) -> np.ndarray:
         steps = rounded(layer.filters / scales.reshape(-1, 1), self._feedback[layer.node.name], largest)
         return steps.reshape(layer.weights.shape) if layer.filters_first else steps.T
-
-    def _features(self, model: onnx.ModelProto, form: Form) -> np.ndarray:
-        return run_graph(session_of(model.SerializeToString(), form), self._judges, "features")[0]
 
 
 def _varied(pictures: Sequence[np.ndarray]) -> Iterator[np.ndarray]:

@@ -70,8 +70,9 @@ def with_fast_stem(proto: onnx.ModelProto) -> onnx.ModelProto:
 
     for node in filter(None, (weights, *bias)):  # each filter, with its scale, once for each output of a run
         for at, value in enumerate(node.inputs):
-            if value and len(values := _array(value).reshape(-1)) == filters:
-                node.replace_input_with(at, constant(f"{value.name}/tiled", np.tile(values, outputs_each)))
+            if value and _array(value).size == filters:
+                tiled = np.tile(_array(value).ravel(), outputs_each)
+                node.replace_input_with(at, constant(f"{value.name}/tiled", tiled))
     kernel, before = _on_runs(kernel[:, ::-1], left, across)
     weights.replace_input_with(0, constant("kernel", kernel))
     pads = top, before, bottom, kernel.shape[3] - 1 - before

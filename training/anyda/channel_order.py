@@ -51,7 +51,8 @@ def _channel_sets(resnet: Any) -> list[_Channels]:
     def follow(units: list[Unit], source: _Channels) -> _Channels:
         for unit in units:
             source.readers.append(unit)
-            sets.append(source := _Channels([unit]))
+            source = _Channels([unit])
+            sets.append(source)
         return source
 
     stream = follow(_units(resnet.conv1, resnet.bn1), _Channels())
@@ -68,6 +69,5 @@ def _channel_sets(resnet: Any) -> list[_Channels]:
 def _units(*modules: nn.Module) -> list[Unit]:
     layers = [layer for module in modules for layer in module.modules()]
     convolutions = [layer for layer in layers if isinstance(layer, nn.Conv2d)]
-    return list(
-        zip(convolutions, (layer for layer in layers if isinstance(layer, nn.BatchNorm2d)), strict=True)
-    )
+    norms = [layer for layer in layers if isinstance(layer, nn.BatchNorm2d)]
+    return list(zip(convolutions, norms, strict=True))

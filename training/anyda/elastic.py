@@ -124,9 +124,8 @@ def _narrowed(resnet: nn.Module, width: float, depth: float) -> nn.Module:
         elif isinstance(layer, nn.BatchNorm2d):
             norm = nn.BatchNorm2d(keep(layer.num_features), layer.eps)
             state = layer.state_dict().items()
-            norm.load_state_dict(
-                {key: value[: norm.num_features] if value.ndim else value for key, value in state}
-            )
+            kept = {key: value[: norm.num_features] if value.ndim else value for key, value in state}
+            norm.load_state_dict(kept)
             shell.set_submodule(name, norm)
     return shell
 

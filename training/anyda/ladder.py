@@ -39,7 +39,8 @@ CATCH_UPS = 2  # after each step
 HEAD_IMAGES = 1500  # about; shared equally between the classes
 POOL_IMAGES = 2048  # target images labelled for a round
 STATISTICS_IMAGES = 256
-HELD_IMAGES = (20, 300)  # at least, and about at most
+FEWEST_HELD = 20
+MOST_HELD = 300  # about
 SURE_ENOUGH = 0.5  # of the teacher's margin on the source
 
 
@@ -60,9 +61,8 @@ class Ladder:
         self.seed = seed
         self.cluster = cluster
         # Features are cached for each target image, so keep no more than the run can draw.
-        self.target = (
-            target.sample(max(recipe.steps * recipe.batch * cluster.size, POOL_IMAGES)) if target else None
-        )
+        most = max(recipe.steps * recipe.batch * cluster.size, POOL_IMAGES)
+        self.target = target.sample(most) if target else None
         self.batches = Batches(card, cluster.device, source, target)
         self.adapt_from = int(recipe.steps * recipe.source_share) if target else recipe.steps
         side = recipe.train_side(max(recipe.grid.resolutions))
@@ -89,13 +89,10 @@ class Ladder:
             self.anyda.restore(saved)
             log.info("Resuming from %s, after step %d", checkpoint.path, saved["step"])
 
-        ends = {
-            *range(0, self.adapt_from, ROUND_STEPS),
-            *range(self.adapt_from, self.recipe.steps, ROUND_STEPS),
-        }
-        ends.add(self.recipe.steps)
+        steps = self.recipe.steps
+        ends = {*range(0, self.adapt_from, ROUND_STEPS), *range(self.adapt_from, steps, ROUND_STEPS), steps}
         batches: Iterator[Batch] = iter(())
-        for step in track(range(state["step"], self.recipe.steps), "Training"):
+        for step in track(range(state["step"], steps), "Training"):
             extra = self._catch_ups(step)
             draw = self._random("sandwich", step)
             if step in ends:
@@ -107,9 +104,8 @@ class Ladder:
                     f"The loss turned NaN at step {step + 1}.{kept} Run again with a lower --learning-rate."
                 )
             if step + 1 in ends:
-                self.cluster.average(
-                    [each for each in self.anyda.teacher.buffers() if each.is_floating_point()]
-                )
+                statistics = [each for each in self.anyda.teacher.buffers() if each.is_floating_point()]
+                self.cluster.average(statistics)
                 if self.cluster.rank == 0:
                     checkpoint.save(state | self.anyda.state() | {"step": step + 1, "holds_back": holds_back})
         if self.cluster.rank == 0:
@@ -120,7 +116,7 @@ class Ladder:
         return student
 
     def recompute_statistics(self, network: ElasticResNet, paths: list[Path]) -> None:
-        """Batch norm's, for each subnet, on images resized as the runtime resizes them."""
+        """Recompute each subnet's batch norm statistics, on images resized as the runtime does it."""
         for subnet in track(network.subnets, "Recomputing statistics"):
             update_bn(self.batches.deployed(paths, (subnet.resolution, subnet.resolution)), network[subnet])
 
@@ -130,17 +126,17 @@ class Ladder:
         return CATCH_UPS if self.taught and is_cut and step >= self.adapt_from else 0
 
     def _hold_back(self) -> list[Path]:
-        """The last tenth of each class, less from large ones, leaves the source with its copies."""
+        """Take the last tenth of each class, or less of a large one, out of the source with its copies."""
         groups = self.source.by_class()
         held = set[Path]()
-        most = max(HELD_IMAGES[1] // len(groups), 1)
-        for group in groups if len(self.source) // 10 >= HELD_IMAGES[0] else ():
+        most = max(MOST_HELD // len(groups), 1)
+        for group in groups if len(self.source) // 10 >= FEWEST_HELD else ():
             originals = [self.source.originals[path] for path in group]
             photos = list(dict.fromkeys(originals))
             count = min(len(photos) // 10, most * len(photos) // len(group))
             last = set(photos[len(photos) - count :])
             held |= {path for path, original in zip(group, originals, strict=True) if original in last}
-        if len(held) < HELD_IMAGES[0]:
+        if len(held) < FEWEST_HELD:
             log.info("There are too few images to hold some back, so `calibrate` must fit the scores.")
             return []
         self.source, _ = self.source.split_off(held)
@@ -194,13 +190,9 @@ class Ladder:
 
     def _features(self, frozen: Pretrained, paths: list[Path]) -> Tensor:
         device = self.cluster.device
+        batches = Batches(frozen.card, device, self.source, self.target)
         with self.cluster.fast_math():
-            return cache_features(
-                frozen.module.to(device),
-                Batches(frozen.card, device, self.source, self.target),
-                paths,
-                frozen.card.size,
-            )
+            return cache_features(frozen.module.to(device), batches, paths, frozen.card.size)
 
     def _round(self, first: int, steps: int) -> Iterator[Batch]:
         recipe = self.recipe
@@ -229,11 +221,8 @@ class Ladder:
         assert self.target
         if not self.recipe.propagate:
             count = len(self.target)
-            return (
-                self.target.paths,
-                PseudoLabels(torch.full((count,), NO_LABEL), torch.ones(count), True),
-                True,
-            )
+            unlabelled = PseudoLabels(torch.full((count,), NO_LABEL), torch.ones(count), even=True)
+            return self.target.paths, unlabelled, True
         draw = self._random("pool", step)
         chosen = draw.sample(range(len(self.target)), min(len(self.target), POOL_IMAGES))
         pool = [self.target.paths[at] for at in chosen]
@@ -246,7 +235,8 @@ class Ladder:
             # undo a shift, but would blur a dominant class, so they are trusted only if answers stay sure.
             own = self._teachers_opinion(pool)
             source = self._teachers_opinion(self.source.draw_evenly(draw, 128))
-            if apart := own.margin() >= SURE_ENOUGH * source.margin() or self.recipe.even_target:
+            apart = own.margin() >= SURE_ENOUGH * source.margin() or self.recipe.even_target
+            if apart:
                 pseudo = propagate(own, self.recipe.even_target)
         if not pseudo.even and not self._said_lopsided:
             log.info(
@@ -258,7 +248,7 @@ class Ladder:
 
     @torch.no_grad()
     def _teachers_opinion(self, paths: list[Path]) -> Opinion:
-        """With batch norm using these images' own statistics."""
+        """Batch norm uses these images' own statistics."""
         teacher: Any = copy.deepcopy(self.anyda.teacher.shells[0]).train()
         with self.cluster.fast_math():
             images = self.batches.deployed(paths, (self.augmentation.side, self.augmentation.side))

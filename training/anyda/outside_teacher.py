@@ -31,17 +31,15 @@ def load_teacher(name: str | None) -> Pretrained | None:
 
 
 def _encoder(name: str) -> Pretrained:
-    module, card = _from_timm(name) if name.startswith("timm:") else _from_transformers(name)
-    return Pretrained(at_size(module, SIZE), replace(card, name=name, size=SIZE, framing=WHOLE))
+    if name.startswith("timm:"):
+        found = load_pretrained(name)
+        found.module.reset_classifier(0)  # pyright: ignore
+    else:
+        found = _from_transformers(name)
+    return Pretrained(at_size(found.module, SIZE), replace(found.card, name=name, size=SIZE, framing=WHOLE))
 
 
-def _from_timm(name: str) -> tuple[nn.Module, Card]:
-    pretrained = load_pretrained(name)
-    pretrained.module.reset_classifier(0)  # pyright: ignore
-    return pretrained.module, pretrained.card
-
-
-def _from_transformers(name: str) -> tuple[nn.Module, Card]:
+def _from_transformers(name: str) -> Pretrained:
     with needs_extra("hf"):
         from ..huggingface import Logits, load_with_processor
 
@@ -51,4 +49,4 @@ def _from_transformers(name: str) -> tuple[nn.Module, Card]:
             f"{name} cannot be a teacher: its features or scaling are unknown. Try {DEFAULT}."
         )
     model.classifier = nn.Flatten()
-    return Logits(model), Card(name, mean=processor.image_mean, std=processor.image_std)
+    return Pretrained(Logits(model), Card(name, mean=processor.image_mean, std=processor.image_std))

@@ -1,6 +1,5 @@
 """Pseudo-labels from neighbouring images, and a check for lopsided targets. Both are our additions."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -30,8 +29,7 @@ class Opinion(NamedTuple):
         return (best[:, 0] - best[:, 1]).mean().item()
 
 
-@dataclass(frozen=True)
-class PseudoLabels:
+class PseudoLabels(NamedTuple):
     labels: Tensor  # NO_LABEL where in doubt
     weights: Tensor  # for drawing batches: no class outweighs an average one
     even: bool  # whether the classes look about equally common

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
+from torch.nn.functional import cross_entropy, interpolate
 
 from ...calibration.dataset import NO_LABEL
 from ..cluster import Cluster
@@ -71,13 +71,14 @@ class AnyDA:
         subnets = self.student.train().subnets
         drawn = sandwich(subnets, draw)
         teachers = {subnet: teachers_of(subnet, drawn, subnets, recipe.average_all) for subnet in drawn}
-        lessons = {}
+        logits = {}
         if batch.target is not None:
             for subnet in dict.fromkeys(subnet for each in teachers.values() for subnet in each):
-                lessons[subnet] = self._on_target(self.teacher.train(), subnet, batch)
+                logits[subnet] = self._teacher_logits(subnet, batch)
 
-        taught = [(subnet, [lessons[each] for each in teachers[subnet] if lessons]) for subnet in drawn]
-        if math.isfinite(loss := self._update(number, batch, taught)):
+        taught = [(subnet, [logits[each] for each in teachers[subnet] if logits]) for subnet in drawn]
+        loss = self._update(number, batch, taught)
+        if math.isfinite(loss):
             self._follow(recipe.teacher_momentum if batch.target is not None else 0)
         return loss
 
@@ -99,55 +100,50 @@ class AnyDA:
         self.teacher.load_tensors(state["teacher"])
         self.optimiser.load_state_dict(state["optimiser"])
 
-    def _update(self, number: int, batch: Batch, lessons: list[tuple[Subnet, list[Tensor]]]) -> float:
+    def _update(self, number: int, batch: Batch, taught: list[tuple[Subnet, list[Tensor]]]) -> float:
+        """`taught` pairs each subnet with the teacher's logits that it learns from."""
         total = torch.zeros(1, device=self.cluster.device)
         self.optimiser.zero_grad()
-        for subnet, own in lessons:
-            loss = self._loss(subnet, batch, own)
+        for subnet, teacher_logits in taught:
+            loss = self._loss(subnet, batch, teacher_logits)
             loss.backward()
             total += loss.detach()
-        self.cluster.average(
-            [total, *(each.grad for each in self.student.parameters() if each.grad is not None)]
-        )
+        gradients = [each.grad for each in self.student.parameters() if each.grad is not None]
+        self.cluster.average([total, *gradients])
         if total.isfinite():
             for group in self.optimiser.param_groups:
                 group["lr"] = self.recipe.learning_rate * group["pace"] * self.recipe.rate_factor(number)
             self.optimiser.step()
         return total.item()
 
-    def _loss(self, subnet: Subnet, batch: Batch, lessons: list[Tensor]) -> Tensor:
+    def _loss(self, subnet: Subnet, batch: Batch, teacher_logits: list[Tensor]) -> Tensor:
         recipe = self.recipe
         if batch.target is not None and not batch.apart:
             source, target = self._together(self.student, subnet, batch)
         else:
             source = self._logits(self.student, subnet, batch.source)
             target = None if batch.target is None else self._logits(self.student, subnet, batch.target)
-        loss = recipe.source_weight * functional.cross_entropy(
-            source, batch.labels, label_smoothing=recipe.smoothing
-        )
+        loss = recipe.source_weight * cross_entropy(source, batch.labels, label_smoothing=recipe.smoothing)
         if target is None:
             return loss
 
         if batch.even:  # this term would split a dominant class among the others
             loss = loss + recipe.information_weight * losses.information(target)
-        if lessons:
+        if teacher_logits:
+            mean = torch.stack(teacher_logits).mean(0)
             temperatures = recipe.student_temperature, recipe.teacher_temperature
-            loss = loss + recipe.distil_weight * losses.distillation(
-                target, torch.stack(lessons).mean(0), *temperatures
-            )
+            loss = loss + recipe.distil_weight * losses.distillation(target, mean, *temperatures)
         labels = batch.pseudo_labels
         assert labels is not None
         if subnet == self.student.subnets[0]:
             labels = labels.where(labels != NO_LABEL, losses.confident_labels(target, recipe.threshold))
         return loss + recipe.pseudo_weight * losses.pseudo_label(target, labels, recipe.smoothing)
 
-    def _on_target(self, network: ElasticResNet, subnet: Subnet, batch: Batch) -> Tensor:
+    def _teacher_logits(self, subnet: Subnet, batch: Batch) -> Tensor:
         assert batch.target is not None
-        return (
-            self._logits(network, subnet, batch.target)
-            if batch.apart
-            else self._together(network, subnet, batch)[1]
-        )
+        if batch.apart:
+            return self._logits(self.teacher.train(), subnet, batch.target)
+        return self._together(self.teacher.train(), subnet, batch)[1]
 
     def _together(self, network: ElasticResNet, subnet: Subnet, batch: Batch) -> tuple[Tensor, Tensor]:
         """Both domains in one pass. Normalising a lopsided batch alone would cancel its main class."""
@@ -158,7 +154,7 @@ class AnyDA:
     def _logits(self, network: ElasticResNet, subnet: Subnet, images: Tensor) -> Tensor:
         side = self.recipe.train_side(subnet.resolution)
         if side != images.shape[-1]:
-            images = functional.interpolate(images, side, mode="bilinear", antialias=True)
+            images = interpolate(images, side, mode="bilinear", antialias=True)
         with self.cluster.fast_math():
             return network[subnet](images).float()
 

@@ -123,9 +123,8 @@ def _train(network: BiRDM, maps: Maps, auxiliary: Maps | None) -> BiRDM:
         optimiser.step()
         if auxiliary and (step + 1) % AUXILIARY_EVERY == 0:
             optimiser.zero_grad()
-            network.eval().auxiliary_loss(_draw(auxiliary, BATCH)).backward(
-                inputs=list(network.bn_sim.parameters())
-            )
+            loss = network.eval().auxiliary_loss(_draw(auxiliary, BATCH))
+            loss.backward(inputs=list(network.bn_sim.parameters()))
             optimiser.step()
         schedule.step()
     return network
