@@ -8,8 +8,8 @@ import numpy as np
 from ..bundle import Bundle, Gear, OodScorer, used_files
 from ..calibration.heads import ValidatedHead
 from ..calibration.neighbours import Bank
-from .graphs.detectors import knn_graph
 from .graphs.head import head_graph
+from .graphs.ood_scorers import knn_graph
 from .methods import add_methods, add_tact
 from .samples import as_probes
 from .writer import BundleWriter

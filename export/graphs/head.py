@@ -1,5 +1,7 @@
 """A head: the user's classes from a gear's features, in a graph of its own."""
 
+import copy
+
 import onnx
 import onnx_ir as ir
 
@@ -22,6 +24,7 @@ def head_graph(head: Head, temperature: float | None) -> onnx.ModelProto:
 
 def with_head(gear: onnx.ModelProto, head: onnx.ModelProto, temperature: float | None) -> onnx.ModelProto:
     """One graph, in which the head has taken the place of the gear's own classes."""
+    head = copy.deepcopy(head)  # joining renames its weights
     set_temperature(head, None)
     model = ir.from_proto(gear)
     replaced, features = model.graph.outputs

@@ -16,7 +16,7 @@ from ...calibration.ood import auroc
 from ...core import track
 from ...devices.backends.ort import open_session
 from ...training import sed
-from ..graphs.detectors import knn_graph, pds_graph
+from ..graphs.ood_scorers import knn_graph, pds_graph
 
 FOLDS = 3  # each leaves out a third of the classes
 CLASSES_TO_SPARE = 4

@@ -21,8 +21,8 @@ from ...core import GearshiftError
 from ...devices.vision import Picture
 from ...training.birdm.fit import fit_birdm
 from ...training.pretrained import BACKBONE
-from ..graphs.detectors import image_scorer
 from ..graphs.measures import count_macs, shapes_for_one_image
+from ..graphs.ood_scorers import image_scorer
 from ..graphs.parser_rules import suit_tensorrt
 from ..models.tracer import trace_module
 from ..samples import as_probes, gear_probes, sample_photos

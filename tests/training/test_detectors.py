@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 from torch import nn
 
 from gearshift.calibration import neighbours, ood
-from gearshift.export.graphs.detectors import knn_graph, pds_graph
+from gearshift.export.graphs.ood_scorers import knn_graph, pds_graph
 from gearshift.export.ood.candidates import Candidate, Features, scores_of
 from gearshift.training import sed
 from gearshift.training.birdm import fit, network
