@@ -1,14 +1,13 @@
 """Slow work in another process, so that it holds up no answer and its memory comes back."""
 
 import os
-import pickle
 import subprocess
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from ..core import GearshiftError, python_command
+from ..core import GearshiftError, encode_call, make_call, python_command
 
 NICENESS = 5
 
@@ -16,7 +15,8 @@ NICENESS = 5
 class Job:
     """The call may print the share that is done. If it fails, its last other line is the `error`."""
 
-    def __init__(self, call: Callable[[], object]) -> None:
+    def __init__(self, function: Callable[..., object], *arguments: object) -> None:
+        call = encode_call(function, *arguments)
         self.progress = 0.0
         self.running = True
         self.error: str | None = None
@@ -31,12 +31,12 @@ class Job:
     def stop(self) -> None:
         self._process.kill()
 
-    def _follow(self, call: Callable[[], object]) -> None:
+    def _follow(self, call: bytes) -> None:
         last_line = b""
         with self._process as process:
             assert process.stdin and process.stdout
             with suppress(BrokenPipeError), process.stdin:
-                pickle.dump(call, process.stdin)
+                process.stdin.write(call)
             for line in process.stdout:
                 try:
                     self.progress = float(line)
@@ -51,6 +51,6 @@ class Job:
 
 def main() -> None:
     try:
-        pickle.load(sys.stdin.buffer)()
+        make_call()
     except (GearshiftError, OSError) as error:
         sys.exit(str(error))

@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -124,10 +123,9 @@ class Models:
             if self._teaching:
                 self._check_idle(self._teaching.model)
             number = versions.next_number()
-            call = partial(
-                teach_version, bundle, origin, store.folder, versions, number, config.backend, config.cache
-            )
-            self._teaching = _Teaching(model, number, Job(call))
+            folders = str(store.folder), str(versions.folder)
+            job = Job(teach_version, bundle, origin, *folders, number, config.backend, config.cache)
+            self._teaching = _Teaching(model, number, job)
 
     def use(self, model: str, number: int) -> None:
         """Version 0 is what the model was before its first."""

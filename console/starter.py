@@ -1,6 +1,5 @@
 """The bundle that a site's new models start from."""
 
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -31,7 +30,7 @@ class Starter:
     def make(self) -> None:
         if _can_export():
             log.info("Making %s. That takes a minute or two, once.", self.path)
-            self._job = Job(partial(_export, str(self.path)))
+            self._job = Job(_export, str(self.path))
         else:
             log.warning("%s %s", self.advice(), COMMAND)
 

@@ -23,13 +23,15 @@ MOST_MISTAKES = 200
 def teach_version(
     bundle: str,
     origin: str,
-    folder: Path,
-    versions: Versions,
+    examples_folder: str,
+    versions_folder: str,
     number: int,
     backend: str,
     cache_folder: str | None,
 ) -> None:
-    """Teaches from the `bundle` that is in use and the examples in `folder`, and prints its progress."""
+    """Teaches from the `bundle` that is in use and the examples, and prints its progress."""
+    folder = Path(examples_folder)
+    versions = Versions(Path(versions_folder))
     start = Bundle(bundle)
     cache = Cache(cache_folder)
     earlier = versions.number_of(bundle)

@@ -4,7 +4,7 @@ import os
 
 from .box import Box
 from .cache import Cache
-from .children import Child, Crashed, call_in_child, python_command
+from .children import Crashed, call_in_child, encode_call, make_call, python_command
 from .errors import (
     FROM_JETPACK,
     EngineError,

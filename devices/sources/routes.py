@@ -7,9 +7,8 @@ from functools import partial
 
 import cv2
 
-from ..vision import as_picture
 from .decoders import Decoding, Grabbed, Grabs, KeyFrames, Retrieved
-from .pipeline_process import grab_in_child
+from .pipeline_process import capture_apart
 
 OPEN_TIMEOUT_S, READ_TIMEOUT_S = 10, 5
 SLOW_S = 30  # for what may take long over a picture: a snapshot's address, or a user's pipeline
@@ -77,11 +76,13 @@ class PipelineRoute(Route):
     target: str = field(repr=False)  # may hold a password
 
     def grabs(self, decoding: Decoding) -> Grabs:
-        timeouts_s = (OPEN_TIMEOUT_S, READ_TIMEOUT_S) if self.in_hardware else (SLOW_S, SLOW_S)
-        return grab_in_child(self.target, *timeouts_s)
+        patience_s = OPEN_TIMEOUT_S if self.in_hardware else SLOW_S
+        with capture_apart(self.target) as capture:
 
+            def retrieve() -> Retrieved | None:
+                picture = capture.retrieve()
+                return None if picture is None else (picture, None)
 
-def _retrieve(capture: cv2.VideoCapture, jpegs: Decoding | None) -> Retrieved | None:
-    if (data := capture.retrieve()[1]) is None:
-        return None
-    return jpegs.jpeg(data.tobytes()).retrieve() if jpegs else (as_picture(data), None)
+            while capture.grab(patience_s):
+                patience_s = READ_TIMEOUT_S if self.in_hardware else SLOW_S
+                yield Grabbed(retrieve)

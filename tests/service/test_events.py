@@ -155,16 +155,16 @@ def test_a_snapshot_is_there_while_its_event_goes_on_and_gets_better(bundle, tmp
 
 def test_a_camera_that_is_away_for_a_moment_keeps_its_event(bundle, tmp_path):
     flags = "--gear=r16-fp32", "--events", "--http=0"
-    with mjpeg_camera(film(tmp_path / "view.jpg", picture("red"))) as camera:
-        with Service(bundle, camera.url, *flags) as service:
-            wait_for(service.lines)
-            camera.kill()
-            wait_for(lambda: "is offline" in service.log())
-            camera.start()
-            wait_for(lambda: "is online" in service.log())
-            models = json.loads(service.get("health")[1])["models"]
-            assert service.stop() == 0
-            start, end = service.lines()
+    view = film(tmp_path / "view.jpg", picture("red"))
+    with mjpeg_camera(view) as camera, Service(bundle, camera.url, *flags) as service:
+        wait_for(service.lines)
+        camera.kill()
+        wait_for(lambda: "is offline" in service.log())
+        camera.start()
+        wait_for(lambda: "is online" in service.log())
+        models = json.loads(service.get("health")[1])["models"]
+        assert service.stop() == 0
+        start, end = service.lines()
     assert brief([start, end]) == [("start", "red"), ("end", "red")] and start["id"] == end["id"]
     assert (
         models
