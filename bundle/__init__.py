@@ -25,6 +25,6 @@ from .manifest import (
     Side,
     used_files,
 )
-from .ranking import best_first, frontier
+from .ranking import best_first, estimated_costs, frontier, why_chosen, worth_running
 from .reader import RESTORE, Bundle, GraphFile
 from .use import begin_use, files_in_use

@@ -87,7 +87,7 @@ class Figures(Struct, frozen=True):
 
     accuracy: Share | None
     agreement: Share | None
-    fp32_agreement: Share  # with the gear that it is a copy of
+    fp32_agreement: Share | None  # with the gear that it is a copy of
 
 
 class Gear(Struct, frozen=True):
@@ -108,6 +108,10 @@ class Gear(Struct, frozen=True):
     tact: str = "tact"  # the graph that holds its last layer again
     by_form: dict[Form, Figures] = {}
     recall_thresholds: dict[Form, float] = {}  # from this score, the watched class is the answer
+    depth: Share = 1  # the share of a frozen backbone's blocks that it runs
+    class_token: Annotated[int, Meta(ge=0)] = 0  # its first features; as many more are its patches' mean
+    needs_head: bool = False  # it was cut short with no images to fit a head on, so only `teach` uses it
+    shortfall: Share | None = None  # the accuracy that it is expected to lose against the best gear
 
     def on(self, form: Form) -> "Gear":
         """With the figures of that form."""
@@ -140,10 +144,22 @@ class Manifest(Struct, frozen=True):
     even_views: bool = False  # its TACT graphs expect evenly spaced views; format 1's expect random ones
     whole_regions: bool = False  # a region or a box is seen whole, whatever `framing` cuts off a picture
     taught: bool = False  # its classes came from `teach`
+    compared_on: Annotated[int, Meta(ge=0)] = 0  # the crops behind its gears' shortfalls
 
     @property
     def region_framing(self) -> Framing:
         return self.framing.uncropped() if self.whole_regions else self.framing
+
+    @property
+    def is_untaught(self) -> bool:
+        return {*self.labels} == {UNTAUGHT}
+
+    @property
+    def usable_gears(self) -> list[Gear]:
+        """Those that can give this bundle's answers, and flag what it flags."""
+        return [
+            gear for gear in self.gears if not gear.needs_head and (gear.ood_scorer or not self.ood_scorer)
+        ]
 
     @property
     def is_one_class(self) -> bool:

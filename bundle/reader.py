@@ -52,6 +52,13 @@ class Bundle:
         names = ", ".join(gear.name for gear in self.manifest.gears)
         raise GearshiftError(f"{self.name} has no gear '{name}'. Its gears are: {names}.")
 
+    def check_has_head(self, gear: Gear) -> None:
+        if gear.needs_head:
+            raise GearshiftError(
+                f"{gear.name} is cut short, and has no head for the classes of {self.name}. "
+                "Teach the bundle, or export it with --images that show every class."
+            )
+
     def has_graph(self, name: str) -> bool:
         return any(graph.name == name for graph in self.manifest.graphs)
 

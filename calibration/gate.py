@@ -9,6 +9,7 @@ from ..core import GearshiftError, log
 from .scores import accuracy_drop, answers_of, as_two_classes, share
 
 LEAST_AGREEMENT = 90  # per cent
+MOST_FEATURE_ERROR = 0.25
 AGREEMENT_FOR_A_POINT = 5  # most changed answers were wrong before too, so they cost no accuracy
 
 
@@ -20,6 +21,15 @@ class Gate:
     def __post_init__(self) -> None:
         if not self.max_drop >= 0:
             raise GearshiftError(f"--max-drop is in points of accuracy, from 0 up, not {self.max_drop}.")
+
+    def by_features(self, what: str, before: np.ndarray, after: np.ndarray) -> Figures | None:
+        """For the copy of a gear that has no head yet. `teach` will measure its answers."""
+        error = feature_error(after, before)
+        if error > MOST_FEATURE_ERROR:
+            log.warning("Left out %s: its features are %.0f%% from FP32's.", what, 100 * error)
+            return None
+        log.info("Added %s: its features are within %.0f%% of FP32's", what, 100 * error)
+        return Figures(None, None, None)
 
     def figures(
         self, what: str, original: Gear, before: np.ndarray, after: np.ndarray, truth: np.ndarray | None
@@ -41,3 +51,10 @@ class Gate:
             for each in (original.accuracy, original.agreement)
         )
         return Figures(accuracy, agreement, alike)
+
+
+def feature_error(features: np.ndarray, wanted: np.ndarray) -> float:
+    """Beside their length. It judges the copy of a gear that has no answers of its own yet."""
+    return float(
+        np.nan_to_num(np.linalg.norm(features - wanted) / (np.linalg.norm(wanted) + 1e-20), nan=np.inf)
+    )

@@ -13,6 +13,7 @@ from .ood import fewest_for_threshold, threshold
 from .temperature import fit_temperature, tempered
 
 PENALTY = 0.05  # on the squared weights, for features of unit length
+FEWEST_TO_GAIN = 3  # right answers, for half of the features to be preferred
 ABSENT = -30.0  # the logit of a class that has no example
 
 
@@ -77,6 +78,30 @@ def cross_validate(features: np.ndarray, split: Split, fit: FitHead = fit_head) 
     tested = split.is_tested
     temperature = fit_temperature(probs[tested], truth[tested]) if estimate["accuracy"] else None
     return ValidatedHead(fit(features, truth, classes), temperature, estimate, tempered(probs, temperature))
+
+
+def best_pooling(
+    features: np.ndarray, split: Split, class_token: int, fit: FitHead = fit_head
+) -> ValidatedHead:
+    """A head on all the features or, if it does clearly better, on the class token or the patches' mean.
+
+    `class_token` is the width of each, or 0 where the features have no such halves.
+    """
+
+    def wrong(validated: ValidatedHead) -> np.ndarray:
+        return split.is_tested & (validated.probs.argmax(1) != split.truth)
+
+    best = cross_validate(features, split, fit)
+    for start in (0, class_token) if class_token else ():
+        if wrong(best).sum() < FEWEST_TO_GAIN:
+            break
+        half = cross_validate(features[:, start : start + class_token], split, fit)
+        gain = wrong(best).sum() - wrong(half).sum()
+        if gain >= max(FEWEST_TO_GAIN, np.sqrt((wrong(best) != wrong(half)).sum())):
+            weight = np.zeros_like(best.head.weight)
+            weight[:, start : start + class_token] = half.head.weight
+            best = half._replace(head=Head(weight, half.head.bias))
+    return best
 
 
 def cross_validated_threshold(features: np.ndarray, split: Split, false_alarms: float) -> float:

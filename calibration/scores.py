@@ -66,11 +66,14 @@ def score_gears(
     if images.classes:
         truth = images.truth()
         return [
-            gear if gear.accuracy else replace(gear, accuracy=share(answers(gear) == truth)) for gear in gears
+            gear
+            if gear.accuracy or gear.needs_head
+            else replace(gear, accuracy=share(answers(gear) == truth))
+            for gear in gears
         ]
     given = {gear.name: answers(gear) for gear in gears}
     largest = given[max(gears, key=lambda gear: gear.macs).name]
-    return [replace(gear, agreement=share(given[gear.name] == largest)) for gear in gears]
+    return [g if g.needs_head else replace(g, agreement=share(given[g.name] == largest)) for g in gears]
 
 
 def accuracy_drop(original: np.ndarray, copy: np.ndarray, truth: np.ndarray | None) -> float:

@@ -12,6 +12,7 @@ from ..bundle import UNTAUGHT
 from ..runtime.tools.checkup import GearCheck, SourceCheck, Times
 from ..runtime.tools.doctor import Diagnosis
 from ..runtime.tools.inspect import BundleReport
+from .plot import print_trade_off
 
 if TYPE_CHECKING:
     from ..calibration.evaluation.summary import OodFigures, Summary
@@ -44,6 +45,7 @@ def print_gears(report: BundleReport) -> None:
     rows = []
     for gear in gears:
         ms = f"not for {backend}" if gear["runs_here"] is False else shown(gear["latency_ms"], ".2f")
+        ms = "needs `teach`" if gear["needs_head"] else ms
         star = "*" if gear["frontier"] else ""
         rows.append([gear["name"], f"{gear['macs'] / 1e6:,.1f}", shown(gear[figure], ".1%"), ms, star])
     print_table(["gear", "MMACs", figure, f"ms on {backend}" if timed else "ms", "frontier"], rows)
@@ -52,6 +54,9 @@ def print_gears(report: BundleReport) -> None:
         print(f"From {images:,} images. A gear outranks a larger one only where its lead is more than luck.")
     if figure == "agreement":
         print("Agreement is with the largest gear. For INT8 and FP16 it may leave out near ties.")
+    if classes != "no classes yet":
+        print_trade_off([gear for gear in gears if gear["runs_here"] is not False], report["default"])
+    print(report["why"])
 
 
 def print_fit_report(report: "Report") -> None:
@@ -70,6 +75,8 @@ def print_fit_report(report: "Report") -> None:
         )
         print()
         print_table(["gear", "accuracy"], ([gear["name"], gear["in_words"]] for gear in report["gears"]))
+        print_trade_off(report["gears"], report["gear"])
+        print(report["why"])
     if report["held_back"] < FEWEST:
         print("It has seen few different pictures, so it may call many ordinary ones unknown.")
     else:

@@ -41,7 +41,7 @@ def train(
     seed: int = 0,
     preset: Annotated[str, Option(help="default or paper.")] = "default",
     widths: Annotated[str | None, Option(help="Such as 1,0.75.")] = None,
-    depths: Annotated[str | None, Option(help="Such as 1,0.5.")] = None,
+    depths: Annotated[str | None, Option(help="Such as 1,0.5. Default with --frozen: 1,0.5,0.25.")] = None,
     resolutions: Annotated[
         str | None, Option(help="Default: 224,192,160,128; with --frozen, 96 and 64 too.")
     ] = None,
@@ -72,6 +72,9 @@ def export(
     ],
     out: Annotated[Path, Option(help="The bundle to write.")],
     resolutions: Annotated[str | None, Option(help="Such as 224,160 or 128x416.")] = None,
+    depths: Annotated[
+        str | None, Option(help="Also cut the backbone short, at these shares of its blocks: 0.25,0.5,1.")
+    ] = None,
     images: Annotated[
         Path | None, Option(help="Images that check the model and rank its gears, one folder a class.")
     ] = None,
@@ -96,7 +99,11 @@ def export(
     from ..export import export
 
     sizes = None if resolutions is None else resolutions.split(",")
-    export(**given(context, resolutions=sizes, mean=numbers("--mean", mean), std=numbers("--std", std)))
+    parsed = {
+        name: numbers(f"--{name}", text)
+        for name, text in {"mean": mean, "std": std, "depths": depths}.items()
+    }
+    export(**given(context, resolutions=sizes, **parsed))
     print_gears(report := inspect(out))
     step = "collect %s SOURCE --out DIR" if UNTAUGHT in report["labels"] else "calibrate %s --images DIR"
     log.info(f"Next: gearshift {step}", shlex.quote(str(out)))

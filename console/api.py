@@ -35,6 +35,10 @@ T = TypeVar("T")
 Query = Mapping[str, str]
 
 
+class Nothing(Struct, forbid_unknown_fields=True):
+    pass
+
+
 class Named(Struct, forbid_unknown_fields=True):
     name: str
 
@@ -109,6 +113,7 @@ class Api:
             "models/remove": (Named, edit(lambda it: models.remove(it.name))),
             "models/rename": (Renamed, edit(lambda it: models.rename(it.was, checked_name(it.name)))),
             "versions/delete": (Version, edit(lambda it: models.delete_version(it.model, it.version))),
+            "starter/renew": (Nothing, edit(lambda _: self._starter.renew())),
             "delete": (Files, lambda it: models.delete(it.model, it.files)),
             "teach": (OfModel, edit(lambda it: models.teach(it.model))),
             "use": (Version, edit(lambda it: models.use(it.model, it.version))),
@@ -135,6 +140,7 @@ class Api:
         site: dict[str, object] = {
             "problem": self._supervisor.problem,
             "lesson": self._models.teaching_status(),
+            "faster_starter": self._starter.offer(),
         }
         try:
             cameras = [self._camera(name) for name in self._file.config().cameras]

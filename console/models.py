@@ -14,19 +14,18 @@ from ..core import Cache, GearshiftError
 from ..devices.backends import Backend, open_backend
 from ..devices.vision import Picture, read_image
 from ..teaching.examples import DISCARDED
-from ..teaching.features import outputs_of, usual_gears
+from ..teaching.features import outputs_of, picking_gear
 from ..teaching.picker import check_count, pick
 from ..teaching.sample_pool import SamplePool
 from .example_store import ExampleStore, Label
 from .folders import EXAMPLES, MODELS, VERSIONS
 from .jobs import Job
 from .site_file import SiteFile
-from .starter import NAME, Starter
+from .starter import NAME, REMOVED, Starter, has_depths
 from .version_job import teach_version
 from .versions import Versions
 
 MOST_GUESSES = 500
-REMOVED = "removed"
 
 
 class _Teaching(NamedTuple):
@@ -119,12 +118,14 @@ class Models:
         bundle = self._bundle(model).name
         in_use = versions.number_of(bundle)
         origin = versions.summary(in_use).origin if in_use else self._file.bundle_as_written(model)
+        is_outdated = self._site / origin == self._starter.path and not has_depths(Bundle(bundle))
+        start = str(self._starter.path) if is_outdated and self._starter.has_depths else bundle
         with self._teaching_lock:
             if self._teaching:
                 self._check_idle(self._teaching.model)
             number = versions.next_number()
             folders = str(store.folder), str(versions.folder)
-            job = Job(teach_version, bundle, origin, *folders, number, config.backend, config.cache)
+            job = Job(teach_version, bundle, start, origin, *folders, number, config.backend, config.cache)
             self._teaching = _Teaching(model, number, job)
 
     def use(self, model: str, number: int) -> None:
@@ -216,4 +217,4 @@ class Models:
         bundle = self._bundle(model)
         cache = Cache(config.cache)
         with self._inference_lock, closing(open_backend(config.backend, cache, bundle)) as backend:
-            yield bundle, usual_gears(bundle, backend, cache)[0], backend
+            yield bundle, picking_gear(bundle, backend, cache), backend

@@ -1,17 +1,21 @@
 """The bundle that a site's new models start from."""
 
+import shutil
+import time
 from importlib.util import find_spec
 from pathlib import Path
 
-from ..bundle import MANIFEST
-from ..core import log
+from ..bundle import MANIFEST, Bundle
+from ..core import GearshiftError, log
 from ..service.config import Config
 from .jobs import Job
 
 NAME = "start.bundle"
-BEST = ("hf:facebook/dinov2-small", (84, 56))
+BEST = ("hf:facebook/dinov2-small", (84, 42))
 WITHOUT_TRANSFORMERS = ("timm:resnet18.a1_in1k", (96, 64))
-COMMAND = f"gearshift export {BEST[0]} --resolutions {','.join(map(str, BEST[1]))} --out {NAME}"
+DEPTHS = (0.25, 0.5, 1)
+REMOVED = "removed"  # the folder for what the console sets aside
+COMMAND = f"gearshift export {BEST[0]} --resolutions 84,42 --depths 0.25,0.5,1 --out {NAME}"
 
 
 class Starter:
@@ -22,6 +26,28 @@ class Starter:
     @property
     def exists(self) -> bool:
         return (self.path / MANIFEST).is_file()
+
+    @property
+    def has_depths(self) -> bool:
+        try:
+            return has_depths(Bundle(self.path))
+        except GearshiftError:
+            return False
+
+    @property
+    def is_being_made(self) -> bool:
+        return bool(self._job and self._job.running)
+
+    def renew(self) -> None:
+        """The old one is set aside. Versions that were taught from it hold their own copies."""
+        if self.is_being_made:
+            return
+        if not _can_export():
+            raise GearshiftError(f"{self.advice()} {COMMAND}")
+        if self.exists:
+            aside = self.path.parent / REMOVED / f"{NAME} {time.strftime('%Y-%m-%d %H.%M.%S')}"
+            shutil.copytree(self.path, aside, dirs_exist_ok=True)
+        self.make()
 
     def users(self, config: Config) -> set[str]:
         """The models that have not been taught."""
@@ -34,9 +60,15 @@ class Starter:
         else:
             log.warning("%s %s", self.advice(), COMMAND)
 
+    def offer(self) -> dict[str, object] | None:
+        """For a site whose starter has no depth gears."""
+        if not self.exists or self.has_depths:
+            return None
+        return {"running": self.is_being_made, "error": self._job and self._job.error}
+
     def advice(self) -> str | None:
         """What the user must do for it, if anything."""
-        if self._job and self._job.running:
+        if self.is_being_made:
             return None
         if self._job:
             cause = f"Making it failed. {self._job.error} "
@@ -52,6 +84,10 @@ class Starter:
             self._job.stop()
 
 
+def has_depths(bundle: Bundle) -> bool:
+    return any(gear.depth < 1 for gear in bundle.manifest.gears)
+
+
 def _can_export() -> bool:
     return all(map(find_spec, ("torch", "timm", "skimage")))
 
@@ -60,4 +96,4 @@ def _export(out: str) -> None:
     from ..export import export
 
     model, sides = BEST if find_spec("transformers") else WITHOUT_TRANSFORMERS
-    export(model, out, resolutions=sides, fit="squash")
+    export(model, out, resolutions=sides, depths=DEPTHS, fit="squash")

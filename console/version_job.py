@@ -10,10 +10,11 @@ import numpy as np
 from ..bundle import Bundle
 from ..core import Cache, printable
 from ..devices.backends import open_backend
+from ..runtime.model import usual_gears
 from ..service.console_file import FORMAT
 from ..teaching.command import fit_bundle
 from ..teaching.examples import example_digest
-from ..teaching.features import outputs_of, usual_gears
+from ..teaching.features import outputs_of
 from ..teaching.report import FitResult
 from .versions import Answer, Mistake, Record, Versions
 
@@ -21,7 +22,8 @@ MOST_MISTAKES = 200
 
 
 def teach_version(
-    bundle: str,
+    in_use: str,
+    start: str,
     origin: str,
     examples_folder: str,
     versions_folder: str,
@@ -29,19 +31,22 @@ def teach_version(
     backend: str,
     cache_folder: str | None,
 ) -> None:
-    """Teaches from the `bundle` that is in use and the examples, and prints its progress."""
+    """Teaches the gears of `start` from the examples, and prints its progress."""
     folder = Path(examples_folder)
     versions = Versions(Path(versions_folder))
-    start = Bundle(bundle)
     cache = Cache(cache_folder)
-    earlier = versions.number_of(bundle)
+    earlier = versions.number_of(in_use)
     out = versions.bundle(number)
-    fit = fit_bundle(start, folder, out, None, backend, cache, _print_progress, link=True)
+    fit = fit_bundle(Bundle(start), folder, out, None, backend, cache, _print_progress, link=True)
     examples = fit.examples
     guesses = fit.guesses()
     split = fit.split
     digests = [example_digest(each.path) for each in examples]
-    before = _guesses_of(start, versions.answers(earlier), fit, digests, backend, cache) if earlier else None
+    before = (
+        _guesses_of(Bundle(in_use), versions.answers(earlier), fit, digests, backend, cache)
+        if earlier
+        else None
+    )
     mistakes = [
         Mistake(printable(each.path.relative_to(folder).as_posix()), each.label, guess, old)
         for each, guess, old, tested in zip(

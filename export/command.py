@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from msgspec import structs
 
-from ..bundle import UNTAUGHT, Framing, Gear, Graph, GraphForm, Precision, Size, size_name
+from ..bundle import UNTAUGHT, Framing, Gear, Graph, GraphForm, Precision, Size
 from ..calibration.card import Card
 from ..calibration.dataset import Dataset
 from ..calibration.scores import run_graph, score_gears, session_of
@@ -27,6 +27,7 @@ from .models.loader import load_variants
 from .models.trial import settled
 from .models.variant import Variant
 from .pooling import Classes, Pooling, pool, read_classes
+from .precisions.starters import int8_starters
 from .samples import gear_probes, sample_photos
 from .writer import BundleWriter, check_nothing_taught_is_lost, write_bundle
 
@@ -44,6 +45,7 @@ def export(
     out: StrPath,
     *,
     resolutions: Sequence[int | str | Size] | None = None,
+    depths: Sequence[float] | None = None,
     images: StrPath | None = None,
     weights: StrPath | None = None,
     labels: Labels | None = None,
@@ -65,6 +67,8 @@ def export(
     `weights`, `labels` (a file or a list), `mean`, `std` (in 0-1 pixel units), `fit`, `crop` and `bgr`
     replace the model's own. `classes`, a file or a mapping, pools its classes into coarser ones. `output`
     names the scores among a file's outputs.
+    `depths` cuts a PyTorch backbone short, at those shares of its blocks. Such a gear gets its head from
+    `images` or from `teach`, and a transformer without classes also gets INT8 copies.
     Unless `fp16` is false, each gear also gets a copy for GPUs, whose name ends in -fp16.
     `multi_label` says whether several labels can hold at once; by default the model does.
     A taught bundle at `out` is kept, unless `replace` is true.
@@ -74,9 +78,12 @@ def export(
     with write_bundle(out) as writer:
         dataset = Dataset.scan(images) if images is not None else None
         entries = None if classes is None else read_classes(classes)
-        variants = load_variants(model, resolutions, None if weights is None else Path(weights), output)
+        variants = load_variants(
+            model, resolutions, depths, None if weights is None else Path(weights), output
+        )
         variants = [preprocessed(each, mean, std, fit, crop, bgr) for each in variants]
-        if {*variants[0].card.labels} == {UNTAUGHT} and (labels, images, classes) != (None, None, None):
+        is_untaught = {*variants[0].card.labels} == {UNTAUGHT}
+        if is_untaught and (labels, images, classes) != (None, None, None):
             raise GearshiftError(
                 f"{variants[0].card.name} is a backbone without classes. Export it without --labels, "
                 "--images and --classes, and then give it yours with `gearshift teach`."
@@ -85,7 +92,12 @@ def export(
         if is_multi and variants[0].is_ours:
             raise GearshiftError("A network from `train` picks one class. Drop --multi-label.")
         card = labelled(variants, labels, is_multi)
-        variants, card = _with_own_heads(variants, card, dataset)
+        if is_untaught:  # no gear's answers mean anything yet, so the fastest will do
+            shortfall = 0.0 if depths else None
+            variants = [
+                dataclasses.replace(v, needs_head=False, refit=None, shortfall=shortfall) for v in variants
+            ]
+        variants, card = _with_own_heads(variants, card, None if is_multi else dataset)
         if any(each.card.framing != card.framing for each in variants):
             log.info("The models crop differently. All gears follow the first.")
         pooling = None if entries is None else pool(entries, card.labels, card.class_ids, is_multi)
@@ -111,6 +123,10 @@ def export(
         graphs = [Graph.in_one_form(name, "gear", form) for name, form in forms.items()]
         gears, tact = add_tact(writer, gears, [each.network.head for each in traced], width, pooling)
         halves = [structs.replace(gear, name=f"{gear.stem}-fp16", precision="fp16") for gear in gears]
+        halves = [half for half in halves if half.name in forms]
+        int8, int8_graphs = (
+            int8_starters(writer, gears, forms, card.framing) if is_untaught and depths else ([], [])
+        )
         methods = (
             [add_top(writer, len(names), None, True)] if is_multi else add_methods(writer, len(names), width)
         )
@@ -119,8 +135,8 @@ def export(
             labels=names,
             class_ids=class_ids,
             framing=card.framing,
-            gears=gears + [half for half in halves if half.name in forms],
-            graphs=graphs + methods + tact,
+            gears=gears + halves + int8,
+            graphs=graphs + int8_graphs + methods + tact,
             trained_on=card.trained_on,
             multi_label=is_multi,
             even_views=True,
@@ -138,13 +154,17 @@ def _with_own_heads(
         return variants, card
     images = images and images.labelled_if_possible(card.labels, card.class_ids)
     if not images or len(set(images.classes.values())) < len(card.labels):
+        if all(each.needs_head for each in borrowing) and borrowing != variants:
+            log.info("Gears that are cut short have no head for the model's classes. They wait for `teach`.")
+            return variants, card
         raise GearshiftError(
-            f"The network has no head for {', '.join(size_name(each.size) for each in borrowing)} pixels, "
-            "and another size's would be sure and wrong. Give --images with a folder for each class, or "
-            "train it again with those --resolutions."
+            f"There is no head for {', '.join(each.name for each in borrowing)}, and another gear's would be "
+            "sure and wrong. Give --images with a folder for each class, or other --resolutions and --depths."
         )
     refitted = [
-        dataclasses.replace(each.refit(each.card, images), prefix=each.prefix) if each.refit else each
+        dataclasses.replace(each.refit(each.card, images), prefix=each.prefix, is_ours=each.is_ours)
+        if each.refit
+        else each
         for each in variants
     ]
     return refitted, structs.replace(card, trained_on=card.trained_on + images.fingerprints())
@@ -160,8 +180,18 @@ class _Traced:
         self._scores = variant.scores(variant.card.normalise(np.stack(self.resized))).astype(float)
         kind = MultiLabelGraph if multi_label else NetworkGraph
         self.network = kind(variant.graph(), variant.size, self._scores)
-        gear = Gear(variant.name, variant.size, "fp32", self.network.macs, variant.accuracy)
-        self.gear = structs.replace(gear, temperature=variant.temperature)
+        self.gear = Gear(
+            variant.name,
+            variant.size,
+            "fp32",
+            self.network.macs,
+            variant.accuracy,
+            temperature=variant.temperature,
+            depth=variant.depth,
+            class_token=variant.class_token if self.network.width == 2 * variant.class_token else 0,
+            needs_head=variant.needs_head,
+            shortfall=variant.shortfall,
+        )
 
     def check_parity(self, gear: Path, pooling: Pooling | None) -> None:
         expected = self.network.as_probabilities(self._scores, pooling)

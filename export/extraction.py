@@ -43,7 +43,11 @@ def extract(
             "Serve the bundle with `run --http`."
         )
     if triton is not None:
-        gears = [opened.gear(gear)] if gear else [g for g in opened.manifest.gears if _suits(opened, g, form)]
+        gears = (
+            [opened.gear(gear)]
+            if gear
+            else [g for g in opened.manifest.gears if not g.needs_head and _suits(opened, g, form)]
+        )
         return write_repository(opened, gears, form, partial(_network, opened, form, False), Path(triton))
     out = Path(out or "")
     if out.suffix.lower() != ".onnx" or out.resolve().parent == opened.folder:
@@ -68,6 +72,8 @@ def _suits(bundle: Bundle, gear: Gear, form: Form) -> bool:
 
 
 def _network(bundle: Bundle, form: Form, with_lame: bool, gear: Gear) -> onnx.ModelProto:
+    bundle.check_has_head(gear)
+
     def load(name: str) -> onnx.ModelProto:
         return onnx.load(bundle.graph_file(name, form).path)
 

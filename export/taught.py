@@ -23,6 +23,7 @@ class Fitted(NamedTuple):
     bank: Bank
     threshold: float
     centre: np.ndarray  # of the features
+    shortfall: float | None = None
 
 
 def keep_gears(writer: BundleWriter, start: Bundle, link: bool) -> None:
@@ -37,6 +38,7 @@ def write_taught(
     labels: list[str],
     ood_scorer: OodScorer,
     trained_on: list[str],
+    compared_on: int,
 ) -> None:
     """Call `keep_gears` first. `fitted` has an entry for every gear; copies of one gear may share theirs."""
     graphs = [start.graph(gear.name) for gear in start.manifest.gears]
@@ -65,6 +67,7 @@ def write_taught(
         trained_on=trained_on,
         even_views=True,
         taught=True,
+        compared_on=compared_on,
     )
 
 
@@ -81,4 +84,7 @@ def _taught(gear: Gear, start: Bundle, fitted: Fitted) -> Gear:
         thresholds=dict.fromkeys(start.graph(gear.name).forms, fitted.threshold),
         head=f"head-{fitted.gear}",
         temperature=fitted.validated.temperature,
+        depth=gear.depth,
+        class_token=gear.class_token,
+        shortfall=fitted.shortfall,
     )

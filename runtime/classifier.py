@@ -155,10 +155,11 @@ class Classifier:
         macs: float | None = None,
         max_temp: float | None = None,
         max_watts: float | None = None,
+        within: float | None = None,
     ) -> None:
         """Replace the whole budget, from any thread. Gears that the old one did not need are loaded now."""
         self._check_process()
-        self._scheduler.set_budget(Budget(deadline_ms, fps, macs, max_temp, max_watts))
+        self._scheduler.set_budget(Budget(deadline_ms, fps, macs, max_temp, max_watts, within))
 
     def close(self) -> None:
         if os.getpid() == self._process:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from ..bundle import Bundle, Gear, begin_use, best_first, frontier
+from ..bundle import Bundle, Gear, begin_use, best_first, frontier, worth_running
 from ..core import Cache, EngineError, GearshiftError, WrongResults, log
 from ..devices.backends import Backend, open_backend
 from .governor.background import BackgroundBuild
@@ -29,6 +29,17 @@ def chain_for(bundle: Bundle, backend: Backend, adapter: Adapter, crops: int = 1
     return Chain(Engines(bundle, backend, adapter, crops > 1 or backend.takes_any_batch), StatePool(backend))
 
 
+def usual_gears(
+    bundle: Bundle, backend: Backend, cache: Cache, gears: list[Gear] | None = None
+) -> list[Gear]:
+    """The gears that can run here, or those of them that were built. The first runs without a budget."""
+    suitable = suitable_gears(bundle, backend)
+    gears = gears or built_gears(bundle, backend, cache, suitable) or suitable
+    times = Latencies(chain_for(bundle, backend, Auto()), cache).all_cached(gears)
+    first = worth_running(gears, None, times)[0]
+    return [first, *(gear for gear in best_first(gears) if gear != first)]
+
+
 def _recipe(bundle: Bundle, adapter: Adapter, pinned: str | None, backend: str, cache: Cache) -> object:
     return bundle.folder, bundle.manifest, adapter, pinned, backend, cache.folder
 
@@ -50,7 +61,7 @@ class Model:
         self.fallback: str | None = None  # why it runs on the CPU, and not on the backend that `auto` chose
         self._start_on(open_backend(backend, cache, bundle, pinned))
         self.ladder: list[Rung] = []  # from the fastest gear to the best
-        self._loaded_for: tuple[float | None, bool] | None = None
+        self._loaded_for: object = None
         self._timed: dict[str, Rung] = {}  # the ladder is chosen from these, for this many crops
         self._crops = 1
         self._building: BackgroundBuild | None = None
@@ -63,7 +74,7 @@ class Model:
         return self._recipe == _recipe(bundle, adapter, pinned, backend, cache)
 
     def is_ready_for(self, budget: Budget, crops: int) -> bool:
-        return self._loaded_for == (budget.macs, budget.changes_with_conditions) and not self._outgrown(crops)
+        return self._loaded_for == budget.choice_of_gears and not self._outgrown(crops)
 
     def get_ready(self, budget: Budget, crops: int, pause: Pause) -> None:
         """Load every gear that may be wanted, so that a shift loads nothing. Unbuilt ones follow later."""
@@ -126,16 +137,21 @@ class Model:
         built = allowed if self._pinned else built_gears(self.bundle, self.backend, self._cache, allowed)
         if built and len(built) < len(allowed):
             log.info("Using %d of %d gears; `build --max-gears` sets how many.", len(built), len(allowed))
+        gears = built or allowed
+        within = None if budget.within is None or self._pinned else budget.within / 100
+        wanted = worth_running(gears, within, Latencies(chain, self._cache).all_cached(gears))
         if budget.changes_with_conditions:
-            building = self._load_ladder(chain, built or allowed, bool(built), crops, pause)
+            building = self._load_ladder(chain, wanted, bool(built), crops, pause)
         else:
-            chain.settle_on(best := chain.load(best_first(built or allowed), most=1))
+            spare = [gear for gear in best_first(gears) if gear.name != wanted[0].name]  # should it not load
+            best = chain.load([wanted[0], *spare], most=1)
+            chain.settle_on(best)
             self.chain = chain
             self.ladder = [Rung(best[0], UNTIMED)]
         if self._building:
             self._building.stop()
         self._building = building
-        self._loaded_for = (budget.macs, budget.changes_with_conditions)
+        self._loaded_for = budget.choice_of_gears
 
     def _load_ladder(
         self, chain: Chain, gears: list[Gear], all_wanted: bool, crops: int, pause: Pause
@@ -175,6 +191,8 @@ class Model:
         gears = (
             [self.bundle.gear(self._pinned)] if self._pinned else suitable_gears(self.bundle, self.backend)
         )
+        if self._pinned:
+            self.bundle.check_has_head(gears[0])
         if self._pinned and ood_scorer and not gears[0].ood_scorer:
             raise GearshiftError(
                 f"{self._pinned} has no threshold, so it would flag no unknown frames. "

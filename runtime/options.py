@@ -27,6 +27,7 @@ class ClassifierOptions(Struct, kw_only=True, forbid_unknown_fields=True):
     macs: Annotated[float | str | None, about("Multiply-accumulates for each crop, such as 600M.")] = None
     max_temp: Annotated[float | None, about("Limit for the hottest sensor, in Celsius.")] = None
     max_watts: Annotated[float | None, about("Limit for the board's power.")] = None
+    within: Annotated[float | None, about("Run the fastest gear this many points from the best.")] = None
     gear: Annotated[str | None, about("Run this gear only.")] = None
     backend: Annotated[str, about("auto, cpu, openvino, cuda or tensorrt.")] = "auto"
     adapt: Annotated[str, about("auto, stream, lame, tact or off.")] = "auto"
@@ -45,7 +46,7 @@ class ClassifierOptions(Struct, kw_only=True, forbid_unknown_fields=True):
     root: Annotated[str, about("Read /sys, /proc and /etc under this folder.", path=True)] = "/"
 
     def budget(self) -> Budget:
-        return Budget(self.deadline_ms, self.fps, self.macs, self.max_temp, self.max_watts)  # pyright: ignore
+        return Budget(self.deadline_ms, self.fps, self.macs, self.max_temp, self.max_watts, self.within)  # pyright: ignore
 
     def adapter(self) -> Adapter:
         return adapter_of(self.adapt, self.batch, self.views, self.augment)

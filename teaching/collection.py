@@ -16,11 +16,11 @@ from ..devices.sources import Frame, Source, Stream, find_streams
 from ..devices.vision.timestamps import time_taken
 from ..runtime.governor.budget import Budget
 from ..runtime.inference.adapters import Adapter
-from ..runtime.model import Model
+from ..runtime.model import Model, usual_gears
 from ..runtime.pipeline import Pipeline, greatest_load
 from ..runtime.scheduler import Scheduler
 from ..runtime.types import FrameResult
-from .features import usual_gears
+from .features import picking_gear
 from .picker import Picked, check_count, pick
 from .sample_pool import SamplePool
 
@@ -58,7 +58,7 @@ def collect(
         fastest = min(gears, key=lambda gear: (gear.macs, gear.precision != "int8"))
         with closing(Model(opened, Adapter(), fastest.name, device.name, store)) as model:
             pool = _watch(model, streams, seconds)
-        picked = pick(pool, opened, gears[0], device, folder, count)
+        picked = pick(pool, opened, picking_gear(opened, device, store), device, folder, count)
     if len(picked) < count:
         log.warning("Only %d crops differ from each other and from what %s holds.", len(picked), folder)
     return picked

@@ -1,25 +1,29 @@
 """`teach`: new classes for a bundle, from a folder of examples."""
 
-from collections import Counter
+import dataclasses
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 from msgspec import structs
 
 from ..bundle import Bundle, Gear, OodScorer, best_first
 from ..calibration.cross_validation import split_by_time
 from ..calibration.dataset import Dataset
-from ..calibration.heads import cross_validate, cross_validated_threshold
+from ..calibration.heads import best_pooling, cross_validated_threshold
 from ..calibration.neighbours import fill_bank
 from ..calibration.ood import FEWEST_WITHOUT_COLOUR, check_false_alarms
+from ..calibration.shortfall import shortfalls
 from ..core import Cache, GearshiftError, StrPath
 from ..devices.backends import Backend, open_backend, runs_on
 from ..export.taught import Fitted, keep_gears, write_taught
 from ..export.writer import check_nothing_taught_is_lost, write_bundle
-from .examples import read_examples
-from .features import FeatureCache, Progress, built_engines, usual_gears
+from ..runtime.model import usual_gears
+from .examples import read_examples, unlabelled_sample
+from .features import FeatureCache, Progress, built_engines
 from .report import FitResult, Report
 
 FALSE_ALARMS = 0.01
@@ -75,41 +79,64 @@ def fit_bundle(
         device = stack.enter_context(closing(open_backend(backend, cache, start)))
         cpu = device if device.form == "cpu" else stack.enter_context(closing(open_backend("cpu", cache)))
         split = split_by_time(examples, labels)
-        store = FeatureCache(cache, images)
-        readers = _readers(start, device, cpu)
+        unlabelled = unlabelled_sample(folder, images) if len(start.manifest.gears) > 1 and labels[1:] else []
+        store = FeatureCache(cache, dataclasses.replace(images, paths=images.paths + unlabelled))
+        passes = _passes(start, device, cpu)
 
-        def on_progress(gears_done: int, part: float) -> None:
-            progress((gears_done + part) / len(readers))
+        def on_progress(passes_done: int, part: float) -> None:
+            progress((passes_done + part) / len(passes))
 
         fitted: dict[str, Fitted] = {}
-        for done, (gear, reader) in enumerate(readers):
-            features = store.features(start, gear, reader, partial(on_progress, done))
-            threshold = cross_validated_threshold(features, split, false_alarms)
-            validated = cross_validate(features, split)
-            fitted[gear.name] = Fitted(gear.name, validated, fill_bank(features), threshold, features.mean(0))
+        answers: dict[str, np.ndarray] = {}  # for the unlabelled crops
+        for done, (gears, reader) in enumerate(passes):
+            for gear, rows in zip(
+                gears, store.features(start, gears, reader, partial(on_progress, done)), strict=True
+            ):
+                features, others = np.split(rows, [len(examples)])
+                validated = best_pooling(features, split, gear.class_token)
+                threshold = cross_validated_threshold(features, split, false_alarms)
+                fitted[gear.name] = Fitted(
+                    gear.name, validated, fill_bank(features), threshold, features.mean(0)
+                )
+                answers[gear.name] = validated.head.logits(others).argmax(1)
         probs = {name: each.validated.probs for name, each in fitted.items()}
-        by_stem = {gear.stem: fitted[gear.name] for gear, _ in reversed(readers)}
+        read = [gear for gears, _ in passes for gear in gears]
+        compared_on = 0
+        if all(each.validated.estimate["accuracy"] for each in fitted.values()):
+            losses, compared_on = shortfalls(
+                read, split, {name: each.argmax(1) for name, each in probs.items()}, answers
+            )
+            fitted = {name: each._replace(shortfall=losses[name]) for name, each in fitted.items()}
+        by_stem = {gear.stem: fitted[gear.name] for gear in reversed(read)}
         fitted = {gear.name: fitted.get(gear.name) or by_stem[gear.stem] for gear in start.manifest.gears}
         copying.result()
         without_colour = Counter(each.label for each in examples if each.lacks_colour)
         colour_only = [at for at, label in enumerate(labels) if without_colour[label] < FEWEST_WITHOUT_COLOUR]
         scorer = OodScorer("knn", false_alarms, colour_only=colour_only)
-        write_taught(writer, start, fitted, labels, scorer, images.fingerprints())
-        usual = [fitted[gear.name].gear for gear in usual_gears(Bundle(out), device, cache)]
-    probs = {name: probs[name] for name in (*usual, *probs)}
-    return FitResult(images, examples, labels, split, probs, false_alarms)
+        write_taught(writer, start, fitted, labels, scorer, images.fingerprints(), compared_on)
+        taught = Bundle(out)
+        usual = usual_gears(taught, device, cache)
+    probs = {name: probs[name] for name in (*(fitted[gear.name].gear for gear in usual), *probs)}
+    return FitResult(images, examples, labels, split, probs, false_alarms, taught.manifest)
 
 
-def _readers(bundle: Bundle, device: Backend, cpu: Backend) -> list[tuple[Gear, Backend]]:
-    """The gears whose features are computed, and by what. The others learn with a copy of the same size.
+def _passes(bundle: Bundle, device: Backend, cpu: Backend) -> list[tuple[list[Gear], Backend]]:
+    """The gears whose features are computed, together and by what. The others learn with a copy.
 
     A GPU takes minutes to build an engine, so it reads with those that it has and the CPU does the rest.
     """
     gears = best_first(
-        [structs.replace(gear, accuracy=None, agreement=None) for gear in bundle.manifest.gears]
+        [structs.replace(g, accuracy=None, agreement=None, shortfall=None) for g in bundle.manifest.gears]
     )
     here = [gear for gear in gears if runs_on(bundle, gear, device)]
     built = [gear for gear in here if built_engines(bundle, gear, device)] or here[:1]
     stems = {gear.stem for gear in built}
     others = [gear for gear in gears if gear.precision == "fp32" and gear.stem not in stems]
-    return [(gear, device) for gear in built] + [(gear, cpu) for gear in others]
+    has_depths = any(gear.depth < 1 for gear in gears)
+    passes = defaultdict[tuple[Backend, object], list[Gear]](list)
+    for gear in built + others:
+        reader = device if gear in built else cpu
+        passes[reader, (gear.size, gear.precision) if has_depths and reader is cpu else gear.name].append(
+            gear
+        )
+    return [(together, reader) for (reader, _), together in passes.items()]

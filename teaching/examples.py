@@ -1,7 +1,10 @@
 """Examples as files: in a folder for each label, under names that say when and why they were taken."""
 
 import hashlib
+import random
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timezone
 from io import BytesIO
@@ -10,14 +13,16 @@ from typing import Literal
 
 from PIL import Image
 
-from ..calibration.cross_validation import Example, examples_in
-from ..calibration.dataset import Dataset
+from ..calibration.cross_validation import HARD, Example, examples_in
+from ..calibration.dataset import UNLABELLED, Dataset
 from ..core import GearshiftError, StrPath, file_sha256, write_atomically
-from ..devices.vision import Picture, shrunk
+from ..devices.vision import Picture, find_images, shrunk
 
 MOST_EXAMPLES = 50_000
 SHORT_SIDE = 256  # at most; enough for a gear of 224, with what its framing cuts off
 LONG_SIDE = 4096
+SAMPLE = ".sample"  # everyday crops without labels, on which `teach` compares gears
+SAMPLE_SIZE = 300
 DISCARDED = ".discarded"  # by the console, which keeps them for a while
 
 Reason = Literal["typical", "doubtful", "unknown", "wrong", "uploaded"]
@@ -61,3 +66,30 @@ def save_example(folder: Path, jpeg: bytes, time: float, place: str, reason: Rea
     path = folder / f"{stamp}_{where}_{reason}_{hashlib.sha256(jpeg).hexdigest()[:8]}.jpg"
     write_atomically(path, jpeg)
     return path
+
+
+def keep_sample(folder: Path, jpegs: Sequence[bytes]) -> None:
+    """At most half of a full sample is replaced, so that it spans several rounds."""
+    (folder / SAMPLE).mkdir(parents=True, exist_ok=True)
+    room = max(SAMPLE_SIZE - len(_sample_in(folder)), SAMPLE_SIZE // 2)
+    for jpeg in random.Random(0).sample(jpegs, min(room, len(jpegs))):
+        (folder / SAMPLE / f"{hashlib.sha256(jpeg).hexdigest()[:16]}.jpg").write_bytes(jpeg)
+    for path in _sample_in(folder)[:-SAMPLE_SIZE]:
+        path.unlink()
+
+
+def unlabelled_sample(folder: Path, images: Dataset) -> list[Path]:
+    """The readable crops that `collect` kept or that wait for a label, less those picked for being hard."""
+    waiting = find_images(folder / UNLABELLED) if (folder / UNLABELLED).is_dir() else []
+    paths = _sample_in(folder) + [path for path in waiting if not HARD.search(path.stem)]
+    readable = []
+    for path in replace(images, paths=paths).sample(SAMPLE_SIZE).paths:
+        with suppress(GearshiftError):
+            images.read(path)
+            readable.append(path)
+    return readable
+
+
+def _sample_in(folder: Path) -> list[Path]:
+    """The oldest first."""
+    return sorted((folder / SAMPLE).glob("?" * 16 + ".jpg"), key=lambda path: path.stat().st_mtime_ns)

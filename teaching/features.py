@@ -1,6 +1,6 @@
 """What a gear makes of pictures on this machine's backend, through the engines that `run` uses."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from io import BytesIO
 from typing import NamedTuple
@@ -8,18 +8,21 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from ..bundle import Bundle, Gear, best_first
+from ..bundle import Bundle, Gear
 from ..calibration.dataset import Dataset
+from ..calibration.scores import session_of
 from ..core import Cache, digest_of, track
 from ..devices.backends import Backend
-from ..devices.vision import Picture
-from ..runtime.governor.selection import built_gears, suitable_gears
+from ..devices.vision import Picture, resize
+from ..export.graphs.merge import merged_features
 from ..runtime.inference.adapters import Adapter
 from ..runtime.inference.chain import Chain
 from ..runtime.inference.engines import Engines
 from ..runtime.inference.state import StatePool
+from ..runtime.model import usual_gears
 from .examples import example_digest
 
+BATCH = 32
 BATCH_BYTES = 64 << 20  # so that a batch of large photos stays small
 
 Progress = Callable[[float], None]  # the share that is done
@@ -31,10 +34,10 @@ class Outputs(NamedTuple):
     ood_ratios: np.ndarray  # OOD score over threshold: above 1 is unknown, and 0 means no OOD scorer
 
 
-def usual_gears(bundle: Bundle, backend: Backend, cache: Cache) -> list[Gear]:
-    """The gears that `run` chooses among here, with the one that it takes without a budget first."""
-    suitable = suitable_gears(bundle, backend)
-    return best_first(built_gears(bundle, backend, cache, suitable) or suitable)
+def picking_gear(bundle: Bundle, backend: Backend, cache: Cache) -> Gear:
+    """The gear that runs. A bundle that is not yet taught runs its fastest, but its deepest sees more."""
+    gears = usual_gears(bundle, backend, cache)
+    return max(gears, key=lambda gear: gear.macs) if bundle.manifest.is_untaught else gears[0]
 
 
 def built_engines(bundle: Bundle, gear: Gear, backend: Backend) -> Engines | None:
@@ -73,6 +76,18 @@ def _batches(pictures: Iterable[Picture], most: int) -> Iterator[list[Picture]]:
         yield batch
 
 
+def _features_in_one_pass(
+    bundle: Bundle, gears: Sequence[Gear], pictures: Iterable[Picture]
+) -> list[np.ndarray]:
+    """Gears that are one backbone cut at different depths, on the CPU."""
+    model = merged_features([bundle.graph_file(gear.name, "cpu").path for gear in gears])
+    session = session_of(model.SerializeToString())
+    resized = (resize(picture, gears[0].size, bundle.manifest.framing.uncropped()) for picture in pictures)
+    most = 1 if session.get_inputs()[0].shape[0] == 1 else BATCH
+    parts = [session.run(None, {"image": np.stack(batch)}) for batch in _batches(resized, most)]
+    return [np.nan_to_num(np.concatenate(column)) for column in zip(*parts, strict=True)]
+
+
 class FeatureCache:
     """One file for each gear and folder of examples. A picture is known by its contents, so it may move."""
 
@@ -81,28 +96,40 @@ class FeatureCache:
         self._images = images
         self._digests = [example_digest(path) for path in images.paths]
 
-    def features(self, bundle: Bundle, gear: Gear, backend: Backend, progress: Progress) -> np.ndarray:
+    def features(
+        self, bundle: Bundle, gears: Sequence[Gear], backend: Backend, progress: Progress
+    ) -> list[np.ndarray]:
+        """For one gear, or for several depths of one backbone at one size and precision."""
         images = self._images
-        recipe = images.root.resolve(), backend.name, bundle.digest(gear.name, backend.form)
-        white = images.scale and images.scale.white
-        name = f"{digest_of(*recipe, bundle.manifest.framing.uncropped(), white)}.features"
-        known = self._read(name)
-        new = {key: path for key, path in zip(self._digests, images.paths, strict=True) if key not in known}
+        recipe = (
+            images.root.resolve(),
+            bundle.manifest.framing.uncropped(),
+            images.scale and images.scale.white,
+        )
+        names = [
+            f"{digest_of(backend.name, bundle.digest(each.name, backend.form), *recipe)}.features"
+            for each in gears
+        ]
+        known = [self._read(name) for name in names]
+        paths = dict(zip(self._digests, images.paths, strict=True))
+        new = [digest for digest in paths if not all(digest in each for each in known)]
 
         def pictures() -> Iterator[Picture]:
-            for done, path in enumerate(track(new.values(), f"Features of {gear.name}")):
+            for done, digest in enumerate(track(new, f"Features of {gears[0].name}")):
                 progress(done / len(new))
-                yield images.read(path)
+                yield images.read(paths[digest])
 
         if new:
-            outputs = outputs_of(bundle, gear, backend, pictures(), to_teach=True)
-            known.update(zip(new, outputs.features, strict=True))
-        features = np.stack([known[digest] for digest in self._digests])
-        if new:
-            np.savez(file := BytesIO(), digests=self._digests, features=features)
-            with suppress(OSError):  # a cache that is read-only or full only costs time
-                self._cache.write(name, file.getvalue())
-        return features
+            if gears[1:]:
+                computed = _features_in_one_pass(bundle, gears, pictures())
+            else:
+                computed = [outputs_of(bundle, gears[0], backend, pictures(), to_teach=True).features]
+            for name, rows, more in zip(names, known, computed, strict=True):
+                rows.update(zip(new, more, strict=True))
+                np.savez(file := BytesIO(), digests=list(paths), features=[rows[digest] for digest in paths])
+                with suppress(OSError):  # a cache that is read-only or full only costs time
+                    self._cache.write(name, file.getvalue())
+        return [np.stack([rows[digest] for digest in self._digests]) for rows in known]
 
     def _read(self, name: str) -> dict[str, np.ndarray]:
         with suppress(OSError, ValueError, EOFError, KeyError, BadZipFile):

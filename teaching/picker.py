@@ -19,7 +19,7 @@ from ..calibration.neighbours import unit_rows
 from ..core import GearshiftError, track
 from ..devices.backends import Backend
 from ..devices.vision import Picture, decoded, find_images, read_image
-from .examples import DISCARDED, Reason, as_kept, save_example
+from .examples import DISCARDED, Reason, as_kept, keep_sample, save_example
 from .features import Outputs, outputs_of
 from .sample_pool import Candidate, SamplePool
 
@@ -55,6 +55,8 @@ def pick(
     there = [path for each in (folder, folder / DISCARDED) if each.is_dir() for path in find_images(each)]
     sample, hard = pool.take()
     is_taught = _knows_the_classes(bundle, folder)
+    if len(bundle.manifest.gears) > 1:
+        keep_sample(folder, [each.jpeg for each in sample])
     groups = _DuplicateGroups(len(there) + len(sample) + len(hard))
     readable = []
     for path in track(there, "Reading the examples"):

@@ -25,7 +25,7 @@ from .anyda.outside_teacher import NONE, full_name
 from .anyda.recipe import PRESETS, Recipe
 from .batches import Batches
 from .cluster import join_cluster
-from .frozen import Frozen, fit_heads_at, sizes_for, takes_any_size
+from .frozen import Frozen, depths_for, fit_heads_at, sizes_for, takes_any_size
 from .net_file import Net, is_net, save_net
 from .pretrained import BACKBONE, load_pretrained, timm_name
 from .tact_adapt import adapt_with_tact
@@ -57,7 +57,8 @@ def train(
     """Train a ladder of subnets on `images` (one folder a class), adapted to the unlabelled `target`.
 
     A frozen `teacher` gives the target its pseudo-labels: by default DINOv2, or "none".
-    With `frozen`, fit only a head for each of `resolutions`; with `soup` too, the mean of SED's heads.
+    With `frozen`, fit only a head for each of `depths` and `resolutions`.
+    With `soup` too, each is the mean of SED's heads.
     With `tact`, such as "colour", fit those heads, then let the backbone learn TACT's answers on `target`.
     The network sees each picture whole, squashed, unless `fit` is "pad" or "crop". With `flip`, a ladder
     also learns from mirror images. An unfinished ladder resumes from its checkpoint beside `out`.
@@ -65,9 +66,9 @@ def train(
     out = Path(out)
     recipe = _recipe(preset, steps, learning_rate, widths=widths, depths=depths, resolutions=resolutions)
     recipe = replace(recipe, even_target=even_target)
-    if frozen and (target or widths or depths):
+    if frozen and (target or widths):
         raise GearshiftError(
-            "--frozen fits only a head, so it cannot adapt to a --target or train a grid of subnets. "
+            "--frozen fits only heads, so it cannot adapt to a --target or train narrower subnets. "
             "Drop one or the other."
         )
     if soup and not frozen:
@@ -130,7 +131,8 @@ def train(
             if tact and not takes_any_size(module):
                 log.info("A transformer learns at one size, so only %s is kept.", size_name(card.size))
                 sizes = [card.size]
-            network = Frozen(module, fit_heads_at(module, sizes, batches, source, fitter))
+            shares = [1.0] if tact else depths_for(module, sizes[0], depths)
+            network = Frozen(module, fit_heads_at(module, shares, sizes, batches, source, fitter))
             if tact and unlabelled:
                 network = adapt_with_tact(
                     network, card, source, unlabelled, cluster, tact, even_target, steps, learning_rate, seed

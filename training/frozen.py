@@ -1,34 +1,45 @@
-"""A frozen backbone under a head for each size. Its features differ with the size, so one would not do."""
+"""A frozen backbone under a head for each depth and size. Its features differ with both."""
 
 import copy
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from timm.layers import resample_abs_pos_embed
 from torch import nn
 from torchvision.models import VisionTransformer
 
-from ..bundle import Size, size_name
+from ..bundle import Gear, Size, size_name
 from ..calibration.cross_validation import examples_in, split_by_time
 from ..calibration.dataset import Dataset
-from ..calibration.heads import FitHead, cross_validate, fit_head
+from ..calibration.heads import FitHead, best_pooling, fit_head
+from ..calibration.shortfall import shortfalls
 from ..core import GearshiftError, first_line, log
 from .batches import Batches
+from .depth import DEPTHS, Cut, Pooled, checked_depths, cuts_at
 from .head import cache_features, layer_of
 
 SIDES = (224, 192, 160, 128, 96, 64)
 
 
-class SizedHead(NamedTuple):
+class Shape(NamedTuple):
+    depth: float
+    size: Size
+
+
+class FrozenHead(NamedTuple):
     layer: nn.Linear
     temperature: float | None = None
     accuracy: float | None = None  # on images that were held back, where it was fitted just now
+    shortfall: float | None = None
 
 
 class Frozen(nn.Module):
-    def __init__(self, backbone: nn.Module, heads: dict[Size, SizedHead]) -> None:
+    def __init__(self, backbone: nn.Module, heads: dict[Shape, FrozenHead]) -> None:
         super().__init__()
         self.backbone = backbone
         self.heads = heads
@@ -66,19 +77,67 @@ def sizes_for(backbone: nn.Module, own: Size, sides: Sequence[int] | None) -> li
     return sizes
 
 
+def depths_for(backbone: nn.Module, size: Size, asked: Sequence[float] | None) -> list[float]:
+    """By default the usual ones, if it can be cut short."""
+    try:
+        return list(
+            cuts_at(at_size(backbone, size), size, checked_depths(DEPTHS if asked is None else asked))
+        )
+    except GearshiftError:
+        if asked is not None:
+            raise
+        return [1.0]
+
+
+def cut_short(backbone: nn.Module, shape: Shape) -> tuple[nn.Module, int]:
+    """A module that gives the features of that shape, and the width of the class token that starts them."""
+    sized = at_size(backbone, shape.size)
+    [cut] = cuts_at(sized, shape.size, [shape.depth]).values()
+    return Pooled(sized, [cut]) if cut.block else sized, cut.class_token
+
+
+@torch.no_grad()
+def _features_by_depth(
+    backbone: nn.Module, size: Size, depths: Sequence[float], batches: Batches, paths: list[Path]
+) -> Iterator[tuple[float, Cut, np.ndarray]]:
+    sized = at_size(backbone, size)
+    cuts = [next(iter(cuts_at(sized, size, [depth]).values())) for depth in depths]
+    pooled = Pooled(sized, cuts)
+    widths = [part.shape[1] for part in pooled.parts(next(iter(batches.deployed(paths[:1], size))))]
+    parts = cache_features(pooled, batches, paths, size).split(widths, 1)
+    return zip(depths, cuts, (part.numpy() for part in parts), strict=True)
+
+
 def fit_heads_at(
-    backbone: nn.Module, sizes: Sequence[Size], batches: Batches, images: Dataset, fit: FitHead = fit_head
-) -> dict[Size, SizedHead]:
-    """The heads are fitted as `teach` fits its own. `images` must have every class."""
+    backbone: nn.Module,
+    depths: Sequence[float],
+    sizes: Sequence[Size],
+    batches: Batches,
+    images: Dataset,
+    fit: FitHead = fit_head,
+) -> dict[Shape, FrozenHead]:
+    """The heads are fitted and ranked as `teach` does its own. `images` must have every class."""
     examples = examples_in(images, {folder: str(index) for folder, index in images.classes.items()})
     split = split_by_time(examples, [str(index) for index in range(max(images.classes.values()) + 1)])
-    heads = {}
+    paths = [each.path for each in examples]
+    fitted = {}
     for size in sizes:
-        features = cache_features(at_size(backbone, size), batches, [each.path for each in examples], size)
-        head, temperature, estimate, _ = cross_validate(features.numpy(), split, fit)
-        heads[size] = SizedHead(layer_of(head), temperature, estimate["accuracy"])
-        log.info("Right at %s pixels, on held-back images: %s", size_name(size), estimate["in_words"])
-    return heads
+        for depth, cut, features in _features_by_depth(backbone, size, depths, batches, paths):
+            fitted[Shape(depth, size)] = found = best_pooling(features, split, cut.class_token, fit)
+            message = "Right on held-back images, at depth %g and %s pixels: %s"
+            log.info(message, depth, size_name(size), found.estimate["in_words"])
+    # Only the order of the MACs matters.
+    gears = [
+        Gear(str(s), s.size, "fp32", int(100 * s.depth * math.prod(s.size)), depth=s.depth) for s in fitted
+    ]
+    losses, _ = shortfalls(
+        gears, split, {str(shape): each.probs.argmax(1) for shape, each in fitted.items()}, {}
+    )
+    return {
+        shape: FrozenHead(layer_of(head), temperature, accuracy, losses[str(shape)] if accuracy else None)
+        for shape, (head, temperature, estimate, _) in fitted.items()
+        for accuracy in [estimate["accuracy"]]
+    }
 
 
 def takes_any_size(module: nn.Module) -> bool:

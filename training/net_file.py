@@ -7,15 +7,15 @@ import msgspec
 import safetensors
 import safetensors.torch
 import timm
-from torch import nn
+from torch import Tensor, nn
 
 from ..bundle import Size
 from ..calibration.card import Card
 from ..core import GearshiftError, check_format, first_line, write_atomically
 from .anyda.elastic import ElasticResNet, Grid
-from .frozen import Frozen, SizedHead
+from .frozen import Frozen, FrozenHead, Shape
 
-FORMAT = 2
+FORMAT = 3
 KEY = "gearshift"
 
 
@@ -29,6 +29,8 @@ class _Header(_Version):
     grid: Grid | None = None  # None for a frozen backbone under heads
     share_norms: bool = True
     sizes: list[Size] = []  # of the heads
+    depths: list[float] = []
+    shortfalls: list[float | None] = []
     temperatures: list[float | None] = []  # of each head or subnet
 
 
@@ -48,7 +50,9 @@ def save_net(net: Net, path: Path) -> None:
         header.temperatures = [module.temperatures.get(subnet) for subnet in module.subnets]
         tensors = module.tensors()
     else:
-        header.sizes = list(module.heads)
+        header.sizes = [shape.size for shape in module.heads]
+        header.depths = [shape.depth for shape in module.heads]
+        header.shortfalls = [head.shortfall for head in module.heads.values()]
         header.temperatures = [head.temperature for head in module.heads.values()]
         layers = [head.layer for head in module.heads.values()]
         tensors = nn.ModuleList([module.backbone, *layers]).state_dict()
@@ -79,17 +83,31 @@ def load_net(path: Path) -> Net:
             module.load_tensors(tensors)
             module.temperatures = dict(zip(module.subnets, header.temperatures, strict=False))
         else:
-            if not header.sizes:  # format 1 has one head, at the backbone's own size, and no temperature
-                header.sizes = [header.card.size]
-                header.temperatures = [None]
-            backbone = timm.create_model(header.architecture, num_classes=0)
-            layers = [nn.Linear(tensors["1.weight"].shape[1], classes) for _ in header.sizes]
-            nn.ModuleList([backbone, *layers]).load_state_dict(tensors)
-            heads = map(SizedHead, layers, header.temperatures)
-            module = Frozen(backbone, dict(zip(header.sizes, heads, strict=True)))
+            module = _frozen(_migrated(header), tensors)
     except (msgspec.DecodeError, KeyError, RuntimeError, ValueError) as error:
         raise GearshiftError(f"{path} is damaged: {first_line(error)}. Copy or train it again.") from error
     return Net(module.eval(), header.architecture, header.card)
+
+
+def _migrated(header: _Header) -> _Header:
+    """Format 1 has one head, at the backbone's own size, and no temperature. Format 2 has one depth."""
+    if not header.sizes:
+        header.sizes = [header.card.size]
+        header.temperatures = [None]
+    if not header.depths:
+        header.depths = [1.0] * len(header.sizes)
+        header.shortfalls = [None] * len(header.sizes)
+    return header
+
+
+def _frozen(header: _Header, tensors: dict[str, Tensor]) -> Frozen:
+    backbone = timm.create_model(header.architecture, num_classes=0)
+    widths = [tensors[f"{at + 1}.weight"].shape[1] for at in range(len(header.sizes))]
+    layers = [nn.Linear(width, len(header.card.labels)) for width in widths]
+    nn.ModuleList([backbone, *layers]).load_state_dict(tensors)
+    rows = zip(header.depths, header.sizes, layers, header.temperatures, header.shortfalls, strict=True)
+    heads = {Shape(d, size): FrozenHead(layer, t, shortfall=s) for d, size, layer, t, s in rows}
+    return Frozen(backbone, heads)
 
 
 def _metadata(path: Path) -> str:

@@ -26,7 +26,7 @@ from ..devices.vision.augmentations import changes_for
 from .anyda.losses import information
 from .anyda.pseudo_labels import is_even
 from .cluster import Cluster
-from .frozen import Frozen, SizedHead
+from .frozen import Frozen, FrozenHead, Shape
 
 VIEWS = 8
 FRAMES = 24  # in a batch
@@ -54,7 +54,7 @@ def adapt_with_tact(
     scale = Scale(source.paths + target.paths)
     changes = changes_for(augment, VIEWS)
     backbone = network.backbone.eval()
-    heads = [(size, head.layer.to(cluster.device)) for size, head in network.heads.items()]
+    heads = [(shape.size, head.layer.to(cluster.device)) for shape, head in network.heads.items()]
 
     def views(path: Path, size: Size, which: Iterable[int]) -> list[Picture]:
         """View 0 is the picture as it is."""
@@ -94,7 +94,9 @@ def adapt_with_tact(
         loss.backward()
         optimiser.step()
         schedule.step()
-    return Frozen(backbone, {size: SizedHead(head) for size, head in heads})  # the temperatures are stale
+    return Frozen(
+        backbone, {Shape(1.0, size): FrozenHead(head) for size, head in heads}
+    )  # with no temperatures
 
 
 def tact_answers(views: Tensor, head: nn.Linear) -> tuple[Tensor, float]:

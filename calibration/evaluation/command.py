@@ -9,14 +9,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ...bundle import Bundle, Gear, best_first
+from ...bundle import Bundle, Gear
 from ...core import Cache, GearshiftError, StrPath, needs_extra, write_atomically
 from ...devices.backends import Backend, open_backend
 from ...runtime import Classifier
 from ...runtime.governor.latency import Latencies
 from ...runtime.governor.selection import built_gears, shortlist, suitable_gears
 from ...runtime.inference.adapters import adapter_of
-from ...runtime.model import chain_for
+from ...runtime.model import chain_for, usual_gears
 from ..dataset import Dataset, in_runs
 from ..label_sets import classes_of
 from .summary import Summary, gated_share, summary_of
@@ -88,7 +88,7 @@ def evaluate(
 
     running = partial(Classifier, opened.folder, backend=device.name, cache=cache)
     trials = []
-    for each in best_first(gears):
+    for each in gears:
         with running(gear=each.name, **source.options) as classifier:
             trials.append(source.run(classifier, each))
     rows = [summary_of(trial, device.form) for trial in trials]
@@ -123,7 +123,8 @@ def _offered(bundle: Bundle, backend: Backend, cache: Cache) -> list[Gear]:
     """The gears that `build` built or, failing that, those it would build."""
     gears = suitable_gears(bundle, backend)
     latencies = Latencies(chain_for(bundle, backend, adapter_of()), cache)
-    return built_gears(bundle, backend, cache, gears) or shortlist(gears, backend, latencies.trial)
+    offered = built_gears(bundle, backend, cache, gears) or shortlist(gears, backend, latencies.trial)
+    return usual_gears(bundle, backend, cache, offered)
 
 
 def _as_share(accuracy: float | None) -> float:

@@ -10,6 +10,7 @@ from onnxscript import optimizer
 
 from ...bundle import Form
 from ...core import log
+from ..gate import feature_error
 from .activations import Layer, observe
 from .forms import LARGEST_STEP, Ranges, in_int8, int8_nodes, layers_of, stored_weights, with_half_remainder
 from .rounding import Feedback, rounded
@@ -119,8 +120,7 @@ class _Trials:
                     self._steps[name, form] = self._rounded(layer, scales, LARGEST_STEP[form])
                 tensor.CopyFrom(numpy_helper.from_array(self._steps[name, form], tensor.name))
         features = features_of(model, form, self._judges)
-        error = np.linalg.norm(features - self._wanted) / (np.linalg.norm(self._wanted) + 1e-20)
-        return Trial(float(np.nan_to_num(error, nan=np.inf)), model, ranges, layers)
+        return Trial(feature_error(features, self._wanted), model, ranges, layers)
 
     def _rounded(self, layer: Layer, scales: np.ndarray, largest: int) -> np.ndarray:
         steps = rounded(layer.filters / scales.reshape(-1, 1), self._feedback[layer.node.name], largest)

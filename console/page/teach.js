@@ -9,9 +9,9 @@ import { versionCard } from "./version.js";
 export function teach(root, signal, model) {
   const examples = examplesOf(model), counts = el(".tally"), advice = el("p.quiet"), versions = el(".row"), details = el(".stack");
   const start = button("Teach", () => tryTo("teach", { model }), ".primary"), progress = el("progress", { ariaLabel: "Teaching" });
-  const problem = el("p.problem", { role: "alert" }), removal = el(".row");
+  const problem = el("p.problem", { role: "alert" }), removal = el(".row"), offer = el(".stack");
   let chosen, newest;
-  root.append(el(".stack", {}, el("section.card", {}, el(".title", {}, counts, start), advice, progress, problem), versions, details, removal));
+  root.append(el(".stack", {}, el("section.card", {}, el(".title", {}, counts, start), advice, progress, problem), offer, versions, details, removal));
 
   const showVersions = onChange((numbers, inUse) => fill(versions,
     numbers.toReversed().map(number => el("button", { type: "button", ariaPressed: number === chosen, onclick: () => { chosen = number; refresh(); } },
@@ -41,6 +41,12 @@ export function teach(root, signal, model) {
   const showRemoval = onChange((isUsed, spare) => fill(removal, button("Rename this model", rename),
     spare && button(`Delete version ${spare}`, deleteVersion), !isUsed && button("Remove this model", remove)));
 
+  const showOffer = onChange(faster => fill(offer, faster && el("section.card", {},
+    el(".title", {}, el("h2", {}, "Run up to ten times as fast"), !faster.running && button("Get the faster starter", () => tryTo("starter/renew", {}))),
+    el("p.quiet", {}, faster.running ? "Making it. That takes a few minutes; then teach again."
+      : "A newer starting bundle runs only as much network as your question needs. Your examples and versions stay, and the next version that you teach uses it."),
+    faster.error && el("p.problem", {}, faster.error))));
+
   function refresh() {
     if (!modelNamed(model)) return;
     const { versions: numbers, version } = modelNamed(model), lesson = site.lesson?.model === model ? site.lesson : null;
@@ -55,6 +61,7 @@ export function teach(root, signal, model) {
     start.classList.toggle("primary", !numbers.length || newest === version);
     Object.assign(progress, { hidden: !lesson?.running, value: 0.1 + 0.8 * (lesson?.progress ?? 0) });
     problem.textContent = lesson?.error ?? "";
+    showOffer(site.faster_starter);
     showVersions(numbers, version, chosen);
     showDetails(chosen, version);
     showRemoval(site.cameras.some(camera => (camera.regions.length ? camera.regions : [camera]).some(each => each.model === model)),

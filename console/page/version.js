@@ -2,6 +2,7 @@
 import { showProblem } from "./dialogs.js";
 import { button, el, fill, tag } from "./dom.js";
 import { thumbnail } from "./examples.js";
+import { gearsCard } from "./gears.js";
 import { tryTo } from "./site.js";
 import { askLabel } from "./wrong.js";
 
@@ -35,6 +36,7 @@ export function versionCard(model, number, { report, earlier, compared_with, mis
         : report.accuracy === null
           ? `A figure needs 20 everyday pictures that differ from each other, and there are ${report.held_back}. You can use it already.`
           : `Tested on ${report.held_back} everyday pictures, each held back from teaching; the true share is probably in the range. Mistakes also count the pictures that were picked for being hard.`)),
+    gearsCard(report),
     gallery("Check these labels", "They look like another class. Tap one to change its label.",
       report.mislabelled.map(each => tile(each, said("Looks like", each.guess, each.label)))),
     gallery("Mistakes", "What was said of each picture while it was held back.", mistakes.map(each => tile(each,

@@ -7,6 +7,7 @@ from functools import partial
 
 import cv2
 
+from ..vision import as_picture
 from .decoders import Decoding, Grabbed, Grabs, KeyFrames, Retrieved
 from .pipeline_process import capture_apart
 
@@ -86,3 +87,9 @@ class PipelineRoute(Route):
             while capture.grab(patience_s):
                 patience_s = READ_TIMEOUT_S if self.in_hardware else SLOW_S
                 yield Grabbed(retrieve)
+
+
+def _retrieve(capture: cv2.VideoCapture, jpegs: Decoding | None) -> Retrieved | None:
+    if (data := capture.retrieve()[1]) is None:
+        return None
+    return jpegs.jpeg(data.tobytes()).retrieve() if jpegs else (as_picture(data), None)

@@ -13,6 +13,7 @@ from ...calibration.heads import Head
 from ...core import GearshiftError
 from ..pooling import Pooling
 from .builder import BATCH, FLOAT, Op, constant, extend, finish, made_by, origin, set_outputs
+from .gelu import order_gelus
 from .measures import PRODUCTS, count_macs, shapes_for_one_image
 from .parser_rules import suit_tensorrt
 
@@ -43,6 +44,7 @@ class NetworkGraph:
         self._model = model
         self._size = size
         suit_tensorrt(model, size)
+        order_gelus(model.graph)
         shapes = shapes_for_one_image(model, size)
         scores = model.graph.outputs[0]
         self._outputs = math.prod(shapes[scores])

@@ -21,7 +21,11 @@ MODELS = "timm:NAME, torchvision:NAME, hf:NAME or its folder, or a file: .onnx, 
 
 
 def load_variants(
-    model: object, resolutions: Sequence[int | str | Size] | None, weights: Path | None, output: str | None
+    model: object,
+    resolutions: Sequence[int | str | Size] | None,
+    depths: Sequence[float] | None,
+    weights: Path | None,
+    output: str | None,
 ) -> list[Variant]:
     if isinstance(resolutions, int | str):
         resolutions = [resolutions]
@@ -31,7 +35,7 @@ def load_variants(
     if isinstance(model, list | tuple):
         model = {f"m{number}": each for number, each in enumerate(model)}
     if not isinstance(model, Mapping):
-        return _of_one(model, sizes, weights, output)
+        return _of_one(model, sizes, depths, weights, output)
     if not model or weights or not all(re.fullmatch(r"\w[\w.-]{0,59}", str(key), re.ASCII) for key in model):
         raise GearshiftError(
             "Several models come with their weights, in a list or under names of letters, digits, . and -."
@@ -39,12 +43,16 @@ def load_variants(
     return [
         replace(variant, prefix=f"{name}-{variant.prefix}")
         for name, each in model.items()
-        for variant in _of_one(each, sizes, None, output)
+        for variant in _of_one(each, sizes, depths, None, output)
     ]
 
 
 def _of_one(
-    model: object, sizes: list[Size] | None, weights: Path | None, output: str | None
+    model: object,
+    sizes: list[Size] | None,
+    depths: Sequence[float] | None,
+    weights: Path | None,
+    output: str | None,
 ) -> list[Variant]:
     text = os.fspath(model) if isinstance(model, str | os.PathLike) else ""
     if weights and not text.startswith(ZOOS):
@@ -52,11 +60,15 @@ def _of_one(
             "--weights goes with timm:NAME or torchvision:NAME, which name the architecture."
         )
     if not text or text.startswith((*ZOOS, "hf:")):
-        return _of_torch(text or model, sizes, weights, output)
+        return _of_torch(text or model, sizes, depths, weights, output)
     if not os.path.lexists(text):
         raise GearshiftError(f"There is no file or folder '{text}'. A model is {MODELS}.")
     with unpacked(Path(text)) as (path, labels):
         refuse_if_foreign(path)
+        if depths is not None and (is_tflite(path) or path.suffix.lower() == ".onnx"):
+            raise GearshiftError(
+                "--depths needs the blocks of a PyTorch model, which this file does not show."
+            )
         if is_tflite(path):
             with needs_extra("tflite"):
                 from .tflite import tflite_variants
@@ -66,12 +78,16 @@ def _of_one(
         elif path.suffix.lower() == ".zip":
             raise GearshiftError(f"{path} holds no .onnx or .tflite file. A model is {MODELS}.")
         else:
-            return _of_torch(text, sizes, None, output)
+            return _of_torch(text, sizes, depths, None, output)
         return _with_packed_labels(variants, labels) if labels else variants
 
 
 def _of_torch(
-    model: object, sizes: list[Size] | None, weights: Path | None, output: str | None
+    model: object,
+    sizes: list[Size] | None,
+    depths: Sequence[float] | None,
+    weights: Path | None,
+    output: str | None,
 ) -> list[Variant]:
     if output:
         raise GearshiftError("--output chooses among an .onnx or .tflite file's outputs. Drop it.")
@@ -80,7 +96,7 @@ def _of_torch(
     with needs_extra("export"):
         from .modules import module_variants
 
-    return module_variants(model, sizes, weights)
+    return module_variants(model, sizes, depths, weights)
 
 
 def _with_packed_labels(variants: list[Variant], file: Path) -> list[Variant]:

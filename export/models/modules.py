@@ -1,6 +1,7 @@
 """PyTorch models, by name, file or object, as variants."""
 
 import copy
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -12,19 +13,23 @@ from torch import nn
 
 from ...bundle import Size
 from ...core import GearshiftError, needs_extra
-from ...training.frozen import at_size
+from ...training.depth import checked_depths
+from ...training.frozen import Shape, at_size, depths_for
 from ...training.net_file import is_net
 from ...training.pretrained import Pretrained, card_of
 from .torch_variant import variant_of
-from .trained import trained_variants
+from .trained import headed_variant, trained_variants
 from .variant import LUMA, Doubt, Variant, at_sizes
 from .weights import read_checkpoint
 from .zoos import from_timm, from_torchvision
 
 
-def module_variants(model: object, sizes: list[Size] | None, weights: Path | None) -> list[Variant]:
+def module_variants(
+    model: object, sizes: list[Size] | None, depths: Sequence[float] | None, weights: Path | None
+) -> list[Variant]:
+    depths = None if depths is None else checked_depths(depths)
     if isinstance(model, str) and is_net(Path(model)):
-        return trained_variants(Path(model), sizes)
+        return trained_variants(Path(model), sizes, depths)
     loaded = _load(model, weights)
     module = loaded.module
     card = loaded.card
@@ -37,7 +42,20 @@ def module_variants(model: object, sizes: list[Size] | None, weights: Path | Non
     if not loaded.is_card_sure:
         doubts = frozenset[Doubt](["range", "framing"])
     variants = at_sizes(partial(variant_of, module, card), sizes, card.size)
+    if depths:
+        variants = _at_depths(module, variants, depths_for(module, variants[0].size, depths))
     return [replace(each, grey=grey, doubts=doubts, multi_label=loaded.multi_label) for each in variants]
+
+
+def _at_depths(module: nn.Module, whole: list[Variant], depths: list[float]) -> list[Variant]:
+    cut = [
+        headed_variant(module, each.card, Shape(depth, each.size), None, each.outputs)
+        for depth in depths
+        for each in whole
+        if depth < 1
+    ]
+    class_token = cut[0].class_token if cut else 0
+    return [replace(each, class_token=class_token) for each in whole if 1 in depths] + cut
 
 
 class _FromRgb(nn.Module):

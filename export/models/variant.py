@@ -35,12 +35,16 @@ class Variant:
     multi_label: bool = False
     is_ours: bool = False  # from `train`
     temperature: float | None = None
-    accuracy: float | None = None  # held-out, where its head was fitted on the images that rank gears
+    accuracy: float | None = None  # on held-back images, where its head was fitted just now
+    shortfall: float | None = None
+    depth: float = 1
+    class_token: int = 0
+    needs_head: bool = False  # its head is arbitrary, unless it can be refitted
     refit: Callable[[Card, Dataset], "Variant"] | None = None  # where its head is another size's
 
     @property
     def name(self) -> str:
-        return f"{self.prefix}r{size_name(self.size)}-fp32"
+        return f"{self.prefix}{f'd{self.depth:g}-' * (self.depth < 1)}r{size_name(self.size)}-fp32"
 
     def with_card(self, card: Card) -> "Variant":
         return replace(self, card=card)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -16,8 +17,10 @@ from ...calibration.checks import Checks
 from ...calibration.fp16 import halve
 from ...calibration.gate import Gate
 from ...calibration.int8.quantiser import quantise
+from ...calibration.int8.transformer import TransformerQuantiser, is_transformer
 from ...calibration.ood import carried_threshold
 from ...calibration.scores import answers_of, run_graph, run_on, session_of, share
+from ...calibration.shortfall import ASSUMED_DISAGREEMENTS, ASSUMED_LEAD
 from ...calibration.temperature import tempered
 from ...core import first_line, log
 from ..graphs.builder import finish
@@ -43,6 +46,7 @@ class Draft:
     temperatures: dict[Form, float | None] = field(default_factory=dict)
     probs: dict[Form, np.ndarray] = field(default_factory=dict)  # without a temperature
     region_probs: dict[Form, np.ndarray] = field(default_factory=dict)  # for recall, if framed otherwise
+    features: dict[Form, np.ndarray] = field(default_factory=dict)  # where it has no answers of its own
     ood_scores: dict[Form, np.ndarray] = field(default_factory=dict)  # where the OOD scorer reads features
 
     def served_by(self, form: Form) -> tuple[Form, ...]:
@@ -58,6 +62,7 @@ class Drafter:
         self._checks = checks
         self._gate = gate
         self._precisions = precisions
+        self._transformers = TransformerQuantiser()
         self._framing = bundle.manifest.framing
         self.originals = [gear for gear in bundle.manifest.gears if gear.precision == "fp32"]
         self._right_answers = self._for_ranking()
@@ -130,7 +135,9 @@ class Drafter:
             if precision == "int8":
                 images = self._checks.for_ranges
                 resized = images.resized(gear.size, self._framing, f"Reading images for {name}")
-                models = quantise(name, whole, [picture for picture, _ in resized])
+                pictures = [picture for picture, _ in resized]
+                make = self._transformers.quantise if is_transformer(whole) else partial(quantise, name)
+                models = make(whole, pictures)
             else:
                 models: dict[Form, onnx.ModelProto] = {"cpu": halve(whole)}
             models = {form: finish(ir.from_proto(model)) for form, model in models.items()}
@@ -163,6 +170,8 @@ class Drafter:
 
         for draft, form, (probs, features) in outputs(manifest.framing):
             draft.probs[form] = probs
+            if manifest.is_untaught or draft.gear.needs_head:
+                draft.features[form] = features
             if draft.gear.ood_scorer and not (manifest.ood_scorer and manifest.ood_scorer.size):
                 ood_scorer = session_of(self._bundle.graph_file(draft.gear.ood_scorer, "cpu").path)
                 draft.ood_scores[form] = np.asarray(ood_scorer.run(None, {"features": features})[0])
@@ -193,7 +202,7 @@ class Drafter:
         return np.eye(2)[is_flagged.astype(int)]
 
     def _rank(self, draft: Draft) -> None:
-        if self._right_answers is None:
+        if self._right_answers is None or draft.features:
             return
         by_form = dict(draft.gear.by_form)
         labelled = self._checks.truth is not None
@@ -212,7 +221,11 @@ class Drafter:
         for form in list(copy.probs):
             what = copy.describe(form)
             after = self._verdicts(copy, form)
-            if figures := self._gate.figures(what, original.gear, before, after, self._checks.truth):
+            if copy.features:
+                figures = self._gate.by_features(what, original.features["cpu"], copy.features[form])
+            else:
+                figures = self._gate.figures(what, original.gear, before, after, self._checks.truth)
+            if figures:
                 by_form |= dict.fromkeys(copy.served_by(form), figures)
             else:
                 del copy.probs[form]
@@ -224,6 +237,11 @@ class Drafter:
             for each in (copy.gear.thresholds, copy.gear.region_thresholds)
         )
         gear = replace(copy.gear, thresholds=own, region_thresholds=of_regions)
+        if gear.shortfall is not None and not copy.features:  # its changed answers count against it
+            changed = 1 - min(figures.fp32_agreement or 0 for figures in by_form.values())
+            gear = replace(
+                gear, shortfall=share(gear.shortfall + changed * ASSUMED_LEAD / ASSUMED_DISAGREEMENTS)
+            )
         copy.gear = replace(gear, images=original.gear.images, by_form=by_form).on(min(by_form))
         return True
 
@@ -231,7 +249,9 @@ class Drafter:
         temperatures = draft.temperatures
         thresholds = {}
         for form, probs in draft.probs.items():
-            temperatures[form] = self._checks.temperature(probs, draft.gear.temperature)
+            temperatures[form] = (
+                None if draft.features else self._checks.temperature(probs, draft.gear.temperature)
+            )
             framed = [each[form] for each in (draft.probs, draft.region_probs) if each]
             what = draft.describe(form)
             found = self._checks.threshold(what, [tempered(each, temperatures[form]) for each in framed])
@@ -239,7 +259,7 @@ class Drafter:
         temperature = temperatures[min(temperatures)]
         head = f"head-{draft.gear.name}" if draft.head else None
         draft.gear = replace(draft.gear, temperature=temperature, recall_thresholds=thresholds, head=head)
-        draft.probs, draft.region_probs = {}, {}
+        draft.probs, draft.region_probs, draft.features = {}, {}, {}
 
 
 def stage(writer: BundleWriter, drafts: list[Draft], bundle: Bundle) -> list[Graph]:

@@ -17,11 +17,14 @@ class Budget:
     macs: float | None = None
     max_temp: float | None = None
     max_watts: float | None = None
+    within: float | None = None  # points of accuracy that may be given up for speed
 
     def __post_init__(self) -> None:
         if isinstance(self.macs, str):
             object.__setattr__(self, "macs", _count(self.macs))
-        for field in fields(self):
+        if self.within is not None and not (isinstance(self.within, Real) and 0 <= float(self.within) <= 100):
+            raise GearshiftError(f"--within is in points of accuracy, from 0 to 100, not {self.within!r}.")
+        for field in fields(self)[:-1]:
             value = getattr(self, field.name)
             if value is not None and not (isinstance(value, Real) and 0 < float(value) < math.inf):
                 flag = field.name.replace("_", "-")
@@ -36,6 +39,11 @@ class Budget:
     @property
     def changes_with_conditions(self) -> bool:
         return bool(self.frame_ms or self.max_temp or self.max_watts)
+
+    @property
+    def choice_of_gears(self) -> object:
+        """Equal for budgets that need the same gears."""
+        return self.macs, self.within, self.changes_with_conditions
 
     def within_macs(self, gears: list[Gear], passes: int, ood_scorer: OodScorer | None) -> list[Gear]:
         """`passes` is how often a crop goes through the gear."""

@@ -60,6 +60,12 @@ class Latencies:
             return None
         return timing if len(self._sizes(gear)) == 1 or timing.batch == self._chain.capacity(gear) else None
 
+    def all_cached(self, gears: Sequence[Gear]) -> dict[str, float] | None:
+        """Each gear's milliseconds for a crop in a batch, if all have been timed, as `build` does."""
+        timings = {gear.name: timing for gear in gears if (timing := self.cached(gear))}
+        each_ms = {name: timing.of(timing.batch) / timing.batch for name, timing in timings.items()}
+        return each_ms if len(timings) == len(gears) else None
+
     def of(self, gears: Sequence[Gear]) -> dict[str, Timing]:
         """Cached times, with those that the cache lacks measured now."""
         times = {gear.name: timing for gear in gears if (timing := self.cached(gear))}

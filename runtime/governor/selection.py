@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from ...bundle import Bundle, Gear, best_first, frontier
+from ...bundle import Bundle, Gear, best_first, frontier, worth_running
 from ...core import Cache, GearshiftError, digest_of
 from ...devices.backends import Backend, runs_on
 
@@ -13,11 +13,7 @@ Trial = Callable[[Gear], float | None]  # a gear's milliseconds, or None if it c
 
 
 def suitable_gears(bundle: Bundle, backend: Backend) -> list[Gear]:
-    gears = [
-        gear.on(backend.form)
-        for gear in bundle.manifest.gears
-        if runs_on(bundle, gear, backend) and (gear.ood_scorer or not bundle.manifest.ood_scorer)
-    ]
+    gears = [gear.on(backend.form) for gear in bundle.manifest.usable_gears if runs_on(bundle, gear, backend)]
     if not gears:
         raise GearshiftError(f"No gear of {bundle.name} suits the {backend.name} backend. Export it again.")
     return gears
@@ -40,6 +36,8 @@ def shortlist(gears: Sequence[Gear], backend: Backend, trial: Trial, most: int |
     One gear of each precision is timed, and the others' costs follow from their MACs.
     """
     most = most or (GPU_GEARS if backend.form == "gpu" else len(gears))
+    if len(gears) > most and all(gear.shortfall is not None for gear in gears):
+        gears = worth_running(gears)  # or the gear that runs by default might be left out
     if len(gears) <= most:
         return list(gears)
     per_mac: dict[str, float] = {}

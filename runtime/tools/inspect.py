@@ -1,40 +1,21 @@
 """`inspect`: what a bundle holds, and how fast its gears are here."""
 
 from contextlib import closing
-from typing import Any, TypedDict, cast
+from typing import Any, TypedDict
 
 import msgspec
 
-from ...bundle import Bundle, Gear, best_first, frontier
+from ...bundle import Bundle, Gear, best_first, estimated_costs, frontier, why_chosen, worth_running
 from ...core import Cache, GearshiftError, StrPath
 from ...devices.backends import Backend, open_backend, runs_on
 from ..governor.latency import Latencies
 from ..governor.selection import suitable_gears
 from ..inference.adapters import adapter_of
-from ..model import chain_for
+from ..model import chain_for, usual_gears
 
-
-class GearReport(TypedDict):
-    """The manifest's `Gear`, and how it does here."""
-
-    name: str
-    size: list[int]
-    precision: str
-    macs: int
-    accuracy: float | None
-    agreement: float | None
-    images: int | None
-    detector: str | None
-    thresholds: dict[str, float]
-    region_thresholds: dict[str, float]
-    head: str | None
-    temperature: float | None
-    tact: str
-    by_form: dict[str, dict[str, float | None]]
-    recall_thresholds: dict[str, float]
-    runs_here: bool | None  # None without a backend
-    latency_ms: float | None
-    frontier: bool
+GearReport = dict[
+    str, Any
+]  # the manifest's `Gear`, with `runs_here`, `latency_ms`, `relative_time` and `frontier`
 
 
 class GraphReport(TypedDict):
@@ -52,6 +33,8 @@ class BundleReport(TypedDict):
     multi_label: bool
     detector: dict[str, Any] | None
     recall: dict[str, float] | None  # by label
+    default: str  # the gear that runs without a budget
+    why: str
     gears: list[GearReport]
     graphs: list[GraphReport]
 
@@ -61,15 +44,22 @@ def inspect(bundle: StrPath, *, backend: str = "auto", cache: StrPath | None = N
     opened = Bundle(bundle)
     opened.verify()
     manifest = opened.manifest
-    device, times = _cached_times(opened, backend, Cache(cache))
+    device, times, (default, *usable) = _on_this_machine(opened, backend, Cache(cache))
     gears = [gear.on(device.form) if device else gear for gear in manifest.gears]
-    usable = (
-        suitable_gears(opened, device)
-        if device
-        else [gear for gear in gears if gear.ood_scorer or not manifest.ood_scorer]
-    )
     timed = [gear for gear in usable if gear.name in times]
     best = frontier(timed or usable, times or {gear.name: gear.macs for gear in usable})
+    costs = estimated_costs(gears)
+
+    def described(gear: Gear) -> GearReport:
+        return msgspec.to_builtins(gear) | {
+            "size": list(gear.size),
+            "runs_here": runs_on(opened, gear, device) if device else None,
+            "latency_ms": times.get(gear.name),
+            "relative_time": round(costs[gear.name] / max(*costs.values(), 1), 4),
+            "frontier": gear in best,
+        }
+
+    ranked = sorted(_fp16_last(best_first(gears)), key=lambda gear: gear.needs_head)
     return {
         "format": manifest.format,
         "version": opened.version,
@@ -79,12 +69,9 @@ def inspect(bundle: StrPath, *, backend: str = "auto", cache: StrPath | None = N
         "multi_label": manifest.multi_label,
         "detector": msgspec.to_builtins(manifest.ood_scorer),
         "recall": {manifest.labels[recall.index]: recall.share} if (recall := manifest.recall) else None,
-        "gears": [
-            _describe(
-                gear, runs_on(opened, gear, device) if device else None, times.get(gear.name), gear in best
-            )
-            for gear in _fp16_last(best_first(gears))
-        ],
+        "default": default.name,
+        "why": why_chosen(default, manifest),
+        "gears": list(map(described, ranked)),
         "graphs": [
             {
                 "name": graph.name,
@@ -107,24 +94,19 @@ def _fp16_last(gears: list[Gear]) -> list[Gear]:
     return sorted(gears, key=place)
 
 
-def _describe(gear: Gear, runs_here: bool | None, latency_ms: float | None, on_frontier: bool) -> GearReport:
-    here = {
-        "size": list(gear.size),
-        "runs_here": runs_here,
-        "latency_ms": latency_ms,
-        "frontier": on_frontier,
-    }
-    return cast(GearReport, msgspec.to_builtins(gear) | here)
-
-
-def _cached_times(bundle: Bundle, backend: str, cache: Cache) -> tuple[Backend | None, dict[str, float]]:
+def _on_this_machine(
+    bundle: Bundle, backend: str, cache: Cache
+) -> tuple[Backend | None, dict[str, float], list[Gear]]:
+    """The backend, the cached times, and the default gear followed by all that can run."""
     try:
         device = open_backend(backend, cache, bundle)
     except GearshiftError:
         if backend != "auto":
             raise
-        return None, {}  # a machine with no backend can still look inside a bundle
+        usable = bundle.manifest.usable_gears  # a machine with no backend can still look inside a bundle
+        return None, {}, [worth_running(usable)[0], *usable]
     with closing(device):
         latencies = Latencies(chain_for(bundle, device, adapter_of()), cache)
-        times = {gear.name: latencies.cached(gear) for gear in suitable_gears(bundle, device)}
-    return device, {name: timing.latency_ms for name, timing in times.items() if timing}
+        suitable = suitable_gears(bundle, device)
+        times = {gear.name: timing.latency_ms for gear in suitable if (timing := latencies.cached(gear))}
+        return device, times, [usual_gears(bundle, device, cache)[0], *suitable]
