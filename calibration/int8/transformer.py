@@ -24,6 +24,8 @@ from .rounding import Feedback, rounded
 
 LINEAR_SHARE = 0.8  # of the weights, in a transformer
 ROWS = 4096  # tokens at most, for a layer's second moments
+LOPSIDED = 0.7  # of a range on one side of zero, as after a GELU
+OUTLYING = 7  # a channel's reach, beside the median channel's
 HEADROOM = 1.1  # clipping the largest activations costs far more than coarser steps do
 
 Steps = tuple[np.ndarray, np.ndarray]  # a layer's weights as whole steps, and each filter's scale
@@ -75,9 +77,9 @@ class TransformerQuantiser:
             editor = _Editor(gear)
             for name, layers in readers.items():
                 smoothing, steps = self._inputs[keys[name]]
-                source = editor.round_input(name, smoothing, self._ranges[keys[name], size], form)
+                source, shift = editor.round_input(name, smoothing, self._ranges[keys[name], size], form)
                 for layer, own in zip(layers, steps[form], strict=True):
-                    editor.round_layer(layer.node.output[0], source, *own)
+                    editor.round_layer(layer.node.output[0], source, shift, *own)
             model = ir.from_proto(editor.model)
             model.graph.sort()
             RemoveUnusedNodesPass()(model)
@@ -119,10 +121,12 @@ def _is_norm(gear: onnx.ModelProto, tensor: str) -> bool:
     return maker.op_type == "LayerNormalization" and constants.issuperset(maker.input[1:]) and only_linear
 
 
-def _rounded_layers(layers: list[Layer], extremes: np.ndarray, rows: np.ndarray, smooths: bool) -> _Input:
-    """Elsewhere than after a norm, smoothing would cost a pass over memory, and gains little."""
+def _rounded_layers(layers: list[Layer], extremes: np.ndarray, rows: np.ndarray, is_norm: bool) -> _Input:
+    """Elsewhere than after a norm, smoothing costs a pass over memory, so it needs an outlying channel."""
+    reach = abs(extremes).max(0).clip(min=1e-4)
+    smooths = is_norm or reach.max() > OUTLYING * np.median(reach)
     weights_reach = np.max([abs(layer.weights).max(1) for layer in layers], 0).clip(min=1e-4)
-    smoothing = np.sqrt(abs(extremes).max(0).clip(min=1e-4) / weights_reach) ** smooths
+    smoothing = np.sqrt(reach / weights_reach) ** smooths
     feedback = Feedback.of(((rows / smoothing).T @ (rows / smoothing))[None])
 
     def in_steps(layer: Layer, largest: int) -> Steps:
@@ -148,28 +152,46 @@ class _Editor:
             name: node for node in self._graph.node for name in node.input if reads[name] == 1
         }
 
-    def round_input(self, name: str, smoothing: np.ndarray, ends: np.ndarray, form: Form) -> str:
-        """TensorRT takes only zero-centred steps. Returns the rounded tensor."""
-        if (smoothing != 1).any():
+    def round_input(
+        self, name: str, smoothing: np.ndarray, ends: np.ndarray, form: Form
+    ) -> tuple[str, float]:
+        """Returns the rounded tensor, and what was taken from it.
+
+        TensorRT takes only steps that are centred on zero, so for it a lopsided range is shifted there.
+        """
+        source = name
+        if (smoothing != 1).any() and _is_norm(self.model, name):
             for at in range(1, len(self._makers[name].input)):
                 self._scale(self._makers[name], at, 1 / smoothing)
-        step = np.ptp(ends) / 255 if form == "cpu" else abs(ends).max() / 127
+        elif (smoothing != 1).any():
+            factors = self._constant(f"{name}/smoothing", (1 / smoothing).astype(np.float32))
+            source = self._node("Mul", [source, factors], f"{name}/smoothed")
+        shift = float(ends.mean()) if form == "gpu" and abs(ends).max() > LOPSIDED * np.ptp(ends) else 0
+        if shift:
+            source = self._node(
+                "Sub", [source, self._constant(f"{name}/shift", np.float32(shift))], f"{name}/shifted"
+            )
+        step = np.ptp(ends) / 255 if form == "cpu" else abs(ends - shift).max() / 127
         zero = np.uint8(round(-ends[0] / step)) if form == "cpu" else np.int8(0)
         steps = [self._constant(f"{name}/step", np.float32(step)), self._constant(f"{name}/zero", zero)]
-        whole = self._node("QuantizeLinear", [name, *steps], f"{name}/whole")
-        return self._node("DequantizeLinear", [whole, *steps], f"{name}/rounded")
+        whole = self._node("QuantizeLinear", [source, *steps], f"{name}/whole")
+        return self._node("DequantizeLinear", [whole, *steps], f"{name}/rounded"), shift
 
-    def round_layer(self, output: str, source: str, steps: np.ndarray, scales: np.ndarray) -> None:
+    def round_layer(
+        self, output: str, source: str, shift: float, steps: np.ndarray, scales: np.ndarray
+    ) -> None:
         factors = self._take_layer_scale(output, len(scales))
         inputs = [
             self._constant(f"{output}/steps", steps * np.sign(factors).astype(np.int8)),
             self._constant(f"{output}/scales", (scales * abs(factors)).clip(min=1e-20).astype(np.float32)),
             self._constant(f"{output}/zeros", np.zeros(len(scales), np.int8)),
         ]
-        self._makers[output].input[:] = (
-            source,
-            self._node("DequantizeLinear", inputs, f"{output}/weights", axis=1),
-        )
+        layer = self._makers[output]
+        layer.input[:] = source, self._node("DequantizeLinear", inputs, f"{output}/weights", axis=1)
+        if shift:
+            layer.output[0] = f"{output}/product"
+            taken = (shift * steps.sum(0) * scales * factors).astype(np.float32)
+            self._node("Add", [layer.output[0], self._constant(f"{output}/taken", taken)], output)
 
     def _take_layer_scale(self, product: str, width: int) -> np.ndarray:
         """The factors that follow a layer and its bias, as in DINOv2, which its scales can hold instead."""

@@ -13,7 +13,7 @@ from ...calibration.heads import Head
 from ...core import GearshiftError
 from ..pooling import Pooling
 from .builder import BATCH, FLOAT, Op, constant, extend, finish, made_by, origin, set_outputs
-from .gelu import order_gelus
+from .fusions import batch_heads, order_gelus
 from .measures import PRODUCTS, count_macs, shapes_for_one_image
 from .parser_rules import suit_tensorrt
 
@@ -65,6 +65,7 @@ class NetworkGraph:
         is_plain = unsquashed is self._logits
         self.head = _head(layer, biases, self._outputs, self.width) if layer and is_plain else None
         self.macs = count_macs(model.graph, shapes)
+        batch_heads(model.graph, shapes)
 
     def as_probabilities(self, scores: np.ndarray, pooling: Pooling | None) -> np.ndarray:
         """What the gear should make of the original's scores."""
