@@ -92,10 +92,10 @@ def in_turns(calls: Mapping[str, Callable[[], object]], turns: int = 15, runs: i
     return {name: 1000 * statistics.median(values) for name, values in times.items()}
 
 
-def python(script: str, *arguments: object) -> list[str]:
+def python(script: str, *arguments: object, **environment: str) -> list[str]:
     """What it prints, in a new process."""
     command = [sys.executable, "-c", script, *map(str, arguments)]
-    return subprocess.run(command, cwd=WORK, stdout=subprocess.PIPE, text=True, check=True).stdout.split()
+    return subprocess.check_output(command, cwd=WORK, env=os.environ | environment, text=True).split()
 
 
 def report(what: str, figure: str, target: str = "") -> None:

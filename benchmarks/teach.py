@@ -26,7 +26,7 @@ from common import CHECKOUT, DOCS, WORK, data, report, run_parts, sized
 from gearshift.bundle.reader import Bundle
 from gearshift.calibration.ood import auroc
 from gearshift.calibration.scores import session_of
-from gearshift.console.starter import BEST, WITHOUT_TRANSFORMERS
+from gearshift.console.starter import BEST, DEPTHS, WITHOUT_TRANSFORMERS
 from gearshift.core.cache import Cache
 from gearshift.devices.backends import open_backend
 from gearshift.export import export, fit_ood
@@ -44,11 +44,14 @@ STARTERS = sized(
 DOCUMENTED = [*STARTERS][-1]
 Regions = dict[str, list[int]]
 DRAWS = sized(5, 1)  # of random labels
+TESTED_EVERY = 3  # of the later days' crops
 
 
 def starter(name: str) -> Path:
     if not (bundle := WORK / f"start-{name}.bundle").exists():
-        export(STARTERS[name][0], bundle, resolutions=STARTERS[name][1], fp16=sized(True, False))
+        model, sides = STARTERS[name]
+        depths = sized(DEPTHS, [0.5, 1])
+        export(model, bundle, resolutions=sides, depths=depths, fit="squash", fp16=sized(True, False))
     return bundle
 
 
@@ -81,9 +84,12 @@ def random_labels(count: int, seed: int = 0, folder: Path | None = None) -> Path
 @cache
 def later_features(name: str, gear: str) -> np.ndarray:
     """Every bundle that is taught from one starter has these."""
-    bundle, crops = Bundle(starter(name)), (crop for *_, crop in bays(later=True))
-    with closing(open_backend("cpu", Cache())) as backend:
-        return outputs_of(bundle, bundle.gear(gear), backend, crops).features
+    bundle = Bundle(starter(name))
+    if not (kept := WORK / f"later-{bundle.digest(gear, 'cpu')}.npy").exists():
+        crops = (crop for *_, crop in bays(later=True)[::TESTED_EVERY])
+        with closing(open_backend("cpu", Cache())) as backend:
+            np.save(kept, outputs_of(bundle, bundle.gear(gear), backend, crops).features)
+    return np.load(kept)
 
 
 def on_later_days(name: str, taught: Path, gear: str) -> tuple[float, float]:
@@ -94,7 +100,8 @@ def on_later_days(name: str, taught: Path, gear: str) -> tuple[float, float]:
         np.asarray(session_of(bundle.graph_file(graph or "", "cpu").path).run(None, features)[0])
         for graph in (entry.head, entry.ood_scorer)
     )
-    right = np.array(bundle.manifest.labels)[probs.argmax(1)] == [label for _, label, _ in bays(later=True)]
+    truth = [label for _, label, _ in bays(later=True)[::TESTED_EVERY]]
+    right = np.array(bundle.manifest.labels)[probs.argmax(1)] == truth
     return float(right.mean()), float(np.mean(scores > entry.thresholds["cpu"]))
 
 
@@ -149,7 +156,7 @@ def speed() -> None:
         command = [
             GEARSHIFT,
             "teach",
-            starter("ResNet-18"),
+            starter(DOCUMENTED),
             examples,
             "--cache",
             cache,
@@ -165,7 +172,7 @@ def speed() -> None:
         assert not process.returncode
         return time.monotonic() - start, peak
 
-    for count, runs in sized({100: 3, 1000: 1, 5000: 1}, {20: 1}).items():
+    for count, runs in sized({100: 3, 1000: 1}, {20: 1}).items():
         examples = random_labels(count)
         seconds, peak = statistics.median_low(timed(examples, fresh("cache")) for _ in range(runs))
         figure = f"{seconds:.1f} s, {peak:.0f} MB; {timed(examples, WORK / 'teach/cache')[0]:.1f} s"

@@ -35,10 +35,13 @@ class Answer(NamedTuple):
     line: dict
 
 
-def play(cameras: int, seconds: float, *flags: object, loads: bool = False) -> list[Answer]:
+def play(
+    cameras: int, seconds: float, *flags: object, loads: bool = False, bundle: Path | None = None
+) -> list[Answer]:
     """The real command, on the car park's later days in real time."""
     videos = [parking.video(parking.FPS * (PHASE_S * PHASES + 5))] * cameras
-    command = [GEARSHIFT, "run", parking.uncalibrated_bundle(), *videos, "--realtime", "--jsonl", "-", *flags]
+    bundle = bundle or parking.uncalibrated_bundle()
+    command = [GEARSHIFT, "run", bundle, *videos, "--realtime", "--jsonl", "-", *flags]
     lines: list[tuple[float, bytes]] = []
     with (
         (WORK / "site.log").open("a") as log,

@@ -79,7 +79,7 @@ def export(
         dataset = Dataset.scan(images) if images is not None else None
         entries = None if classes is None else read_classes(classes)
         variants = load_variants(
-            model, resolutions, depths, None if weights is None else Path(weights), output
+            model, resolutions, None if weights is None else Path(weights), output, depths
         )
         variants = [preprocessed(each, mean, std, fit, crop, bgr) for each in variants]
         is_untaught = {*variants[0].card.labels} == {UNTAUGHT}

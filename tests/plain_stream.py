@@ -19,6 +19,7 @@ class PlainStream:
         self.age = self.reached = self.ended = np.zeros(given.AGES)
         self.frames = self.length = self.stillness = self.closest = 0
         self.repeats = self.chance = self.sureness = self.agrees = 0
+        self.frames_kept = given.window_length(classes)
         self.window, self.votes, self.run = [], [], np.zeros(0)  # the newest first
         self.likeness = np.zeros(3)  # its weight, sum, and sum of squares
 
@@ -45,8 +46,10 @@ class PlainStream:
         self.learn_looks(q, likeness, s)
         self.learn_classes(q, nearest)
         self.answer = answer
-        self.window = [unit, *self.window][: given.WINDOW]
-        self.votes = [answer * (answer >= np.sort(answer)[-given.VOTES :][0]), *self.votes][: given.WINDOW]
+        self.window = [unit, *self.window][: self.frames_kept]
+        self.votes = [answer * (answer >= np.sort(answer)[-given.VOTES :][0]), *self.votes][
+            : self.frames_kept
+        ]
         return answer
 
     def goes_on(self, likeness):
@@ -93,7 +96,7 @@ class PlainStream:
     def learn_looks(self, q, likeness, s):
         self.likeness += given.RATE * (q @ self.answer * likeness ** np.arange(3) - self.likeness)
         past = s * (1 - max(1 / self.length, given.LOOK_RATE))
-        self.run = np.r_[1 - past, past * self.run][: given.WINDOW]
+        self.run = np.r_[1 - past, past * self.run][: self.frames_kept]
 
     def learn_classes(self, q, nearest):
         self.frames += 1

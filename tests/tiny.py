@@ -1,4 +1,4 @@
-"""A tiny ResNet that timm serves as if it were pretrained, and two generated domains for it.
+"""A tiny ResNet and transformer that timm serves as if they were pretrained, and two generated domains.
 
 Run as a script, this is the `gearshift` command with that model known, for torchrun.
 """
@@ -8,14 +8,18 @@ import timm.models
 import torch
 from helpers import LABELS, picture, write_image
 from timm.models.resnet import BasicBlock, ResNet
+from timm.models.vision_transformer import VisionTransformer
 
 from gearshift.calibration.card import Card
 
 BACKBONE = "timm:tiny_resnet.test"
+TRANSFORMER = "timm:tiny_transformer.test"  # a backbone without classes
 GRID = {"widths": [1, 0.5], "depths": [1, 0.5], "resolutions": [32]}
 
 CONFIG = {"url": "unused", "input_size": (3, 32, 32), "crop_pct": 1.0, "interpolation": "bilinear"}
-default_cfgs = timm.models.generate_default_cfgs({"tiny_resnet.test": CONFIG})
+default_cfgs = timm.models.generate_default_cfgs(
+    {"tiny_resnet.test": CONFIG, "tiny_transformer.test": CONFIG | {"num_classes": 0}}
+)
 
 
 @timm.models.register_model
@@ -33,6 +37,23 @@ def tiny_resnet(pretrained=False, **options):
         pictures = np.stack([pattern(colour, seed, False) for colour in LABELS for seed in range(50, 70)])
         torch.optim.swa_utils.update_bn([torch.from_numpy(Card("").normalise(pictures))], resnet)
     return resnet
+
+
+@timm.models.register_model
+def tiny_transformer(pretrained=False, **options):
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        shape = {
+            "img_size": 32,
+            "patch_size": 4,
+            "embed_dim": 48,
+            "depth": 2,
+            "num_heads": 2,
+            "init_values": 2,
+        }
+        return timm.models.build_model_with_cfg(
+            VisionTransformer, "tiny_transformer", False, **shape | options
+        )
 
 
 def pattern(colour, seed, shifted):

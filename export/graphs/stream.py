@@ -25,6 +25,7 @@ from .builder import BATCH, FLOAT, Op, constant, finite, trace, unit_rows
 FRESH_S = 2.0
 FADES_IN_S = 10.0
 WINDOW = 64
+WINDOW_PER_CLASS = 8  # the window is copied with every frame, so a model of few classes keeps a shorter one
 NEIGHBOURS = 3
 VOTES = 4  # the likeliest classes that each frame of the window keeps
 COPY_COSINES = (0.88, 0.96)  # from no copy to a full one
@@ -85,19 +86,24 @@ class FeatureState(NamedTuple):
     closest: ir.Value  # the running mean of the nearest frame's cosine
 
 
+def window_length(classes: int) -> int:
+    return min(WINDOW, WINDOW_PER_CLASS * classes)
+
+
 def stream_graph(classes: int, width: int) -> onnx.ModelProto:
     """`probs` [B, K], `features` [B, D], `seconds` [B, 1] and states -> `adapted` [B, K] and the next states.
 
     Rows never affect each other. What is not a window travels packed, since each tensor costs a copy.
     """
-    lengths = {"class": classes, "age": AGES, "window": WINDOW}
+    frames = window_length(classes)
+    lengths = {"class": classes, "age": AGES, "window": frames}
     class_sizes = [lengths.get(name.split("_")[0], 1) for name in ClassState._fields]
     feature_sizes = [lengths.get(name.split("_")[0], 1) for name in FeatureState._fields]
     shapes = {
         "summary": [BATCH, sum(class_sizes)],
         "feature_summary": [BATCH, sum(feature_sizes)],
-        "feature_window": [BATCH, WINDOW, width],  # unit features, the newest first
-        "feature_votes": [BATCH, WINDOW, 2 * min(VOTES, classes)],  # their likeliest classes, then those p
+        "feature_window": [BATCH, frames, width],  # unit features, the newest first
+        "feature_votes": [BATCH, frames, 2 * min(VOTES, classes)],  # their likeliest classes, then those p
     }
 
     def body(
@@ -127,6 +133,7 @@ def _step(
     classes: int,
 ) -> tuple[ClassState, FeatureState, ir.Value, ir.Value]:
     window, votes = windows
+    length = window_length(classes)
     is_share = constant(op, "is_share", np.repeat([0, 1], min(VOTES, classes)))
     votes = op.Mul(votes, op.Unsqueeze(_mix(op, 1.0, kept, is_share), [1]))  # old votes fade
     cosines = _times(op, unit, op.Transpose(window, perm=[0, 2, 1]))
@@ -181,7 +188,7 @@ def _step(
     # A frame's label says whether it belongs to the run. Judging by its features would be circular.
     belongs = op.Mul(_dot(op, q, old.class_answer), has_last)
     past = op.Mul(past_share(LOOK_RATE), has_last)
-    earlier = op.Slice(op.Mul(feats.window_run, past), [0], [WINDOW - 1], [1])
+    earlier = op.Slice(op.Mul(feats.window_run, past), [0], [length - 1], [1])
     feats = FeatureState(
         window_run=op.Concat(op.Sub(1.0, past), earlier, axis=1),
         weight=_mix(op, feats.weight, belongs, RATE),
@@ -191,7 +198,7 @@ def _step(
     )
     shares, likeliest = op.TopK(answer, [min(VOTES, classes)], axis=1, _outputs=2)
     vote = op.Concat(op.Cast(likeliest, to=FLOAT), shares, axis=1)
-    return new, feats, _pushed(op, unit, window), _pushed(op, vote, votes)
+    return new, feats, _pushed(op, unit, window, length), _pushed(op, vote, votes, length)
 
 
 def _hazard(op: Op, old: ClassState) -> tuple[ir.Value, ir.Value]:
@@ -257,8 +264,8 @@ def _standardised(op: Op, row: ir.Value, filled: ir.Value) -> ir.Value:
     return op.Div(centred, op.Sqrt(op.Add(op.Div(_dot(op, centred, centred), count), 1e-6)))
 
 
-def _pushed(op: Op, row: ir.Value, window: ir.Value) -> ir.Value:
-    return op.Concat(op.Unsqueeze(row, [1]), op.Slice(window, [0], [WINDOW - 1], [1]), axis=1)
+def _pushed(op: Op, row: ir.Value, window: ir.Value, length: int) -> ir.Value:
+    return op.Concat(op.Unsqueeze(row, [1]), op.Slice(window, [0], [length - 1], [1]), axis=1)
 
 
 def _mix(op: Op, a: ir.Value | float, b: ir.Value, share_of_b: ir.Value | float) -> ir.Value:

@@ -23,9 +23,9 @@ MODELS = "timm:NAME, torchvision:NAME, hf:NAME or its folder, or a file: .onnx, 
 def load_variants(
     model: object,
     resolutions: Sequence[int | str | Size] | None,
-    depths: Sequence[float] | None,
     weights: Path | None,
     output: str | None,
+    depths: Sequence[float] | None = None,
 ) -> list[Variant]:
     if isinstance(resolutions, int | str):
         resolutions = [resolutions]

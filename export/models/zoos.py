@@ -7,10 +7,12 @@ from typing import Any
 
 import timm
 import timm.data
+import torch
 import torchvision.models
+from msgspec import structs
 from torch import nn
 
-from ...bundle import Framing
+from ...bundle import UNTAUGHT, Framing
 from ...calibration.card import Card
 from ...core import GearshiftError
 from ...training.pretrained import Pretrained, card_of, downloading, load_pretrained, timm_name
@@ -22,9 +24,20 @@ INCEPTION = {"transform_input": True, "aux_logits": False, "init_weights": False
 
 def from_timm(model: str, weights: Path | None) -> Pretrained:
     if not weights:
-        return load_pretrained(model)
+        loaded = load_pretrained(model)
+        return loaded if loaded.module.num_classes else _untaught(loaded)
     module = with_weights(partial(timm.create_model, timm_name(model, pretrained=False)), weights, model)
     return Pretrained(module, card_of(module, f"{weights.name} ({model})"))
+
+
+def _untaught(backbone: Pretrained) -> Pretrained:
+    """A gear needs a head, so it gets an arbitrary one until `teach` replaces that."""
+    module: Any = backbone.module
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        module.reset_classifier(2)
+    framing = backbone.card.framing.uncropped()
+    return Pretrained(module, structs.replace(backbone.card, labels=[UNTAUGHT] * 2, framing=framing))
 
 
 def from_torchvision(model: str, weights: Path | None) -> Pretrained:

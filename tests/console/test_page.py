@@ -1,6 +1,5 @@
-"""Whole journeys in Chromium. With GEARSHIFT_SCREENS set to a folder, each screen is saved there."""
+"""Whole journeys in Chromium."""
 
-import os
 import re
 import shutil
 import signal
@@ -12,19 +11,12 @@ import pytest
 from helpers import film, picture, write_image
 from playwright.sync_api import expect
 from servers import Service, free_port, mjpeg_camera, wait_for
-from servers.console import DESKTOP, PHONE, Console, browser, drag
+from servers.console import DESKTOP, PHONE, Console, browser, drag, look
 
 from gearshift.export.samples import sample_photos
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("screen", [DESKTOP, PHONE], ids=["desktop", "phone"])]
 HOSTILE = "<img src=x onerror=alert(1)>"
-
-
-def look(page, name):
-    assert page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"]
-    if folder := os.environ.get("GEARSHIFT_SCREENS"):
-        page.wait_for_timeout(400)
-        page.screenshot(path=f"{folder}/{page.viewport_size['width']}-{name}.png")
 
 
 def press(page, name):

@@ -80,6 +80,14 @@ def browser(url, screen):
             assert not errors, errors
 
 
+def look(page, name):
+    """Nothing may be wider than the screen. With GEARSHIFT_SCREENS set to a folder, it is saved there."""
+    assert page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"]
+    if folder := os.environ.get("GEARSHIFT_SCREENS"):
+        page.wait_for_timeout(400)
+        page.screenshot(path=f"{folder}/{page.viewport_size['width']}-{name}.png", full_page=True)
+
+
 def drag(page, start, end):
     """Between two places on the picture, in fractions: with a finger where the screen takes one."""
     (view := page.locator(".editor .boxes")).scroll_into_view_if_needed()

@@ -23,7 +23,7 @@ def test_the_first_picks_are_varied_and_later_ones_copy_nothing(bundle, cli, tmp
     command = "collect", bundle, video, "--out", out, "--regions", regions, "--json"
     first = json.loads(cli(*command, "--count", 4).out)
     assert {scenes[each["frame"]] for each in first if each["region"] == "../left"} == set(LABELS)
-    assert sorted(out.glob("*/*")) == sorted(out / each["file"] for each in first)
+    assert sorted(out.glob("[!.]*/*")) == sorted(out / each["file"] for each in first)
     assert {(Path(each["file"]).parent.name, each["source"]) for each in first} == {
         ("_unlabelled", str(video))
     }

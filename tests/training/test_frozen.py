@@ -41,7 +41,7 @@ def stripes(tmp_path_factory):
 @pytest.fixture(scope="module")
 def headed(stripes, tmp_path_factory):
     folder = tmp_path_factory.mktemp("headed")
-    train(stripes[0], folder / "net", frozen=True, backbone=BACKBONE, resolutions=[32, 96])
+    train(stripes[0], folder / "net", frozen=True, backbone=BACKBONE, resolutions=[32, 96], depths=[1])
     assert export(folder / "net", folder / "bundle") == ["r96-fp32", "r32-fp32"]
     return folder / "bundle"
 
@@ -100,7 +100,7 @@ def test_tact_and_a_detector_work_on_each_of_them(headed, stripes, tmp_path):
 
 @pytest.mark.slow
 def test_a_size_without_a_head_is_refused_or_refitted(headed, stripes, tmp_path):
-    with pytest.raises(GearshiftError, match="no head for 192 pixels"):
+    with pytest.raises(GearshiftError, match="no head for r192-fp32"):
         export(headed.with_name("net"), tmp_path / "b", resolutions=[192])
     export(headed.with_name("net"), tmp_path / "b", resolutions=[192], images=stripes[0])
     assert accuracy(tmp_path / "b", stripes[1], "r192-fp32") > 0.7

@@ -25,7 +25,7 @@ def site(tmp_path_factory):
     for seed, name in enumerate(("photos", "frames")):
         for at, (image, label) in enumerate(stripes(seed, name == "photos")):
             write_image(root / name / str(label) / f"{at}.png", image)
-    train(root / "photos", root / "net", backbone=BACKBONE, frozen=True)
+    train(root / "photos", root / "net", backbone=BACKBONE, frozen=True, depths=[1])
     export(root / "net", root / "bundle", fp16=False)
     return root
 

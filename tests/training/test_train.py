@@ -219,10 +219,10 @@ def test_a_frozen_head_from_the_command_line(cli, photos, tmp_path):
 
 
 def test_a_newer_or_foreign_network_file_is_refused(tmp_path):
-    safetensors.torch.save_file({}, tmp_path / "newer", {"gearshift": json.dumps({"format": 3})})
+    safetensors.torch.save_file({}, tmp_path / "newer", {"gearshift": json.dumps({"format": 4})})
     (tmp_path / "foreign").write_bytes(b"weights")
     for name, message in (
-        ("newer", "newer network format 3"),
+        ("newer", "newer network format 4"),
         ("foreign", "neither a model nor a checkpoint"),
     ):
         with pytest.raises(GearshiftError, match=message):
@@ -242,7 +242,7 @@ def test_bad_input_is_refused_before_training(source, tmp_path):
         ({"out": tmp_path / "thesis.txt"}, "left alone"),
         ({"widths": [1.5]}, "grid is not valid"),
         ({"steps": 0}, "--steps"),
-        ({"frozen": True, "target": source}, "--frozen fits only a head"),
+        ({"frozen": True, "target": source}, "--frozen fits only heads"),
         ({"teacher": BACKBONE}, "--teacher labels a --target"),
         ({"target": source, "teacher": "timm:nothing"}, "no pretrained model 'nothing'"),
         ({"tact": "colour"}, "needs a --target"),
