@@ -2,6 +2,7 @@
 
 Name parts to run only those: bays, choice, fine-classes, int8, cameras, memory, host.
 GEARSHIFT_OTHER may name a folder that holds another version of the package, to compare with in `bays`.
+That one is taught from DINOv2 whole, at 84 and 56 pixels.
 """
 
 import json
@@ -31,12 +32,11 @@ LABELS = 60
 DRAWS = sized(10, 1)
 TEACH_SCRIPT = """
 import os, sys
-from gearshift.console.starter import BEST
 from gearshift.export import export
 from gearshift.teaching import teach
 start, examples, out = sys.argv[1:]
 if not os.path.exists(start):
-    export(BEST[0], start, resolutions=BEST[1])
+    export("hf:facebook/dinov2-small", start, resolutions=[84, 56])
 teach(start, examples, out)
 """
 BAYS_SCRIPT = """
@@ -166,7 +166,7 @@ def int8() -> None:
 
 def cameras() -> None:
     count, flags = sized(16, 2), (*whole_site.BAYS, "--fps", 1)
-    for what, phases, late in (("idle", 2, "3%"), ("busy processes come and go", whole_site.PHASES, "5%")):
+    for what, phases, late in (("idle", 1, "3%"), ("busy processes come and go", whole_site.PHASES, "5%")):
         seconds = phases * whole_site.PHASE_S
         answers = whole_site.play(count, seconds, *flags, loads=what != "idle", bundle=taught())
         frames = whole_site.frames_of(answers)

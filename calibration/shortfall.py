@@ -11,9 +11,9 @@ import numpy as np
 from ..bundle import Gear
 from .cross_validation import Split
 
-# Before any label, the largest gear is taken to have won six disagreements in ten.
-ASSUMED_DISAGREEMENTS = 10
-ASSUMED_LEAD = 2
+# Before any label, the largest gear is taken to have won 17 disagreements of 30.
+ASSUMED_DISAGREEMENTS = 30
+ASSUMED_LEAD = 4
 # Early blocks held up worse on days with other weather, which no crop from today can show.
 SHALLOW_BELOW = 0.5
 SHALLOW_COSTS = 0.009

@@ -29,7 +29,6 @@ INSTEAD = {
     r"timm:resnet18\S*": tiny.BACKBONE,
     r"(rtsp|csi)://[^\s\"]+|/dev/video0": "feeder.mp4",
     r"\b8080\b": "0",
-    "84,56": "56",
     "--min-accuracy 0.85": "--min-accuracy 0.2",  # two steps of training reach no more
     r"//([^\s/]*@)?(broker|frigate|home)\b(:\d+)?": f"//127.0.0.1:{free_port()}",
     r"^train (?=.*--frozen)": f"train --backbone {tiny.BACKBONE} ",

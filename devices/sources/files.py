@@ -51,8 +51,12 @@ def read_video(path: Path, name: str, wanted: Wanted = lambda *_: True) -> Frame
                 damaged += 1
                 continue
             seconds = video.seconds(frame, count - 1)
-            if wanted(seconds, video.fps):
-                picture = video.decoder.picture(frame)
+            if not wanted(seconds, video.fps):
+                continue
+            picture = frame.picture()
+            if picture is None:
+                damaged += 1
+            else:
                 yield Frame(picture, name, count - 1, round(seconds, 6), seconds, fps=video.fps)
     if count == damaged:
         raise video.unreadable()

@@ -6,9 +6,10 @@ say when that happens, so video is read with PyAV.
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -136,6 +137,13 @@ class VideoDecoder:
         return frame.opaque if isinstance(frame.opaque, _Place) else self._recent[-1]
 
 
+class Coded(NamedTuple):
+    """A file's frame that is not yet a picture."""
+
+    pts: int | None
+    picture: Callable[[], Picture | None]  # None if it proves damaged
+
+
 class VideoFile:
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -148,18 +156,23 @@ class VideoFile:
             self.close()
             raise self.unreadable()
         self._stream = stream
-        self.decoder = VideoDecoder(stream)
+        self._decoder = VideoDecoder(stream)
         self.fps = float(stream.average_rate or stream.guessed_rate or USUAL_FPS)
         duration_s = (self._container.duration or 0) / av.time_base
         self.promised_frames = stream.frames or round(duration_s * self.fps)
 
-    def frames(self) -> Iterator[av.VideoFrame | None]:
+    def frames(self) -> Iterator[Coded | None]:
+        """None for one that is known to be damaged. A JPEG needs no other, so it is decoded only if asked."""
+        is_jpeg = self._stream.codec_context.name == "mjpeg"
         with suppress(av.FFmpegError):  # it is cut off, which its count of frames shows
             for packet in self._container.demux(self._stream):
-                yield from self.decoder.decode(packet) if packet.size else ()
-        yield from self.decoder.drain()
+                if packet.size and is_jpeg:
+                    yield Coded(packet.pts, partial(self._picture_of, packet))
+                elif packet.size:
+                    yield from map(self._coded, self._decoder.decode(packet))
+        yield from map(self._coded, self._decoder.drain())
 
-    def seconds(self, frame: av.VideoFrame, number: int) -> float:
+    def seconds(self, frame: Coded, number: int) -> float:
         stream = self._stream
         # A bare stream has no times.
         if frame.pts is None or stream.start_time is None or not stream.time_base:
@@ -173,6 +186,13 @@ class VideoFile:
 
     def close(self) -> None:
         self._container.close()
+
+    def _coded(self, frame: av.VideoFrame | None) -> Coded | None:
+        return frame and Coded(frame.pts, partial(self._decoder.picture, frame))
+
+    def _picture_of(self, packet: av.Packet) -> Picture | None:
+        frame = next(iter(self._decoder.decode(packet)), None)
+        return frame and self._decoder.picture(frame)
 
 
 def video_stream(container: InputContainer) -> av.VideoStream | None:
