@@ -9,14 +9,25 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from ..bundle import Framing, Size
-from ..core import SNAPSHOT_NAME, GearshiftError, StrPath, file_sha256, label_of_folder, log, plain, track
+from ..core import (
+    ALERTS_FOLDER,
+    SNAPSHOT_NAME,
+    GearshiftError,
+    StrPath,
+    file_sha256,
+    label_of_folder,
+    log,
+    plain,
+    track,
+)
 from ..devices.vision import Picture, Scale, find_images, read_image, resize
 from ..devices.vision.images import sub_folders
 from ..runtime.types import UNKNOWN, Result
 from .copies import originals_among, rings_of
 
 NO_LABEL = -1
-UNLABELLED = "_unlabelled"  # the folder that `collect` fills, which is no class
+UNLABELLED = "_unlabelled"  # the folder that `collect` fills
+NO_CLASSES = (UNLABELLED, ALERTS_FOLDER)
 FINGERPRINTS = 64
 TRAINING = ("train", "training")
 HELD_OUT = ("val", "valid", "validation", "test", "testing")
@@ -72,7 +83,7 @@ class Dataset:
         if not root.is_dir():
             raise GearshiftError(f"{root} is not a folder. Name a folder of images.")
         root = _split_of(root, TRAINING + HELD_OUT if for_training else HELD_OUT + TRAINING, of_classes)
-        paths = [path for path in find_images(root) if root / UNLABELLED not in path.parents]
+        paths = [path for path in find_images(root) if path.relative_to(root).parts[0] not in NO_CLASSES]
         return cls(root, paths, scale=Scale(paths))
 
     def read(self, path: Path) -> Picture:
@@ -224,7 +235,7 @@ def in_runs(labels: Sequence[int], run_length: int, seed: int = 0) -> list[int]:
 
 
 def class_folders(root: Path) -> list[Path]:
-    return [path for path in sub_folders(root) if path.name != UNLABELLED]
+    return [path for path in sub_folders(root) if path.name not in NO_CLASSES]
 
 
 def _split_of(root: Path, preferred: Sequence[str], of_classes: bool) -> Path:

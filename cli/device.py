@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,6 +13,9 @@ from ..core import GearshiftError, log
 from ..runtime.options import with_parameters
 from ..runtime.types import UNKNOWN
 from ..service.command import started
+from ..service.history import formats
+from ..service.history.query import Query
+from ..service.history.reader import open_history
 from ..service.options import RunOptions
 from .flags import flags_of, split_flags
 from .options import Augment, Backend, Bundle, Cache, Json, Region, Root, Views, given, named_regions, show
@@ -58,6 +62,35 @@ def run(
     with as_service() as stop, started(bundle, sources or (), config, without, given) as service:
         stop.request = service.stop
         service.serve()
+
+
+def history(
+    file: Annotated[Path, Argument(help="From `run --history`, or a console's history.sqlite.")],
+    start: Annotated[
+        str | None, Option("--from", help="Such as 2025-03-12, '2025-03-12 08:30', yesterday, tuesday or 7d.")
+    ] = None,
+    end: Annotated[str | None, Option("--to", help="Up to this time. A day means its start.")] = None,
+    camera: Annotated[str | None, Option(help="Only this camera.")] = None,
+    region: Annotated[str | None, Option(help="Only this region.")] = None,
+    label: Annotated[str | None, Option(help="Only this label.")] = None,
+    rule: Annotated[str | None, Option(help="Only this rule's alerts.")] = None,
+    by: Annotated[str | None, Option(help="hour or day: totals in place of events.")] = None,
+    gaps: Annotated[bool, Option("--gaps", help="List the times without an answer, and why.")] = False,
+    newest: Annotated[int | None, Option(help="Only so many events, the newest first.")] = None,
+    as_csv: Annotated[bool, Option("--csv", help="Print CSV, for a spreadsheet.")] = False,
+    as_json: Json = False,
+) -> None:
+    """List what happened, or how often and for how long."""
+    if as_csv and as_json:
+        raise GearshiftError("Choose --csv or --json.")
+    filters = {"camera": camera, "region": region, "label": label, "rule": rule}
+    query = Query(start=start, end=end, by=by, gaps=gaps, newest=newest, **filters)
+    with open_history(file) as opened:
+        entries = query.entries(opened)
+        form = formats.as_csv if as_csv else formats.as_table
+        sys.stdout.buffer.writelines(
+            formats.as_json(entries) if as_json else form(entries, query.columns, opened.zone)
+        )
 
 
 def accept_view(
@@ -156,6 +189,7 @@ def doctor(
 COMMANDS = {
     "build": build,
     "run": run,
+    "history": history,
     "accept-view": accept_view,
     "eval": evaluate,
     "explain": explain,

@@ -16,11 +16,13 @@ from ..runtime.types import Crop
 from ..service.http.live_view import PREVIEW_SIDE
 from ..service.http.requests import Handler
 from ..service.http.server import jpeg_reply, json_reply
+from ..service.rules.rule import RuleSection
 from ..service.site import Context
 from .cameras import first_picture, safe_to_show
 from .example_store import Label
 from .models import Models
 from .names import CAMERA, checked_name, checked_source
+from .rules import Rules
 from .sample_collector import SampleCollector
 from .site_file import SiteFile
 from .starter import COMMAND, NAME, Starter
@@ -85,6 +87,11 @@ class Version(OfModel):
     version: int
 
 
+class NamedRule(Named):
+    rule: RuleSection
+    is_new: bool = True
+
+
 class Wrong(Struct, forbid_unknown_fields=True):
     event: str | None = None
     camera: str = ""
@@ -96,6 +103,7 @@ class Api:
     _file: SiteFile
     _starter: Starter
     _models: Models
+    _rules: Rules
     _service: Context
     _collector: SampleCollector
     _supervisor: Supervisor
@@ -114,6 +122,9 @@ class Api:
             "models/rename": (Renamed, edit(lambda it: models.rename(it.was, checked_name(it.name)))),
             "versions/delete": (Version, edit(lambda it: models.delete_version(it.model, it.version))),
             "starter/renew": (Nothing, edit(lambda _: self._starter.renew())),
+            "rules/put": (NamedRule, edit(lambda it: self._rules.put(it.name, it.rule, it.is_new))),
+            "rules/remove": (Named, edit(lambda it: file.remove_rule(it.name))),
+            "rules/try": (NamedRule, lambda it: {"alerts": self._rules.last_week(it.name, it.rule)}),
             "delete": (Files, lambda it: models.delete(it.model, it.files)),
             "teach": (OfModel, edit(lambda it: models.teach(it.model))),
             "use": (Version, edit(lambda it: models.use(it.model, it.version))),
@@ -123,6 +134,7 @@ class Api:
         }
         gets: dict[str, Callable[[Query], object]] = {
             "site": lambda _: self._site(),
+            "rules": lambda _: self._rules.described(),
             "still": self._still,
             "examples": lambda query: models.examples(query.get("model", "")).listing(),
             "discarded": lambda query: models.examples(query.get("model", "")).discarded(),
@@ -200,6 +212,14 @@ class Api:
             camera, region, model = event.start.source, event.start.region, event.start.model
             picture = decoded(event.jpeg)
             when = event.time
+        elif given.event:
+            with self._service.live_view.history.opened() as history:
+                entry, jpeg = history.event(given.event), history.picture(given.event)
+            if not (entry and jpeg):
+                raise GearshiftError("That picture is gone. Try a newer one.")
+            camera, region, model = entry["camera"], entry["region"], entry["model"]
+            picture = decoded(jpeg)
+            when = entry["start"]
         else:
             camera, region = given.camera, given.region
             crop = self._last_crop(camera, region)

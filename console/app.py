@@ -9,12 +9,14 @@ import msgspec
 
 from ..core import GearshiftError, log, write_atomically
 from ..service.app import Service
+from ..service.config import HISTORY
 from ..service.console_file import NAME, ConsoleFile, read_console_file
 from ..service.http.login import Login, digest_of_secret, new_token
 from ..service.http.server import Address, Server
 from ..service.reloader import Reloader
 from .api import Api
 from .models import Models
+from .rules import Rules
 from .sample_collector import SampleCollector
 from .site_file import PRIVATE, SiteFile
 from .starter import Starter
@@ -40,6 +42,8 @@ def opened(site: Path, address: str | None) -> Iterator[Supervisor]:
         collector = SampleCollector()
         service = Service((), file.path, [collector])
         starter = stack.enter_context(closing(Starter(site)))
+        service.context.starter = starter.path
+        service.context.history = str(site / HISTORY)
         models = stack.enter_context(closing(Models(site, file, starter)))
         supervisor = Supervisor(file, starter, service)
         stack.enter_context(closing(Reloader())).start(supervisor.reload, supervisor.is_outdated)
@@ -49,9 +53,18 @@ def opened(site: Path, address: str | None) -> Iterator[Supervisor]:
             own.token_sha256 = digest_of_secret(token := new_token())
         with suppress(GearshiftError):  # the page says what is wrong with the file
             configured = file.config().http
+            service.context.history = file.config().history
             if not models.start():
                 starter.make()  # before the page can ask how that is going
-        api = Api(file, starter, models, service.context, collector, supervisor)
+        api = Api(
+            file,
+            starter,
+            models,
+            Rules(file, starter, service.context.state),
+            service.context,
+            collector,
+            supervisor,
+        )
         routes = service.context.live_view.routes() + api.routes()
         address = address or str(PORT if configured is None else configured)
         server = Server(Address.parse(address), routes, login or Login(own.token_sha256 or ""), PAGE)

@@ -6,12 +6,15 @@ import threading
 from collections.abc import Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+import msgspec
 import tomlkit
 
-from ..core import GearshiftError, read_text, write_atomically
+from ..core import GearshiftError, plain, read_text, write_atomically
 from ..devices.camera_config import CameraConfig
-from ..service.config import FORMAT, MAX_BYTES, Config, parse_config
+from ..service.config import FORMAT, MAX_BYTES, Config, parse_config, with_history
+from ..service.rules.rule import RuleSection
 from .folders import folder_of
 from .toml_edit import Edit, Table, inline, table_within
 
@@ -26,7 +29,9 @@ class SiteFile:
     def __init__(self, folder: Path) -> None:
         self.path = folder / "site.toml"
         self._lock = threading.Lock()
-        self._parsed = functools.lru_cache(1)(lambda text: parse_config(text, self.path))
+        self._parsed = functools.lru_cache(1)(
+            lambda text: with_history(parse_config(text, self.path), self.path)
+        )
         if not self.path.exists():
             write_atomically(self.path, NEW.encode(), PRIVATE)
 
@@ -72,6 +77,7 @@ class SiteFile:
 
     def remove_camera(self, name: str) -> None:
         with self._editing() as edit:
+            self._check_no_rule_needs(name)
             _remove(edit.document, "cameras", name)
 
     def pick_model(self, camera: str, model: str) -> None:
@@ -146,16 +152,51 @@ class SiteFile:
                 raise GearshiftError("A new region needs a box.")
             _set(regions, was or name, box, None if model == layout.model else model)
             if was and was != name:
+                for rule in self._rules_on(camera, was):
+                    edit.document["rules"][rule]["region"] = name
                 edit.rename(["cameras", camera, "regions"], was, name)
 
     def remove_region(self, camera: str, name: str) -> None:
         with self._editing() as edit:
             _check_region(layout := self.camera_config(camera), name)
+            self._check_no_rule_needs(camera, name)
             if len(layout.regions) > 1:
                 del self._own_regions(edit, camera)[name]
             else:  # said outright, or those at the top of the file would apply
                 (table := _entry(edit.document, "cameras", camera)).pop("regions", None)
                 table["regions"] = table_within(table)
+
+    def put_rule(self, name: str, rule: RuleSection, is_new: bool) -> None:
+        with self._editing() as edit:
+            values = msgspec.to_builtins(rule)
+            self._raise_the_format(edit)
+            if is_new:
+                return _add(edit, "rules", name, values)
+            table = _entry(edit.document, "rules", name)
+            for key in table.keys() - values.keys():
+                del table[key]
+            table.update(values)
+
+    def remove_rule(self, name: str) -> None:
+        with self._editing() as edit:
+            _remove(edit.document, "rules", name)
+
+    def _rules_on(self, camera: str, region: str | None = None) -> list[str]:
+        rules = {name: rule for name, rule in self.config().rules.items() if rule.camera == camera}
+        return [
+            name for name, rule in rules.items() if region is None or plain(str(rule.region)) == plain(region)
+        ]
+
+    def _check_no_rule_needs(self, camera: str, region: str | None = None) -> None:
+        if rules := self._rules_on(camera, region):
+            raise GearshiftError(
+                f"The rule '{rules[0]}' is about that. Change or remove it first, under Alerts."
+            )
+
+    def _raise_the_format(self, edit: Edit) -> None:
+        """For a key that the file's format lacks."""
+        if edit.document.get("format", FORMAT) < FORMAT:
+            edit.document["format"] = FORMAT
 
     def _add_model(self, edit: Edit, name: str, start: str) -> None:
         if (only := self.config().camera_config().model) and "model" not in edit.document:
@@ -163,8 +204,7 @@ class SiteFile:
         _add(edit, "models", name, {"bundle": start, "folder": self._folder_to_write(edit, name)})
 
     def _folder_to_write(self, edit: Edit, model: str) -> str:
-        if edit.document.get("format", FORMAT) < FORMAT:  # which brought `folder`
-            edit.document["format"] = FORMAT
+        self._raise_the_format(edit)
         site = self.path.parent
         return folder_of(site, self.config(), model).relative_to(site).as_posix()
 
@@ -202,7 +242,7 @@ def _entry(site: Table, group: str, name: str) -> Table:
     return site[group][name]
 
 
-def _add(edit: Edit, group: str, name: str, values: dict[str, str]) -> None:
+def _add(edit: Edit, group: str, name: str, values: dict[str, Any]) -> None:
     if name in edit.document.get(group, ()):
         raise GearshiftError(f"There is already a {group[:-1]} '{name}'. Choose another name.")
     edit.add_table(group, name, values)

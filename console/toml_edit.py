@@ -25,7 +25,7 @@ class Edit:
         self._ending = ""
         self._renamed = None
 
-    def add_table(self, group: str, name: str, values: dict[str, str]) -> None:
+    def add_table(self, group: str, name: str, values: dict[str, Any]) -> None:
         if isinstance(inside := self.document.get(group), InlineTable):
             inside[name] = inline(values)
         else:  # tomlkit would put it among dotted keys, which would then belong to it

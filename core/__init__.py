@@ -20,7 +20,16 @@ from .errors import (
 from .files import StrPath, digest_of, file_sha256, hold, is_held, sync, write_atomically
 from .progress import LOG_EVERY_S, log, track
 from .tables import read_table
-from .text import SNAPSHOT_NAME, WHOLE_LABEL, folder_name, label_of_folder, plain, printable, read_text
+from .text import (
+    ALERTS_FOLDER,
+    SNAPSHOT_NAME,
+    WHOLE_LABEL,
+    folder_name,
+    label_of_folder,
+    plain,
+    printable,
+    read_text,
+)
 from .threads import back_off, persist, restarts, start_thread
 from .urls import HOST, Url
 

@@ -11,7 +11,17 @@ from .tools.doctor import doctor
 from .tools.inspect import inspect
 from .types import Result
 
-__all__ = ["Classifier", "GearshiftError", "Result", "accept_view", "build", "doctor", "inspect", "run"]
+__all__ = [
+    "Classifier",
+    "GearshiftError",
+    "Result",
+    "accept_view",
+    "build",
+    "doctor",
+    "history",
+    "inspect",
+    "run",
+]
 
 
 def run(
@@ -30,3 +40,18 @@ def run(
 
     with started(bundle, sources, config, without, options) as service:
         service.serve()
+
+
+def history(
+    file: StrPath, *, start: object = None, end: object = None, **filters: Any
+) -> list[dict[str, Any]]:
+    """A history's events or, with `by`, its totals. `start` and `end` are --from and --to.
+
+    The other keywords are `gearshift history`'s flags. A time may also be a date, a datetime or a number.
+    """
+    from ..service.history.query import Query
+    from ..service.history.reader import open_history
+
+    first, last = (None if each is None else str(each) for each in (start, end))
+    with open_history(file) as opened:
+        return list(Query(start=first, end=last, **filters).entries(opened))

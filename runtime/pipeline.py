@@ -187,7 +187,7 @@ class Pipeline:
         self.reader.ask_for(Demand(side=side, fps=gearbox.budget.fps, share=gearbox.rate, busy_s=busy_s))
 
     def _on_frame(self, source: _Input, frame: Frame) -> CameraStatus:
-        name, _, config, is_live = source.stream
+        name, _, config, is_live, *_ = source.stream
         if is_live:
             source.shape = frame.full_shape(0)
             if source.freezing.is_frozen(frame.picture, frame.clock):

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from ..core import GearshiftError, StrPath, cause_of, log
 from ..runtime.pipeline import Outdated, Pipeline
-from ..runtime.types import CameraStatus
 from .config import Config
 from .request_queue import RequestQueue
 from .sinks.contract import Guard, Reopen, Sink
@@ -47,6 +46,7 @@ class Service:
             )
             stack.callback(self._pipeline.close)
             stack.callback(self._wind_up)
+            self._state.alerts.restore(site.alert_store.read() if site.alert_store else [])
             self._take_up(site, set())
             site.start()
             self.is_running = True
@@ -134,12 +134,13 @@ class Service:
         self._site = site
         self._pipeline.reader.is_endless = bool(site.choice) or not site.streams
         tracked_by = site.choice.models_in_use() if site.choice else ()
-        self._tell_sinks(
-            self._state.set_up(site.streams, site.scheduler.models, site.settings, outdated, tracked_by)
-        )
+        models, fps = site.scheduler.models, site.config.fps
+        self._state.alerts.set_up(site.rules)
+        self._tell_sinks(self._state.set_up(site.streams, models, site.settings, outdated, tracked_by, fps))
         self._tell_sinks([self._state])
         new = [each for each in site.guards if each not in self.context.guards]
         self.context.guards = site.guards
+        self.context.history = site.config.history
         self.context.queue.served = site.served
         for camera in self._state.cameras:
             self._tell_sinks(self._state.events.open_events(camera), new)
@@ -155,8 +156,7 @@ class Service:
                 self._task[1].cancel()
                 self._task = None
         self.context.queue.close()
-        self._update_state([CameraStatus(name, "ended") for name in self._state.cameras])
-        self._tell_sinks([self._state])
+        self._tell_sinks([*self._state.stop(), self._state])
         self.context.guards = ()
 
     def _raise_fatal_errors(self) -> None:

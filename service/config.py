@@ -15,15 +15,19 @@ from msgspec import Meta, Struct, field, structs
 from ..core import GearshiftError, StrPath, check_format, read_text
 from ..devices.camera_config import CameraConfig
 from ..runtime.options import Name, Regions, declared
+from . import console_file
 from .options import RunOptions
+from .rules.rule import RuleSection, blaming
 
 FORMAT = 3
 MAX_BYTES = 1 << 20
 MAX_DOTS = 16  # the parser's memory grows with the square of a key's depth
 DEEP_KEY = re.compile(rf"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*){{{MAX_DOTS}}}""")
 REPLACES = {"fps": "deadline_ms", "deadline_ms": "fps", "bundle": "model"}  # two ways to say one thing
-SIGNS_OF_A_SITE = {"cameras", "frigate", "mqtt", "http", "snapshots", "webhook"}
-SITES_OWN = {*SIGNS_OF_A_SITE, "jsonl", "mqtt_ca", "frigate_labels", "frigate_ca"}
+OUTWARD = {"frigate", "mqtt", "http", "snapshots", "webhook"}
+SIGNS_OF_A_SITE = {"cameras", *OUTWARD}
+SITES_OWN = {*OUTWARD, "jsonl", "history", "mqtt_ca", "frigate_labels", "frigate_ca"}
+HISTORY = "history.sqlite"  # in a console's site
 
 T = TypeVar("T", bound=Struct)
 
@@ -51,6 +55,11 @@ class Config(RunOptions, kw_only=True, forbid_unknown_fields=True):
     bundle: str | None = None
     models: dict[Name, ModelSection] = field(default_factory=dict)
     cameras: dict[Name, CameraSection] = field(default_factory=dict)
+    rules: dict[Name, RuleSection] = field(default_factory=dict)
+
+    @property
+    def ignored(self) -> frozenset[str]:
+        return frozenset([self.ignore] if isinstance(self.ignore, str) else self.ignore)
 
     def camera_config(self, camera: CameraSection | None = None) -> CameraConfig:
         """Its model is the one that was picked, or else `bundle`, or else the only one."""
@@ -70,7 +79,7 @@ def config_of(
 ) -> Config:
     """The file without some of its keys, and with `options` in place of its values.
 
-    A trial, on files that are named outright, leaves out a site's cameras and outputs.
+    A trial, on files that are named outright, leaves out a site's sources and outputs.
     """
     if unknown := set(without) - set(RunOptions.__struct_fields__):
         raise GearshiftError(f"`without` takes a list of options, and '{min(unknown)}' is not one.")
@@ -78,7 +87,14 @@ def config_of(
     config = Config()
     if path is not None:
         config = parse_config(read_text(Path(path), MAX_BYTES), Path(path), without, is_trial)
+        if not (is_trial or "history" in without) and Path(path).with_name(console_file.NAME).exists():
+            config = with_history(config, Path(path))
     return structs.replace(config, **{**replaced, **options})
+
+
+def with_history(config: Config, path: Path) -> Config:
+    """A console's site always keeps one."""
+    return structs.replace(config, history=config.history or str(path.with_name(HISTORY)))
 
 
 def parse_config(text: str, path: Path, without: Collection[str] = (), is_trial: bool = False) -> Config:
@@ -93,16 +109,21 @@ def parse_config(text: str, path: Path, without: Collection[str] = (), is_trial:
             check_format(path, "config", version, FORMAT)
         if is_trial and table.keys() & SIGNS_OF_A_SITE:
             table = {key: value for key, value in table.items() if key not in SITES_OWN}
+            for camera in _sections(table, "cameras").values():
+                camera["source"] = ""  # so that its password need not be set
         for section in (table, *_sections(table, "cameras").values(), *_sections(table, "models").values()):
             for key in without:
                 section.pop(key, None)
         table = _expanded(table, path)
     except (msgspec.DecodeError, RecursionError) as error:
         raise GearshiftError(f"{path} is not valid TOML: {error}. Put text in straight quotes.") from None
-    for group, kind in (("cameras", CameraSection), ("models", ModelSection)):
+    for group, kind in (("cameras", CameraSection), ("models", ModelSection), ("rules", RuleSection)):
         for name, section in _sections(table, group).items():
             _checked(section, kind, f"{path}, [{group}.{name}]")
     config = _checked(table, Config, str(path))
+    for name, rule in config.rules.items():
+        with blaming(name):
+            rule.check()
     _anchor_paths(config, path.parent)
     return config
 
@@ -148,7 +169,7 @@ def _checked(table: Any, kind: type[T], where: str) -> T:
         return msgspec.convert(table, kind, strict=False)
     except msgspec.ValidationError as error:
         problem = str(error).replace("$.", "")
-        raise GearshiftError(f"{where}: {problem}.{_hint(problem, kind.__struct_fields__)}") from None
+        raise GearshiftError(f"{where}: {problem}.{_hint(problem, kind.__struct_encode_fields__)}") from None
 
 
 def _hint(problem: str, keys: tuple[str, ...]) -> str:

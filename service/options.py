@@ -26,6 +26,13 @@ class RunOptions(ClassifierOptions, kw_only=True, forbid_unknown_fields=True):
         None
     )
     events: Annotated[bool, about("Write events, not every result.", sink="lines")] = False
+    history: Annotated[
+        Text, about("Keep events and totals in this SQLite file.", path=True, sink="history")
+    ] = None
+    history_days: Annotated[float, about("How long the history keeps events.", sink="history")] = 400
+    history_mb: Annotated[float, about("The history's size cap.", sink="history")] = 1000
+    camera: Annotated[Text, about("The camera that the sources are of; a config's gives its regions.")] = None
+    start: Annotated[Text, about("When the video began, such as '2025-03-12 08:30'.")] = None
     http: Annotated[int | Text, about("Serve the live view and requests on PORT or HOST:PORT.")] = None
     anonymous: Annotated[bool, about("Let anyone who can reach --http use it, with no login.")] = False
     frigate: Annotated[Text, about("Give sub labels to the objects of the Frigate at this address.")] = None

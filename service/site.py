@@ -7,12 +7,12 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from ..bundle import Bundle
 from ..core import Cache, GearshiftError, StrPath, log, needs_extra
 from ..devices.camera_config import CameraConfig
-from ..devices.sources import Source, Stream, find_streams
+from ..devices.sources import Stream
 from ..runtime.events.event import EventSettings
 from ..runtime.gearbox import Load
 from ..runtime.model import Model
@@ -21,9 +21,12 @@ from ..runtime.pipeline import greatest_load
 from ..runtime.scheduler import Scheduler
 from .config import Config, ModelSection
 from .frigate.choice import Choice
+from .identity import service_name
 from .options import RunOptions
 from .request_queue import RequestQueue, Served
+from .sinks.alert_store import AlertStore
 from .sinks.contract import Guard, Sink, guard
+from .sources import site_rules, streams_of
 from .state import SiteState
 
 if TYPE_CHECKING:
@@ -44,14 +47,16 @@ class Context:
     file: Path | None  # the config
     queue: RequestQueue
     host_sinks: Sequence[Sink] | None  # of a program that shows the site itself, as the console does
+    starter: Path | None = None  # a host's bundle whose labels are not the user's
     state: SiteState = field(default_factory=SiteState)
     guards: Sequence[Guard] = ()  # of the sinks that run
+    history: str | None = None  # the file; it can be read while nothing runs
 
     @cached_property
     def live_view(self) -> "LiveView":
         with needs_extra("serve"):
             from .http.live_view import LiveView
-        return LiveView(self.state, self.queue, lambda: self.guards)
+        return LiveView(self.state, self.queue, lambda: self.guards, lambda: self.history)
 
 
 class Site:
@@ -69,14 +74,14 @@ class Site:
         named: dict[str | None, ModelSection] = {None: ModelSection(config.bundle)} if config.bundle else {}
         named.update(config.models.items())
         bundles = {name: Bundle(each.bundle) for name, each in named.items()}
-        ignored = frozenset([config.ignore] if isinstance(config.ignore, str) else config.ignore)
-        self.settings = EventSettings(bundles, config.min_score, config.debounce, ignored)
-        self.streams = _streams(config, context.sources)
+        self.settings = EventSettings(bundles, config.min_score, config.debounce, config.ignored)
+        self.streams = streams_of(config, context.sources)
         self.choice = _choice(config, self.streams)
         self.is_live = bool(self.choice) or not self.streams or any(each.live for each in self.streams)
         usual = config.camera_config()
         for_requests = CameraConfig(model=usual.model) if self.streams else usual
         load = self._load(named, for_requests)
+        self.rules = site_rules(config, self.streams, self.settings, self.choice, bool(context.sources))
         check(self.streams)
         self.served = Served(_public_names({name: bundles[name] for name in load.crops}), for_requests)
 
@@ -89,7 +94,9 @@ class Site:
             self.scheduler = Scheduler(models, config.budget(), load, Path(config.root), pause)
             undo.callback(self.scheduler.gearbox.close)
             self.frigate = self._frigate(self.choice) if self.choice else None
-            self.guards = self._sinks()
+            alerts = self._alert_store()
+            self.alert_store = cast(AlertStore, alerts[0].sink) if alerts else None
+            self.guards = self._sinks() + alerts
             self.server = self._server()  # last, since it may take the port from the one that runs
             undo.pop_all()
         self._running = None  # or every site since the start would stay in memory
@@ -161,6 +168,15 @@ class Site:
             own += self.context.live_view.metrics, self.context.live_view.recent
         return guards + [self._part(sink, partial(Guard, sink)) for sink in own]
 
+    def _alert_store(self) -> list[Guard]:
+        """Only a config has rules, and only a live run has a next start to go on from."""
+        context = self.context
+        if not (self.is_live and context.file):
+            return []
+        name = service_name(self.config, context.sources, context.file)
+        path = Cache(self.config.cache).writable_folder() / "alerts" / f"{name}.json"
+        return [self._part(path, lambda: guard(AlertStore(path), waits=False))]
+
     def _open_sink(self, name: str) -> Guard:
         """Through the `open_sink` of the file that an option names. Some of those need an extra."""
         with needs_extra("serve"):
@@ -192,19 +208,6 @@ class Site:
         if not self.streams:
             log.info("To classify a picture: curl --data-binary @photo.jpg %sclassify", server.url)
         return server
-
-
-def _streams(config: Config, sources: Sequence[StrPath | int]) -> list[Stream]:
-    """Sources that are named outright stand in for the config file's cameras."""
-    if sources:
-        usual = config.camera_config()
-        named = [Source(source, usual) for source in sources]
-    else:
-        named = [
-            Source(each.source, config.camera_config(each), name) for name, each in config.cameras.items()
-        ]
-    has_other_work = config.http is not None or config.frigate is not None
-    return find_streams(named, config.realtime) if named or not has_other_work else []
 
 
 def _choice(config: Config, streams: Sequence[Stream]) -> Choice | None:

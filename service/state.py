@@ -1,8 +1,9 @@
 """What is true of the site now. The service's loop changes it, and every other thread only reads."""
 
 import time
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from ..bundle import Manifest
@@ -14,8 +15,11 @@ from ..runtime.events.machine import EventMachine, News
 from ..runtime.governor.overload import Pace
 from ..runtime.model import Model
 from ..runtime.pipeline import Outdated
-from ..runtime.types import CameraStatus, FrameResult, Result, TrackEnd
+from ..runtime.types import CameraStatus, FrameResult, TrackEnd
+from .camera_state import CameraState
+from .rules.alerts import Alerts
 
+FEW_LABELS = 32  # a model with more gets no count, and no entity, for a label that does not hold
 TRACKED = CameraConfig(moving=True)  # a picture of one object has no regions and no usual view
 
 
@@ -29,47 +33,36 @@ class TrackedCameras(NamedTuple):
 Record = FrameResult | CameraStatus | TrackEnd | TrackedCameras
 
 
-@dataclass
-class CameraState:
-    status: CameraStatus
-    config: CameraConfig
-    models: Collection[str | None]
-    has_tracks: bool  # so its pictures come now and then, and not at a steady rate
-    last: FrameResult | None = None
-    results: Mapping[str | None, Result] = field(default_factory=dict)  # by region; replaced, never changed
-    gear: str | None = None  # of its last result
-    frames: int = 0
-    heard: float = 0  # the monotonic time of its last frame or status
-    interval_s: float = 0  # before its last frame
-    revision: int = 0  # counts the changes of its status and its open events
-
-    @property
-    def name(self) -> str:
-        return self.status.camera
-
-    @property
-    def is_online(self) -> bool:
-        return self.status.status == "online"
-
-    def is_silent_for(self, seconds: float) -> bool:
-        return self.is_online and not self.has_tracks and time.monotonic() - self.heard > seconds
-
-
 class SiteState:
     def __init__(self) -> None:
         self.cameras: Mapping[str, CameraState] = {}  # replaced, never changed
         self.are_all_known = False  # not until a tracker has listed its cameras
         self.models: Mapping[str | None, Model] = {}
         self.events = EventMachine(EventSettings({}), time.monotonic, time.time)
+        self.alerts = Alerts(self.events)
         self.views = ViewStore()
         self.pace = Pace()
         self.revision = 0  # counts the changes of which cameras and models there are
         self.outdated: Outdated = set()  # by the last of those changes
         self._tracked_by: Collection[str | None] = ()
         self._is_listed = False
+        self._is_stopping = False
 
     def manifest(self, model: str | None) -> Manifest:
         return self.models[model].bundle.manifest
+
+    def counts(self, camera: CameraState) -> dict[str, int]:
+        """How many of its regions or tracks have each label now. It is empty while that is not known."""
+        if not (camera.is_online and (camera.counts or camera.is_settled(self.events.settings))):
+            return {}
+        return dict.fromkeys(self.counted_labels(camera), 0) | camera.counts
+
+    def counted_labels(self, camera: CameraState) -> list[str]:
+        """Those that have a count even when it is zero."""
+        settings = self.events.settings
+        models = [model for model in camera.models if model in settings.bundles]
+        few = [model for model in models if len(settings.bundles[model].manifest.labels) <= FEW_LABELS]
+        return [*dict.fromkeys(label for model in few for label in settings.labels(model))]
 
     def set_up(
         self,
@@ -78,6 +71,7 @@ class SiteState:
         settings: EventSettings,
         outdated: Outdated,
         tracked_by: Collection[str | None] = (),
+        fps: float | None = None,
     ) -> list[News]:
         """At the start and after a reload. A tracker's objects go to the models `tracked_by`."""
         news = [each for place in outdated for each in self.events.end_place(*place)]
@@ -87,14 +81,17 @@ class SiteState:
         self._tracked_by = tracked_by
         self._is_listed &= bool(tracked_by)
         own = {}
-        for name, _, config, _ in streams:
-            own[name] = CameraState(CameraStatus.connecting(name), config, [*config.crops_by_model()], False)
+        for stream in streams:
+            name, config = stream.name, stream.config
+            own[name] = CameraState(CameraStatus.connecting(name), config, [*config.crops_by_model()], stream)
             old = self.cameras.get(name)
             if old and not old.has_tracks:
                 gone = {key.region for camera, key in outdated if camera == name}
                 kept = {part: result for part, result in old.results.items() if part not in gone}
-                own[name] = replace(old, config=config, models=own[name].models, results=kept)
-        return news + self._list(own, [name for name, each in self.cameras.items() if each.has_tracks])
+                own[name] = replace(old, config=config, models=own[name].models, stream=stream, results=kept)
+            if interval_s := (fps and 1 / fps) if stream.live else stream.interval_s:
+                own[name].coverage.expect(interval_s)
+        return self._noted(news) + self._list(own, [n for n, each in self.cameras.items() if each.has_tracks])
 
     def update(self, record: Record) -> list[FrameResult | News]:
         """Returns what the sinks are to hear of it."""
@@ -103,30 +100,66 @@ class SiteState:
         camera = self.cameras.get(record.camera)
         if not camera:
             return []
-        now = time.monotonic()
         if isinstance(record, FrameResult):
-            camera.results = {**camera.results, **{result.region: result for result in record.results}}
-            camera.last = record
-            camera.gear = record.results[-1].gear if record.results else camera.gear
-            camera.frames += 1
-            camera.interval_s = now - camera.heard
-            camera.heard = now
-            return [record, *self._noted(self.events.see(record))]
+            return self._on_frame(camera, record)
+        news = self.events.see(record)
         if isinstance(record, CameraStatus) and record != camera.status:
             camera.status = record
             camera.revision += 1
-            camera.heard = now
-        return [*self._noted(self.events.see(record))]
+            camera.heard = time.monotonic()
+            if not camera.is_online:
+                camera.coverage.interrupt()
+            if record.status == "ended" and not (camera.is_live and self._is_stopping):
+                news += self.alerts.end_all(camera)
+        return [*self._noted(news)]
 
     def tick(self) -> list[News]:
-        return self._noted(self.events.tick())
+        """What follows from the passing of time, and not from a frame."""
+        news = self.events.tick() + self.alerts.end_outdated()
+        now = time.time()
+        for camera in self.cameras.values():
+            if camera.has_tracks and camera.is_online:
+                camera.coverage.see(now)
+            is_idle = camera.has_tracks or camera.coverage.since is None
+            if is_idle and camera.is_live and camera.status.status != "ended":
+                news += self.alerts.see(camera, now)
+        return self._noted(news)
+
+    def stop(self) -> list[FrameResult | News]:
+        """Every event gets its end, but a live camera's alerts wait for the next start."""
+        self._is_stopping = True
+        return [each for name in self.cameras for each in self.update(CameraStatus(name, "ended"))]
 
     def clear(self) -> None:
         """Nothing runs any more."""
         self.cameras = {}
         self.models = {}
         self.pace = Pace()
-        self.are_all_known = self._is_listed = False
+        self.alerts = Alerts(self.events)
+        self.are_all_known = self._is_listed = self._is_stopping = False
+
+    def _on_frame(self, camera: CameraState, record: FrameResult) -> list[FrameResult | News]:
+        moment = record.frame.unix_time
+        coverage = camera.coverage
+        is_evidence = not (record.frame.is_in_doubt or camera.has_tracks)
+        earlier: list[News] = []
+        if is_evidence and coverage.is_out_of_patience(moment):
+            earlier += self.events.end_camera(camera.name)
+        if is_evidence and not camera.is_live and coverage.last and coverage.is_broken_at(moment):
+            earlier += self.alerts.pass_gap(camera, coverage.last, moment)
+
+        now = time.monotonic()
+        camera.results = {**camera.results, **{result.region: result for result in record.results}}
+        camera.last = record
+        camera.gear = record.results[-1].gear if record.results else camera.gear
+        camera.frames += 1
+        camera.interval_s = now - camera.heard
+        camera.heard = now
+        news = self.events.see(record)
+        if is_evidence:
+            coverage.see(moment)
+            news += self.alerts.see(camera, moment)
+        return [*self._noted(earlier), record, *self._noted(news)]
 
     def _on_tracked_cameras(self, listed: TrackedCameras) -> list[FrameResult | News]:
         news = []
@@ -144,7 +177,7 @@ class SiteState:
         cameras = dict(own)
         for name in tracked if self._tracked_by else ():
             if name not in own:
-                new = CameraState(CameraStatus.connecting(name), TRACKED, self._tracked_by, True)
+                new = CameraState(CameraStatus.connecting(name), TRACKED, self._tracked_by, None)
                 old = self.cameras.get(name)
                 cameras[name] = replace(old, models=self._tracked_by) if old and old.has_tracks else new
         gone = [
@@ -158,7 +191,7 @@ class SiteState:
         return [each for name in gone for each in self.events.end_camera(name)]
 
     def _noted(self, news: list[News]) -> list[News]:
-        for event in news:
-            if isinstance(event, Event):
-                self.cameras[event.source].revision += 1
+        for name in {event.source for event in news if isinstance(event, Event)} & self.cameras.keys():
+            self.cameras[name].revision += 1
+            self.cameras[name].counts = Counter(event.label for event in self.events.open_events(name))
         return news

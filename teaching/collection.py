@@ -12,8 +12,7 @@ from ..core import LOG_EVERY_S, Cache, GearshiftError, StrPath, log
 from ..devices.backends import open_backend
 from ..devices.camera_config import CameraConfig, Region
 from ..devices.regions import regions_of
-from ..devices.sources import Frame, Source, Stream, find_streams
-from ..devices.vision.timestamps import time_taken
+from ..devices.sources import Source, Stream, find_streams
 from ..runtime.governor.budget import Budget
 from ..runtime.inference.adapters import Adapter
 from ..runtime.model import Model, usual_gears
@@ -25,7 +24,6 @@ from .picker import Picked, check_count, pick
 from .sample_pool import SamplePool
 
 WATCH_S = 60
-EARLIEST = 1e8  # a smaller time is a photo's place in its folder
 
 
 def collect(
@@ -69,16 +67,14 @@ def _watch(model: Model, streams: Sequence[Stream], seconds: float) -> SamplePoo
     crops = 0
     ends = math.inf
     logged = time.monotonic()
-    starts = {stream.name: _start_of(stream) for stream in streams}
     scheduler = Scheduler({None: model}, Budget(), greatest_load(streams, model.adapter), Path("/"))
     files = {stream.name for stream in streams if not stream.live}
     with closing(Pipeline(scheduler, streams)) as pipeline, suppress(KeyboardInterrupt):
         try:
             for records in pipeline.steps():
                 for answer in (each for each in records if isinstance(each, FrameResult)):
-                    taken = _time_of(answer.frame, starts[answer.camera])
                     for crop, result in zip(answer.crops, answer.results, strict=True):
-                        pool.offer(answer.camera, crop, result, taken)
+                        pool.offer(answer.camera, crop, result, answer.frame.unix_time)
                     crops += len(answer.crops)
                 files -= {each.camera for each in pipeline.statuses() if each.status == "ended"}
                 now = time.monotonic()
@@ -97,14 +93,3 @@ def _watch(model: Model, streams: Sequence[Stream], seconds: float) -> SamplePoo
             first = pipeline.statuses()[0]
             raise GearshiftError(f"{first.camera} gave no picture. {first.reason or ''}".strip())
     return pool
-
-
-def _start_of(stream: Stream) -> float:
-    """What its frames' times count from."""
-    file = stream.origin[0] if isinstance(stream.origin, list) else stream.origin
-    return time_taken(file) or file.stat().st_mtime if isinstance(file, Path) else 0
-
-
-def _time_of(frame: Frame, start: float) -> float:
-    seconds = frame.time if frame.taken is None else frame.taken
-    return seconds if seconds > EARLIEST else start + seconds

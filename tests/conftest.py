@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import sys
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -101,6 +102,19 @@ def cli(capsys, monkeypatch):
         )
 
     return run
+
+
+@pytest.fixture
+def zone():
+    """Call it with a time zone's name to set the machine's, or with None to unset TZ."""
+    with pytest.MonkeyPatch.context() as patch:
+
+        def set_zone(name):
+            patch.setenv("TZ", name) if name else patch.delenv("TZ", raising=False)
+            time.tzset()
+
+        yield set_zone
+    time.tzset()
 
 
 @pytest.fixture

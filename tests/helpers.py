@@ -2,6 +2,7 @@
 
 import json
 import sys
+from datetime import timedelta
 from pathlib import Path
 
 import cv2
@@ -97,3 +98,15 @@ def film(path, image):
     """Put a picture in front of an MJPEG camera."""
     write_image(path.with_name(f"next-{path.name}"), image).replace(path)
     return path
+
+
+def archive(folder, start, scenes, minutes=5):
+    """Photos that are named by their times. A scene has a colour's initial for each bay; "." is no photo."""
+    initials = {name[0]: name for name in LABELS}
+    for at, scene in enumerate(scenes):
+        if scene != ".":
+            bays = [strange() if each == "?" else picture(initials[each]) for each in scene]
+            write_image(
+                folder / f"{start + timedelta(minutes=minutes * at):%Y-%m-%d_%H_%M_%S}.png", np.hstack(bays)
+            )
+    return folder

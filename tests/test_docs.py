@@ -29,6 +29,7 @@ INSTEAD = {
     r"timm:resnet18\S*": tiny.BACKBONE,
     r"(rtsp|csi)://[^\s\"]+|/dev/video0": "feeder.mp4",
     r"\b8080\b": "0",
+    'label = "open"': 'label = "green"',
     "--min-accuracy 0.85": "--min-accuracy 0.2",  # two steps of training reach no more
     r"//([^\s/]*@)?(broker|frigate|home)\b(:\d+)?": f"//127.0.0.1:{free_port()}",
     r"^train (?=.*--frozen)": f"train --backbone {tiny.BACKBONE} ",
@@ -92,7 +93,7 @@ def test_the_manual_runs(cli, gpu, readers_files, monkeypatch):
                 assert done.code == 0, (page.name, command, done.err)
                 assert done.out or arguments[0] not in ("eval", "inspect", "build", "doctor"), command
                 ran.add(arguments[0])
-    assert len(ran) == 13  # all but demo, console and accept-view, which have their own tests
+    assert len(ran) == 14  # all but demo, console and accept-view, which have their own tests
     file_suits_tensorrt(Path("line.onnx").absolute())
 
 

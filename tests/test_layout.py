@@ -26,7 +26,17 @@ BANNED = {
     "teaching": {"torch", "timm"},
 }
 PUBLIC = {
-    "runtime": {"Classifier", "GearshiftError", "Result", "accept_view", "build", "doctor", "inspect", "run"},
+    "runtime": {
+        "Classifier",
+        "GearshiftError",
+        "Result",
+        "accept_view",
+        "build",
+        "doctor",
+        "history",
+        "inspect",
+        "run",
+    },
     "calibration": {"evaluate", "explain"},
     "training": {"train"},
     "teaching": {"collect", "teach"},
@@ -49,7 +59,7 @@ def imports(path):
 def test_a_layer_imports_only_what_it_may(layer):
     banned = BANNED.get(layer, set()) | set(LAYERS[LAYERS.index(layer) + 1 :]) | {"gearshift"}
     for path in (ROOT / layer).rglob("*.py"):
-        excused = {"service"} if path == ROOT / "runtime/__init__.py" else set()  # inside `run`
+        excused = {"service"} if path == ROOT / "runtime/__init__.py" else set()  # inside `run` and `history`
         assert not banned & set(imports(path)) - excused, path
 
 

@@ -1,6 +1,8 @@
-// The console's frame: its four steps, the model that they work on, and news of the site.
+// The console's frame: its pages, the model that they work on, and news of the site.
+import { alerts } from "./alerts.js";
 import { el, fill, onChange } from "./dom.js";
 import { draw } from "./draw.js";
+import { siteHistory } from "./history.js";
 import { label } from "./label.js";
 import { modelNamed, site, whenSiteChanges } from "./site.js";
 import { teach } from "./teach.js";
@@ -8,7 +10,7 @@ import { watch } from "./watch.js";
 import { markWrong } from "./wrong.js";
 
 const main = document.querySelector("main");
-const STEPS = { draw, label, teach, watch: watchSite };
+const STEPS = { draw, label, teach, watch: watchSite, history: siteHistory, alerts };
 let model = sessionStorage.getItem("model"), leave = new AbortController();
 
 function watchSite(root, signal) {
@@ -54,7 +56,7 @@ function refresh() {
   const needsModel = step === "label" || step === "teach";
   showNotices(site.problem, site.starter);
   showModels(needsModel ? names : [], model);
-  showStep(step, needsModel ? model : null, needsModel ? names.length > 0 : step === "draw" || site.cameras?.length !== 0 || site.has_frigate);
+  showStep(step, needsModel ? model : null, needsModel ? names.length > 0 : step === "draw" || step === "history" || site.cameras?.length !== 0 || site.has_frigate);
 }
 
 whenSiteChanges(refresh, new AbortController().signal);

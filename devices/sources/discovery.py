@@ -1,13 +1,15 @@
 """From what the user named to streams."""
 
 import os
+import statistics
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from operator import itemgetter
 from pathlib import Path
 
 from ...core import GearshiftError, log, printable
 from ..vision.images import IMAGE_SUFFIXES, find_files, find_images
+from ..vision.timestamps import time_taken
 from .cameras import find_camera
 from .streams import Source, Stream
 
@@ -30,6 +32,23 @@ def find_streams(sources: Sequence[Source], realtime: bool = False) -> list[Stre
             name = f"{stream.name} ({len(streams) + 1})" if stream.name in streams else stream.name
             streams[name] = stream._replace(name=name)
     return list(streams.values())
+
+
+def in_order_of_time(stream: Stream) -> Stream:
+    """Photos, sorted by when they were taken. One that does not say stays behind the one before it."""
+    if not isinstance(stream.origin, list):
+        return stream
+    times: list[float] = []
+    undated = 0
+    for taken in map(time_taken, stream.origin):
+        undated += taken is None
+        times.append(taken or (times[-1] + 1 if times else 0))
+    if undated:
+        message = "%d photos of %s have no time in their EXIF data or names, and count as a second apart."
+        log.warning(message, undated, stream.name)
+    photos = [path for _, path in sorted(zip(times, stream.origin, strict=True), key=itemgetter(0))]
+    intervals = [later - earlier for earlier, later in pairwise(sorted({*times}))]
+    return stream._replace(origin=photos, interval_s=statistics.median_low(intervals or [1]))
 
 
 def _stream_of(source: Source, realtime: bool) -> tuple[Stream, bool]:

@@ -13,7 +13,7 @@ from .cameras import Camera
 from .capture import capture_for_ever
 from .decoders import Skipped
 from .files import read_video
-from .streams import Frame, Offline, Status, Stream
+from .streams import Frame, Frames, Offline, Status, Stream
 
 STALE_S = 1.0
 SILENT_S = 6.3  # longer than a read's timeout and the first retry
@@ -138,7 +138,13 @@ class Feed:
         if isinstance(self.origin, Camera):
             return capture_for_ever(self.origin, self.name, self._stop, self._wanted, lambda: self.demand)
         assert isinstance(self.origin, Path)
-        return read_video(self.origin, self.name, self._wanted_at_own_pace)
+        return self._played(self.origin)
+
+    def _played(self, video: Path) -> Frames:
+        """A video that stands in for a camera is taken to happen now."""
+        with closing(read_video(video, self.name, self._wanted_at_own_pace)) as frames:
+            for frame in frames:
+                yield replace(frame, epoch=time.time() - frame.time)
 
     def _wanted(self, _clock: float, fps: float) -> bool:
         self._fps = fps

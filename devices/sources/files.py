@@ -1,6 +1,5 @@
 """Images and videos as frames, with none dropped."""
 
-import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -29,23 +28,30 @@ def read_ahead(items: Generator[T, None, None]) -> Generator[T, None, None]:
 def read_stills(
     paths: Iterable[Path], scale: Scale, report: Callable[[GearshiftError], None], full_size: bool
 ) -> Frames:
-    taken = 0.0
+    """One that does not say when it was taken follows the last by a second, or else has its file's time."""
+    taken = None
     for number, path in enumerate(paths):
-        try:  # for motion and events, stills count as a second apart
+        try:  # for motion and the debounce, stills count as a second apart
             picture = read_image(path, full_size, scale)
-            taken = time_taken(path) or taken + 1
-            yield Frame(picture, printable(str(path)), number, time.time(), number, still=True, taken=taken)
+            taken = time_taken(path) or (taken + 1 if taken else path.stat().st_mtime)
+            yield Frame(picture, printable(str(path)), number, taken, number, still=True, taken=taken)
         except GearshiftError as error:
             report(error)
 
 
-def read_video(path: Path, name: str, wanted: Wanted = lambda *_: True) -> Frames:
-    """Damaged frames keep their numbers, and are left out."""
+def read_video(path: Path, name: str, wanted: Wanted = lambda *_: True, start: float | None = None) -> Frames:
+    """Damaged frames keep their numbers, and are left out.
+
+    Without a `start`, it began at the time in its name, or else ended when its file was last written.
+    """
     from .video import VideoFile
 
     count = damaged = 0
     seconds = 0.0
     with closing(VideoFile(path)) as video:
+        epoch = (
+            start or time_taken(path) or round(path.stat().st_mtime - video.promised_frames / video.fps, 3)
+        )
         for count, frame in enumerate(video.frames(), 1):
             if frame is None:
                 damaged += 1
@@ -57,7 +63,7 @@ def read_video(path: Path, name: str, wanted: Wanted = lambda *_: True) -> Frame
             if picture is None:
                 damaged += 1
             else:
-                yield Frame(picture, name, count - 1, round(seconds, 6), seconds, fps=video.fps)
+                yield Frame(picture, name, count - 1, round(seconds, 6), seconds, fps=video.fps, epoch=epoch)
     if count == damaged:
         raise video.unreadable()
     if damaged:

@@ -4,6 +4,9 @@ import threading
 import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 
 from ...core import GearshiftError, log
@@ -11,7 +14,7 @@ from ..camera_config import Demand
 from ..vision import Scale
 from .feed import Feed
 from .files import read_ahead, read_stills, read_video
-from .streams import Frame, Offline, Status, Stream
+from .streams import Frame, Frames, Offline, Status, Stream
 
 IDLE_S = 0.25  # between rounds, where nothing arrives
 RELEASE_S = 1.0  # for cameras to let go; one that hangs is left to its timeout
@@ -121,21 +124,26 @@ class Reader:
                 yield feed.name, item
 
     def _read_files(self, streams: Sequence[Stream]) -> Generator[Arrival, None, None]:
-        for stream in streams:
-            name, origin = stream.name, stream.origin
-            assert isinstance(origin, Path | list)
-            if isinstance(origin, Path):
-                frames = read_video(origin, name)
-            else:
-                full_size = bool(stream.config.regions)
-                frames = read_stills(origin, Scale(origin), self._report, full_size)
+        """Files with one name are parts of one camera's recording, and its clock runs on through them."""
+        for name, parts in groupby(streams, attrgetter("name")):
             yield name, "online"
-            try:
-                with closing(frames):
-                    yield from ((name, frame) for frame in frames)
-            except GearshiftError as error:
-                self._report(error)
+            began = None
+            for at, stream in enumerate(parts):
+                try:
+                    with closing(self._frames_of(stream)) as frames:
+                        for frame in frames:
+                            began = began or frame.unix_time - frame.clock
+                            yield name, replace(frame, clock=frame.unix_time - began) if at else frame
+                except GearshiftError as error:
+                    self._report(error)
             yield name, "ended"
+
+    def _frames_of(self, stream: Stream) -> Frames:
+        origin = stream.origin
+        assert isinstance(origin, Path | list)
+        if isinstance(origin, Path):
+            return read_video(origin, stream.name, start=stream.start)
+        return read_stills(origin, Scale(origin), self._report, bool(stream.config.regions))
 
     def _report(self, error: GearshiftError) -> None:
         self._failures += 1

@@ -25,6 +25,8 @@ class Stream(NamedTuple):
     origin: Camera | Path | list[Path]  # a camera, a video, or still images
     config: CameraConfig
     live: bool  # its frames do not wait
+    start: float | None = None  # the Unix time of a video's first frame, where the user gave it
+    interval_s: float | None = None  # that is usual between its photos, where their times were read
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Frame:
     is_in_doubt: bool = False  # its view is lost, or the next frame may show that it is
     full_size: tuple[int, int] | None = None  # the camera's width and height, where decoding may shrink them
     box: Box | None = None  # where another program cut this picture from its camera's frame
+    epoch: float = 0  # the Unix time at which its video began
 
     def full_shape(self, rotate: int) -> tuple[int, ...]:
         """What regions are drawn on. Its picture must be turned already."""
@@ -55,6 +58,10 @@ class Frame:
         """A box of its picture, in the camera's own pixels."""
         scale = max(self.full_size) / max(self.picture.shape[:2]) if self.full_size else 1
         return Box(*(round(scale * number) for number in box))
+
+    @property
+    def unix_time(self) -> float:
+        return self.epoch + self.time
 
     @property
     def scene_time(self) -> float:

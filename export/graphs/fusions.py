@@ -37,11 +37,9 @@ def batch_heads(graph: ir.Graph, shapes: Mapping[ir.Value, Sequence[int]]) -> No
     op = extend(graph, "heads").op
     for product, keys in products:
         queries, scores = product.inputs[0], product.outputs[0]
-        if (
-            queries not in shapes
-            or scores not in shapes
-            or shapes[queries][:2] != shapes[keys.outputs[0]][:2]
-        ):
+        if queries is None or not shapes.keys() >= {queries, scores}:
+            continue
+        if shapes[queries][:2] != shapes[keys.outputs[0]][:2]:
             continue
         *_, tokens, width = shapes[queries]
         others = shapes[scores][-1]

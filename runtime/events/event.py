@@ -17,6 +17,7 @@ DEBOUNCE_S = 0.5
 class Event(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     event: Literal["start", "end"]
     id: str  # the same for a start and its end
+    rule: str | None = None  # of an alert
     source: str
     region: str | None = None
     track: Any = None
@@ -24,10 +25,17 @@ class Event(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     score: float  # the best so far; for an unknown, the highest ood_score
     frame: int  # where the label first showed or, at the end, last showed
     time: float
+    unix_time: float | None = None  # where `time` counts from the start of a video
     duration_s: float | None = None
+    count: int | None = None  # of the regions or tracks with the label, where a rule counts them
     box: tuple[float, float, float, float] | None = None
     model: str
     version: str
+
+    @property
+    def moment(self) -> float:
+        """Unix time."""
+        return self.time if self.unix_time is None else self.unix_time
 
 
 class Snapshot(NamedTuple):
@@ -43,7 +51,9 @@ class Sighting(NamedTuple):
 
     frame: int
     time: float
+    unix_time: float | None
     clock: float
+    scene_time: float
     box: tuple[float, float, float, float] | None
 
 
@@ -62,6 +72,12 @@ class EventSettings:
         labels = (label for bundle in self.bundles.values() for label in bundle.manifest.labels)
         if strange := self.ignored - {*labels, UNKNOWN}:
             raise GearshiftError(f"Cannot ignore '{min(strange)}': `inspect --json` lists no such label.")
+
+    def labels(self, model: str | None) -> list[str]:
+        """Those that can make events."""
+        manifest = self.bundles[model].manifest
+        labels = [*manifest.labels, UNKNOWN] if manifest.ood_scorer else manifest.labels
+        return [label for label in dict.fromkeys(labels) if label not in self.ignored]
 
     def debounce_for(self, is_photo: bool) -> float:
         """Unless told otherwise, a single photo is enough for an event."""

@@ -63,10 +63,17 @@ class _OpenEvent:
             self.unsent = Snapshot(self.start, self.began, picture)
 
     def end(self) -> Iterator[News]:
-        frame, time, clock, box = self.last
-        duration_s = round(max(clock - self.first.clock, 0.0), 3)
-        ending = {"frame": frame, "time": time, "duration_s": duration_s, "box": box or self.start.box}
-        yield structs.replace(self.start, event="end", score=max(self.best, self.start.score), **ending)
+        last = self.last
+        yield structs.replace(
+            self.start,
+            event="end",
+            score=max(self.best, self.start.score),
+            frame=last.frame,
+            time=last.time,
+            unix_time=last.unix_time,
+            duration_s=round(max(last.scene_time - self.first.scene_time, 0.0), 3),
+            box=last.box or self.start.box,
+        )
         if self.unsent:
             yield self.unsent
 
@@ -198,7 +205,9 @@ class EventMachine:
 
 
 def _sighting(crop: Crop, result: Result) -> Sighting:
-    return Sighting(crop.frame.number, crop.frame.time, crop.frame.clock, result.box)
+    frame = crop.frame
+    unix_time = round(frame.unix_time, 3) if frame.epoch else None
+    return Sighting(frame.number, frame.time, unix_time, frame.clock, frame.scene_time, result.box)
 
 
 def _start(camera: str, subject: _Subject, label: str, first: Sighting) -> Event:
@@ -206,7 +215,7 @@ def _start(camera: str, subject: _Subject, label: str, first: Sighting) -> Event
     frame, place, _, _ = subject.crop
     model, version = subject.model
     score = subject.scores[label]
-    seen = camera, place.key, label, score, frame.number, frame.time, frame.captured, version
+    seen = camera, place.key, label, score, frame.number, frame.unix_time, frame.captured, version
     return Event(
         event="start",
         id=digest_of(ascii(seen))[:16],
@@ -217,6 +226,7 @@ def _start(camera: str, subject: _Subject, label: str, first: Sighting) -> Event
         score=score,
         frame=first.frame,
         time=first.time,
+        unix_time=first.unix_time,
         box=first.box or (place.box and frame.in_full_size(place.box)),
         model=model,
         version=version,

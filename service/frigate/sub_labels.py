@@ -32,7 +32,7 @@ class SubLabels(Sink):
 
     def _on_event(self, event: Event) -> None:
         is_answer = event.event == "start" and event.label.lower() not in {UNKNOWN, *SAY_NOTHING}
-        if is_answer and event.track in self._posted:
+        if is_answer and not event.rule and event.track in self._posted:
             if event.track not in self._waiting:
                 self._client.spawn(self._post(event.track))
             self._waiting[event.track] = event

@@ -3,6 +3,7 @@
 Viewers ask for each picture, so one that stalls holds a single response and nothing queues for it.
 """
 
+import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -11,10 +12,12 @@ from aiohttp import web
 
 from ...core import Box, restarts
 from ...devices.vision import as_jpeg, seen_part
+from ..camera_state import CameraState
 from ..request_queue import RequestQueue
 from ..sinks.contract import Guard
-from ..state import CameraState, SiteState
+from ..state import SiteState
 from .classify import classify_routes
+from .history import HistoryRoutes
 from .metrics import Metrics
 from .open_inference import OpenInference
 from .recent import Recent
@@ -29,9 +32,16 @@ STALE_FRAMES = 3
 
 
 class LiveView:
-    def __init__(self, state: SiteState, queue: RequestQueue, guards: Callable[[], Sequence[Guard]]) -> None:
+    def __init__(
+        self,
+        state: SiteState,
+        queue: RequestQueue,
+        guards: Callable[[], Sequence[Guard]],
+        history: Callable[[], str | None],
+    ) -> None:
         self.recent = Recent(state)
         self.metrics = Metrics(state)
+        self.history = HistoryRoutes(history)
         self._state = state
         self._guards = guards
         self._requests = Requests(queue, self.metrics.count_reply)
@@ -45,6 +55,7 @@ class LiveView:
             web.get("/health", self._health),
             web.get("/metrics", self._metrics),
             web.post("/accept-view", self._accept_view),
+            *self.history.routes(),
             *classify_routes(self._requests),
             *OpenInference(self._requests).routes(),
         ]
@@ -90,9 +101,13 @@ class LiveView:
 
     async def _picture(self, request: web.Request) -> web.Response:
         if "event" in request.query:
-            if not (event := self.recent.events.get(request.query["event"])):
-                raise web.HTTPNotFound(text="That event is forgotten. /recent lists the last ones.")
-            return jpeg_reply(event.jpeg)
+            event = self.recent.events.get(request.query["event"])
+            jpeg = (
+                event.jpeg if event else await asyncio.to_thread(self.history.picture, request.query["event"])
+            )
+            if not jpeg:
+                raise web.HTTPNotFound(text="That event's picture is gone. /recent lists the last ones.")
+            return jpeg_reply(jpeg)
         cameras = self._state.cameras
         camera = cameras.get(request.query.get("camera", next(iter(cameras), "")))
         if not camera or not camera.last:
@@ -119,6 +134,8 @@ class LiveView:
             **camera.status.fields(),
             "stale": camera.is_silent_for(max(STALE_S, STALE_FRAMES * camera.interval_s)),
             "results": [results[part] for part in camera.config.parts if part in results],
+            "counts": self._state.counts(camera),
+            "alerts": self._state.alerts.starts(camera.name),
             "size": last and last.frame.picture.shape[1::-1],
             "full_size": last and last.frame.full_shape(camera.config.rotate)[1::-1],
             "regions": {name: boxes[name] for name in camera.config.regions if name in boxes},

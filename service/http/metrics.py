@@ -31,6 +31,9 @@ class Metrics(Sink):
             "still_frames", "Frames and regions in which nothing moved", ["camera"], **ours
         )
         self._events = Counter("events", "Events started", ["camera", "label"], **ours)
+        self._alerts = Counter("alerts", "Alerts raised", ["camera", "rule"], **ours)
+        self._active = Gauge("active_alerts", "Alerts that have not ended", ["camera", "rule"], **ours)
+        self._counts = Gauge("label_count", "Regions or tracks with a label now", ["camera", "label"], **ours)
         self._latency = Histogram("latency_seconds", "From a crop to its answer", buckets=SECONDS, **ours)
         self._lost = Counter("dropped_outputs", "Items that an output could not take", ["output"], **ours)
         self._replies = Counter("requests", "Requests to classify, by their reply", ["status"], **ours)
@@ -40,7 +43,8 @@ class Metrics(Sink):
 
     def send(self, item: FrameResult | Event) -> None:
         if isinstance(item, Event):
-            self._events.labels(item.source, item.label).inc(item.event == "start")
+            counter = self._alerts if item.rule else self._events
+            counter.labels(item.source, item.rule or item.label).inc(item.event == "start")
             return
         for result in item.results:
             self._answers.labels(item.camera, result.gear).inc()
@@ -55,9 +59,16 @@ class Metrics(Sink):
 
     def text(self, dropped: Mapping[str, int]) -> bytes:
         """A camera that was removed keeps its totals, but does not count as offline."""
-        self._online.clear()
+        for gauge in (self._online, self._active, self._counts):
+            gauge.clear()
         for name, camera in self._state.cameras.items():
             self._online.labels(name).set(camera.is_online)
+            for label, count in self._state.counts(camera).items():
+                self._counts.labels(name, label).set(count)
+            active = [start.rule for start in self._state.alerts.starts(name)]
+            for rule in self._state.alerts.rules(name):
+                self._active.labels(name, rule.name).set(active.count(rule.name))
+                self._alerts.labels(name, rule.name)
             for metric in (self._late, self._unknown, self._dropped, self._skipped):
                 metric.labels(name)
         for name, items in dropped.items():

@@ -62,10 +62,11 @@ class Recent(Sink):
                 "camera": e.source,
                 "region": e.region,
                 "label": e.label,
-                "time": began,
+                "rule": e.rule,
+                "time": e.moment,
                 "model": e.model,
             }
-            for key, (e, began, _) in reversed(self.events.items())
+            for key, (e, _, _) in reversed(self.events.items())
             if e.source in self._state.cameras or not self._state.are_all_known
         ]
 

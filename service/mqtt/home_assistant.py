@@ -13,13 +13,13 @@ from paho.mqtt.client import MQTTMessage
 
 from ...bundle import Manifest
 from ...runtime.types import NONE, UNKNOWN
-from ..state import CameraState, SiteState
+from ..camera_state import CameraState
+from ..state import FEW_LABELS, SiteState
 from .broker import Broker
 
 PREFIX = "homeassistant"
 CONFIGS = f"{PREFIX}/+/+/config"
 ACCEPT_VIEW = "accept_view"  # under a camera's topic
-FEW_LABELS = 32  # a model with more gets no entity for each
 RESTING = re.compile(
     r"(no|not|none|off|ok|good|normal|empty|free|vacant|clear|closed|absent|background)(\b|_)", re.I
 )
@@ -43,7 +43,11 @@ def configs(broker: Broker, site: SiteState) -> dict[str, bytes]:
                 "manufacturer": "gearshift",
             },
         }
-        entities = [*_of_camera(broker, camera, site), *_diagnostics(broker, camera)]
+        entities = [
+            *_of_camera(broker, camera, site),
+            *_of_rules(broker, camera, site),
+            *_diagnostics(broker, camera),
+        ]
         entities += (each for part in camera.config.parts for each in _of_part(broker, camera, part, site))
         for platform, key, config in entities:
             whole = {"unique_id": _id(key), **shared, **config}
@@ -51,16 +55,10 @@ def configs(broker: Broker, site: SiteState) -> dict[str, bytes]:
     return found
 
 
-def picture_topic(broker: Broker, camera: str) -> str:
+def picture_topic(broker: Broker, camera: str, rule: str | None = None) -> str:
     """Apart from our own topics, which a program may take to be all text."""
-    return f"{PREFIX}/image/{_id(broker.topic(camera, 'picture'))}/picture"
-
-
-def counted_labels(camera: CameraState, site: SiteState) -> list[str]:
-    if len(camera.config.regions) < 2:
-        return []
-    models = map(site.manifest, camera.models)
-    return _labels([model for model in models if len(model.labels) <= FEW_LABELS], site)
+    key = broker.topic(camera, "rules", rule, "picture") if rule else broker.topic(camera, "picture")
+    return f"{PREFIX}/image/{_id(key)}/picture"
 
 
 def remove_if_outdated(broker: Broker, heard: MQTTMessage) -> None:
@@ -87,7 +85,7 @@ def _of_part(broker: Broker, camera: CameraState, part: str | None, site: SiteSt
     model = site.manifest(camera.config.model_of(part))
     if model.multi_label and len(model.labels) <= FEW_LABELS:
         held = broker.topic(camera.name, part, "labels")
-        for each in _labels([model], site, with_unknown=False):
+        for each in (label for label in model.labels if label not in site.events.settings.ignored):
             value = f"'ON' if {_literal(each)} in value_json.labels else 'OFF'"
             yield _reading("binary_sensor", _named(part, each), held, each, value)
     elif len(model.labels) == 2:
@@ -99,14 +97,28 @@ def _of_part(broker: Broker, camera: CameraState, part: str | None, site: SiteSt
 
 def _of_camera(broker: Broker, camera: CameraState, site: SiteState) -> Iterator[Entity]:
     counts, started = broker.topic(camera.name, "counts"), broker.topic(camera.name, "started")
-    for label in counted_labels(camera, site):
+    for label in site.counted_labels(camera) if len(camera.config.regions) > 1 else ():
         name = f"{SHOWN_AS.get(label, label)} count"
         value = f"value_json.get({_literal(label)})"
         yield _reading("sensor", name, counts, label, value, state_class="measurement")
-    if types := _labels([*map(site.manifest, camera.models)], site):
+    if types := [
+        *dict.fromkeys(label for model in camera.models for label in site.events.settings.labels(model))
+    ]:
         yield "event", started, {"name": "Event", "state_topic": started, "event_types": types}
     picture = picture_topic(broker, camera.name)
     yield "image", picture, {"name": "Last event", "image_topic": picture, "content_type": "image/jpeg"}
+
+
+def _of_rules(broker: Broker, camera: CameraState, site: SiteState) -> Iterator[Entity]:
+    """An alert holds while its camera is away, so these follow only the service's availability."""
+    own = [{"topic": broker.availability}]
+    for rule in site.alerts.rules(camera.name):
+        state = broker.topic(camera.name, "rules", rule.name, "alert")
+        value = "'ON' if value_json.on else 'OFF'"
+        yield _reading("binary_sensor", rule.name, state, None, value, availability=own, **_attributes(state))
+        picture = picture_topic(broker, camera.name, rule.name)
+        image = {"name": f"{rule.name} picture", "image_topic": picture, "content_type": "image/jpeg"}
+        yield "image", picture, image | {"availability": own}
 
 
 def _diagnostics(broker: Broker, camera: CameraState) -> Iterator[Entity]:
@@ -122,13 +134,6 @@ def _diagnostics(broker: Broker, camera: CameraState) -> Iterator[Entity]:
         accept = broker.topic(camera.name, ACCEPT_VIEW)
         button = {"name": "Accept view", "command_topic": accept, "entity_category": "config"}
         yield "button", accept, button | {"availability": own}
-
-
-def _labels(models: list[Manifest], site: SiteState, with_unknown: bool = True) -> list[str]:
-    """Those that can make events."""
-    labels = [label for model in models for label in model.labels]
-    labels += [UNKNOWN] * (with_unknown and any(model.ood_scorer for model in models))
-    return [label for label in dict.fromkeys(labels) if label not in site.events.settings.ignored]
 
 
 def _resting_first(model: Manifest, site: SiteState) -> list[str]:

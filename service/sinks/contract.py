@@ -43,6 +43,9 @@ class Sink:
     def send(self, item: Any) -> None:
         raise NotImplementedError
 
+    def finish(self) -> None:
+        """At the end of a run on files. It raises if something that was sent has not arrived."""
+
     def close(self) -> None:
         """Called once, also if it never started."""
 
@@ -70,6 +73,7 @@ class Guard:
 
     def finish(self) -> None:
         """At the end of a run on files."""
+        self._try(lambda _: self.sink.finish(), None)
 
     def close(self) -> None:
         self.sink.close()
@@ -126,6 +130,7 @@ class QueuedGuard(Guard):
                 self.dropped = self.dropped + left
                 self.last_failure = self.problem()
                 self._waiting.clear()
+        super().finish()
 
     def close(self) -> None:
         """What waits is delivered, for as long as the sink takes it briskly and allows."""

@@ -15,6 +15,7 @@ from ...bundle import MANIFEST
 from ...core import GearshiftError, hold, is_held, log
 from ...runtime.events.event import Event
 from ...runtime.types import NONE, UNKNOWN, FrameResult, Result
+from ..local_time import local
 from ..site import Site
 from .contract import BACKLOG, Reopen, Sink
 
@@ -58,7 +59,9 @@ class Lines(Sink):
 
     def items(self, record: FrameResult | Event | Reopen) -> Sequence[Result | Event | Reopen]:
         if not isinstance(record, FrameResult):
-            return [record] if self._of_events or isinstance(record, Reopen) else []
+            # A program that reads results as JSON expects nothing else.
+            is_wanted = isinstance(record, Reopen) or self._of_events or (record.rule and not self._as_json)
+            return [record] if is_wanted else []
         if self._file and self._outdated:  # only now, so that a run that gives nothing costs nothing
             self._file.truncate(0)
             self._outdated = self._torn = False
@@ -143,7 +146,8 @@ def _readable(item: Result | Event) -> str:
     part = item.track if item.region is None else item.region
     where = f"{item.source}{'' if part is None else f' [{part}]'} #{item.frame}"
     if isinstance(item, Event):
-        return f"{where}  {item.label} " + (
+        what = f"{local(item.moment):%Y-%m-%d %H:%M:%S} alert {item.rule}" if item.rule else item.label
+        return f"{where}  {what} " + (
             "started" if item.duration_s is None else f"ended after {item.duration_s:.1f} s"
         )
     answer = f"{item.label} {item.score:.0%}" + f"  (was {item.raw_label})" * (item.raw_index != item.index)

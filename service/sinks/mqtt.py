@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,16 +13,18 @@ from paho.mqtt.client import MQTTMessage
 from ...devices.vision import Picture, as_jpeg
 from ...runtime.events.event import Event, Snapshot
 from ...runtime.types import NONE
+from ..camera_state import CameraState
 from ..identity import service_name
 from ..mqtt import home_assistant
 from ..mqtt.broker import OFFLINE, ONLINE, REMOVED, Broker, Publication
 from ..mqtt.home_assistant import ACCEPT_VIEW
 from ..site import Site
-from ..state import CameraState, SiteState
+from ..state import SiteState
 from .contract import Sink
 
 QUEUED_MESSAGES = 32768  # an end, a start and their topics, for each of the most regions that there can be
 PICTURE_SIDE = 640
+LISTED_ALERTS = 20  # Home Assistant records no more than 16 kB of attributes
 NEWS_S = 3.0  # Home Assistant takes a start to be happening now, so an older one is not sent to it
 FIRST_FIGURES_S = 2.0
 FIGURES_S = 10.0
@@ -36,8 +38,7 @@ class _Published:
     frames: int  # that it had given at `since`
     since: float = field(default_factory=time.monotonic)
     has_figures: bool = False
-    has_events: bool = False
-    revision: int | None = None
+    revision: tuple[int, bool] | None = None
 
 
 def open_sink(site: Site) -> Sink:
@@ -78,6 +79,9 @@ class Mqtt(Sink):
                 yield from self._on_new_cameras(record)
             for camera in record.cameras.values():
                 yield from self._retained(self._changes(camera, record))
+        elif rule := record.start.rule:
+            topic = home_assistant.picture_topic(self._broker, record.start.source, rule)
+            yield from self._retained({topic: as_jpeg(record.picture, PICTURE_SIDE)})
         elif record.start.id == self._newest.get(record.start.source):
             self._pictures[record.start.source] = record.picture
 
@@ -89,7 +93,7 @@ class Mqtt(Sink):
 
     def _on_event(self, event: Event) -> Iterator[Publication]:
         yield Publication(self._topic(event.source, "events"), msgspec.json.encode(event))
-        if event.event == "start":
+        if event.event == "start" and not event.rule:
             self._newest[event.source] = event.id
             started = msgspec.json.encode({"event_type": event.label} | msgspec.to_builtins(event))
             yield Publication(self._topic(event.source, "started"), started, time.monotonic() + self._news_s)
@@ -102,6 +106,9 @@ class Mqtt(Sink):
         for name, camera in state.cameras.items():
             topics |= self._states(camera, state)
             later |= {self._topic(name, "diagnostics"), home_assistant.picture_topic(self._broker, name)}
+            later |= {
+                home_assistant.picture_topic(self._broker, name, r.name) for r in state.alerts.rules(name)
+            }
         topics |= home_assistant.configs(self._broker, state)
         gone = self._topics - topics.keys() - later
         self._topics = topics.keys() | later
@@ -121,10 +128,9 @@ class Mqtt(Sink):
         topics = {}
         if figures := _figures(camera, published):
             topics[self._topic(camera.name, "diagnostics")] = msgspec.json.encode(figures)
-            published.revision = None  # by now a count of zero means it
-        if published.revision != camera.revision:
-            published.revision = camera.revision
-            published.has_events |= bool(state.events.open_events(camera.name))
+        revision = camera.revision, camera.is_settled(state.events.settings)  # then a count of zero means it
+        if published.revision != revision:
+            published.revision = revision
             topics |= self._states(camera, state)
         if camera.name in self._pictures:
             jpeg = as_jpeg(self._pictures.pop(camera.name), PICTURE_SIDE)
@@ -144,11 +150,11 @@ class Mqtt(Sink):
             if not camera.has_tracks and state.manifest(camera.config.model_of(part)).multi_label:
                 topics[self._topic(name, part, "labels")] = {"labels": sorted(e.label for e in holding[part])}
         if len(parts) > 1:
-            counts = dict.fromkeys(home_assistant.counted_labels(camera, state), 0)
-            counts |= Counter(event.label for event in events)
-            published = self._published.get(name)
-            is_known = camera.is_online and published and (published.has_events or published.has_figures)
-            topics[self._topic(name, "counts")] = counts if is_known else {}
+            topics[self._topic(name, "counts")] = state.counts(camera)
+        for rule in state.alerts.rules(name):
+            starts = [start for start in state.alerts.starts(name) if start.rule == rule.name]
+            alert = {"on": bool(starts), "count": len(starts), "alerts": starts[-LISTED_ALERTS:]}
+            topics[self._topic(name, "rules", rule.name, "alert")] = alert
         availability = {self._topic(name, "availability"): ONLINE if camera.is_online else OFFLINE}
         return availability | {topic: msgspec.json.encode(value) for topic, value in topics.items()}
 

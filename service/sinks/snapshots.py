@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
 
-from ...core import SNAPSHOT_NAME, GearshiftError, digest_of, folder_name, write_atomically
+from ...core import ALERTS_FOLDER, SNAPSHOT_NAME, GearshiftError, digest_of, folder_name, write_atomically
 from ...devices.vision import as_jpeg
 from ...runtime.events.event import Snapshot
 from ..site import Site
@@ -22,6 +22,11 @@ TRACKS = 32  # that may start at once
 
 def open_sink(site: Site) -> Sink:
     return Snapshots(Path(site.config.snapshots or ""), site.config.snapshots_mb, site.context.state)
+
+
+def picture_backlog(state: SiteState) -> int:
+    places = sum(TRACKS if each.has_tracks else len(each.config.parts) for each in state.cameras.values())
+    return SPARE_PICTURES + PICTURES_A_PLACE * places
 
 
 class Snapshots(Sink):
@@ -42,9 +47,7 @@ class Snapshots(Sink):
         self._total = sum(self._sizes.values())
 
     def backlog(self) -> int:
-        cameras = self._state.cameras.values()
-        places = sum(TRACKS if each.has_tracks else len(each.config.parts) for each in cameras)
-        return SPARE_PICTURES + PICTURES_A_PLACE * places
+        return picture_backlog(self._state)
 
     def send(self, item: Snapshot) -> None:
         path = self._path_of(item)
@@ -74,8 +77,10 @@ class Snapshots(Sink):
     def _path_of(self, snapshot: Snapshot) -> Path:
         event = snapshot.start
         stamp = datetime.fromtimestamp(snapshot.began, timezone.utc).strftime("%Y%m%dT%H%M%S.%f")[:-3]
-        where = "-".join(re.findall(r"\w+", f"{event.source} {event.region or ''}", re.ASCII))[-60:]
-        folder = folder_name(event.label)
+        where = "-".join(
+            re.findall(r"\w+", f"{event.source} {event.region or ''} {event.rule or ''}", re.ASCII)
+        )[-60:]
+        folder = ALERTS_FOLDER if event.rule else folder_name(event.label)
         stem = f"{stamp}Z_{where}-{event.id[:6]}"
         return self._folder / folder / f"{stem}_{_seal(folder, stem)}.jpg"
 

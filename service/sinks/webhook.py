@@ -3,19 +3,23 @@
 import threading
 import uuid
 from base64 import b64encode
+from collections.abc import Iterator
 from contextlib import closing
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 
 import msgspec
 
 from ...core import GearshiftError, Url, back_off, first_line, log
-from ...runtime.events.event import Event
+from ...devices.vision import as_jpeg
+from ...runtime.events.event import Event, Snapshot
 from ..site import Site
+from ..state import SiteState
 from .contract import BACKLOG, Sink
 
 CONNECTIONS = {"http": HTTPConnection, "https": HTTPSConnection}
 TIMEOUT_S = 10
 CLOSING_S = 1.5
+PICTURE_SIDE = 640
 FIRST_WAIT_S, LONGEST_WAIT_S = 0.5, 10.0
 TRIES = 6  # where the receiver answers with an error; one that cannot be reached is waited for
 TRY_LATER = (408, 429)
@@ -27,7 +31,7 @@ def open_sink(site: Site) -> Sink:
 
 class Webhook(Sink):
     name = "webhook"
-    wants = (Event,)
+    wants = (Event, Snapshot, SiteState)
     closing_s = CLOSING_S
 
     def __init__(self, address: str) -> None:
@@ -36,6 +40,7 @@ class Webhook(Sink):
         self._url = Url.parse(address)
         self._closed = threading.Event()
         self._trouble: str | None = None
+        self._alert: Event | None = None
         self._headers = {"Content-Type": "application/json", "User-Agent": "gearshift"}
         if self._url.user is not None:
             login = f"{self._url.user}:{self._url.password or ''}".encode(errors="surrogateescape")
@@ -47,7 +52,20 @@ class Webhook(Sink):
     def problem(self) -> str | None:
         return self._trouble
 
-    def send(self, item: Event) -> None:
+    def items(self, record: Event | Snapshot | SiteState) -> Iterator[Event | dict[str, object]]:
+        """An alert's start waits for its picture, which is the next record if it has one."""
+        alert = self._alert
+        self._alert = None
+        if alert and isinstance(record, Snapshot) and record.start is alert:
+            yield msgspec.to_builtins(alert) | {"picture": as_jpeg(record.picture, PICTURE_SIDE)}
+        elif alert:
+            yield alert
+        if isinstance(record, Event) and record.rule and record.event == "start":
+            self._alert = record
+        elif isinstance(record, Event):
+            yield record
+
+    def send(self, item: Event | dict[str, object]) -> None:
         headers = self._headers | {"Idempotency-Key": uuid.uuid4().hex}
         replies = 0
         for wait_s in back_off(FIRST_WAIT_S, LONGEST_WAIT_S):

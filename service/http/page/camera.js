@@ -1,5 +1,6 @@
 // One camera's card: its picture, with each region's answer as a colour on it and in words below it.
 import { button, colourOf, el, fill, keyed, onChange, percent, place, tag, UNTAUGHT } from "./dom.js";
+import { dated } from "./events.js";
 import { picture, troubleOf } from "./picture.js";
 import { address, request } from "./server.js";
 
@@ -8,8 +9,8 @@ export function cameraCard(name, { isTaught, onWrong }) {
   const accept = button("This view is right", () => request(address("accept-view", { camera: name }), {}).catch(() => {}), ".accept");
   const seen = el(".boxes.seen"), cropped = el("p.quiet.cropped");
   view.append(seen);
-  const headline = el(".headline"), tally = el(".tally"), list = el(".regions");
-  const card = el("section.card.camera", {}, el(".title", {}, el("h2", {}, name), status), trouble, accept, tally, headline, view, cropped, list);
+  const headline = el(".headline"), tally = el(".tally"), list = el(".regions"), alerts = el(".alerts");
+  const card = el("section.card.camera", {}, el(".title", {}, el("h2", {}, name), status), alerts, trouble, accept, tally, headline, view, cropped, list);
   let chosen = null, last;
 
   const choose = region => () => { chosen = region; card.update(last); };
@@ -36,6 +37,8 @@ export function cameraCard(name, { isTaught, onWrong }) {
     cropped.textContent = parts.length ? "The model sees only what is inside the dashed line." : "";
   });
   const showTally = onChange(counts => fill(tally, counts.map(([label, count]) => tag(label, el("b", {}, ` ${count}`)))));
+  const showAlerts = onChange(active => fill(alerts, active.map(({ rule, region, time, unix_time }) =>
+    el("p.banner", { role: "alert" }, `Alert: ${[rule, region].filter(Boolean).join(", ")}, since ${dated(unix_time ?? time)}`))));
   const answer = el("span.answer"), wrong = button("This is wrong", () => onWrong({ camera: name, region: chosen }));
   headline.append(answer, ...onWrong ? [wrong] : []);
 
@@ -57,10 +60,9 @@ export function cameraCard(name, { isTaught, onWrong }) {
     accept.hidden = !camera.view_change || camera.view_change === "frozen";
     card.classList.toggle("view-lost", Boolean(camera.view_change));
 
-    const [across, down] = camera.size ?? [], counts = new Map();
+    const [across, down] = camera.size ?? [];
     const states = regions.map(([region, [x, y, width, height]]) => {
       const { label } = answerOf(results.get(region));
-      if (label) counts.set(label, (counts.get(label) ?? 0) + 1);
       const at = [x / across, y / down, width / across, height / down];
       return [region, { at, label, isChosen: regions.length > 1 && region === chosen }];
     });
@@ -70,7 +72,9 @@ export function cameraCard(name, { isTaught, onWrong }) {
       return [left + x * wide, top + y * high, width * wide, height * high];
     }));
     showList(regions.length > 1 ? states : []);
-    showTally(regions.length > 1 ? [...counts].sort() : []);
+    const isCounted = regions.length > 1 && camera.results.every(each => isTaught(each.model));
+    showTally(isCounted ? Object.entries(camera.counts).filter(([label, count]) => count || label !== "unknown").sort() : []);
+    showAlerts(camera.alerts);
 
     const result = results.get(chosen), said = answerOf(result);
     headline.hidden = !result;

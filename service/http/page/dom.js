@@ -70,3 +70,10 @@ export function tag(label, more, colour = colourOf(label)) {
 export const percent = share => `${Math.round(100 * share)}%`;
 
 export const counted = (count, thing) => `${count.toLocaleString("en")} ${thing}${count === 1 ? "" : "s"}`;
+
+/** A select from [value, text] pairs. The text may be left out. */
+export function choice(options, chosen, onchange) {
+  const values = options.map(([value]) => value);
+  return el("select", { onchange: ({ target }) => onchange(values[target.selectedIndex]) },
+    options.map(([value, text]) => el("option", { selected: value === chosen }, text ?? value)));
+}

@@ -1,25 +1,29 @@
-// The last events, with their pictures.
+// Events, with their pictures.
 import { button, el, keyed, tag } from "./dom.js";
 import { address } from "./server.js";
+
+export const dated = seconds =>
+  new Date(1000 * seconds).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+
+/** A count's alert shows the whole frame, which is nothing to learn from. */
+export function eventTile({ id, camera, region, label, rule }, time, more, onWrong) {
+  const wrong = onWrong && !(rule && !region) && button("This is wrong", () => onWrong({ event: id }));
+  const onerror = ({ target }) => { target.replaceWith(el(".gone.quiet", {}, "No picture")); if (wrong) wrong.remove(); };
+  return el("figure.tile", {},
+    el("img", { src: address("picture", { event: id }), alt: label, loading: "lazy", onerror }),
+    el("figcaption", {}, rule && el("b.problem", {}, `Alert: ${rule}`), tag(label),
+      el("small", {}, [camera, region].filter(Boolean).join(", ")),
+      el("small.quiet", {}, dated(time)), more && el("small.quiet", {}, more), wrong));
+}
 
 export function eventsCard({ onWrong }) {
   const list = el(".tiles.events"), none = el("p.quiet", {}, "None yet. An event is a label that starts to hold.");
   const card = el("section.card", {}, el(".title", {}, el("h2", {}, "Recent events")), none, list);
-  const show = keyed(list, id => {
-    const tile = el("figure.tile");
-    return Object.assign(tile, { update({ camera, region, label, time }) {
-      if (tile.firstChild) return;
-      tile.append(
-        el("img", { src: address("picture", { event: id }), alt: label, loading: "lazy" }),
-        el("figcaption", {}, tag(label), el("small", {}, [camera, region].filter(Boolean).join(", ")),
-          el("small.quiet", {}, new Date(1000 * time).toLocaleTimeString()),
-          onWrong && button("This is wrong", () => onWrong({ event: id }))),
-      );
-    } });
-  });
+  let latest = new Map();
+  const show = keyed(list, id => Object.assign(eventTile(latest.get(id), latest.get(id).time, null, onWrong), { update() {} }));
   card.update = events => {
     none.hidden = events.length > 0;
-    show(events.map(event => [event.id, event]));
+    show(latest = new Map(events.map(event => [event.id, event])));
   };
   return card;
 }

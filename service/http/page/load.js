@@ -4,7 +4,7 @@ import { el, fill, palette, percent, tag } from "./dom.js";
 const SECONDS = 300, HEIGHT = 100;
 const colourOf = palette(["#6fdd8b", "#b0a4ff", "#f2ea6a", "#ff8080", "#5ee3d2", "#e98aff"]);
 
-export function historyCard() {
+export function loadCard() {
   const chart = el("canvas", { width: 4 * SECONDS, height: HEIGHT, role: "img", ariaLabel: "Load over time" });
   const summary = el("p.quiet"), legend = el(".tally"), warning = el("p.trouble");
   const axis = el(".axis", {}, el("span", {}, "5 minutes ago"), el("span", {}, "now"));

@@ -1,0 +1,100 @@
+// Alerts: the site's rules, and a form that tries one on last week before it is saved.
+import { askIfSure, inWords, nameInput } from "./dialogs.js";
+import { button, choice, counted, el, fill, form, onChange } from "./dom.js";
+import { poll, request } from "./server.js";
+import { edit, tryTo } from "./site.js";
+
+const KINDS = [["label", "A label holds"], ["at_least", "At least so many regions have a label"],
+  ["at_most", "At most so many regions have a label"], ["offline", "The camera is offline"]];
+
+function described(rule) {
+  const bounds = [["at least", rule.at_least], ["at most", rule.at_most]].filter(([, count]) => count !== undefined);
+  const subject = bounds.length ? `${bounds.map(each => each.join(" ")).join(" and ")} are` : `${rule.region ?? "anything"} is`;
+  return [`${rule.camera ?? "Any camera"}: ${rule.offline ? "offline" : `${subject} ${rule.label}`}`,
+    rule.for && `for ${rule.for}`, rule.between && `between ${rule.between}`, rule.days && `on ${rule.days}`].filter(Boolean).join(", ");
+}
+
+/** Shows in `line` how often it would have fired, or what is wrong with it. */
+async function tryOut(line, name, rule) {
+  const turn = line.turn = Symbol();
+  const [words, isProblem] = await request("api/rules/try", { name, rule }).then(
+    ({ alerts }) => [alerts === null ? "There is no history to try it on yet." : `In the last 7 days it would have fired ${counted(alerts, "time")}.`, false],
+    error => [inWords(error), true]);
+  if (turn !== line.turn) return;
+  line.textContent = words;
+  line.className = isProblem ? "problem" : "quiet";
+}
+
+function ruleForm(cameras, given, onDone) {
+  const rule = { camera: cameras[0].name, for: "10m", ...given?.rule }, preview = el("p", { role: "status" }), subject = el(".filters");
+  const name = nameInput({ value: given?.name ?? "", disabled: Boolean(given) });
+  let kind = rule.offline ? "offline" : ["at_least", "at_most"].find(key => key in rule) ?? "label", waiting;
+  if (given) rule.for = given.rule.for;
+
+  const set = key => value => {
+    rule[key] = value === "" || value === null ? undefined : value;
+    clearTimeout(waiting);
+    waiting = setTimeout(() => tryOut(preview, name.value.trim() || "new", rule), 300);
+  };
+  const text = (key, placeholder) => el("input", { value: rule[key] ?? "", placeholder, oninput: ({ target }) => set(key)(target.value.trim()) });
+
+  function setKind(next) {
+    const count = rule[kind] ?? 1;
+    Object.assign(rule, { at_least: undefined, at_most: undefined, offline: undefined, region: undefined });
+    kind = next;
+    if (kind !== "label") rule[kind] = kind === "offline" || (Number.isInteger(count) ? count : 1);
+    showSubject();
+  }
+
+  function showSubject() {
+    const regions = cameras.find(each => each.name === rule.camera)?.regions ?? [];
+    const labels = [...new Set(regions.filter(each => !rule.region || each.name === rule.region).flatMap(each => each.labels))];
+    const again = key => value => { if (key === "camera") rule.region = undefined; set(key)(value); showSubject(); };
+    set("label")(kind === "offline" ? null : labels.includes(rule.label) || !regions.length ? rule.label : labels[0]);
+    const named = [...new Set([...cameras.map(each => each.name), rule.camera])].map(each => [each]);
+    fill(subject,
+      el("label", {}, "Camera", choice(named, rule.camera, again("camera"))),
+      el("label", {}, "When", choice(KINDS, kind, setKind)),
+      kind.startsWith("at_") && el("label", {}, "How many", el("input", {
+        type: "number", min: 0, required: true, value: rule[kind], oninput: ({ target }) => target.value && set(kind)(target.valueAsNumber),
+      })),
+      kind === "label" && regions.some(each => each.name) &&
+        el("label", {}, "Region", choice([[null, "Any"], ...regions.map(each => [each.name])], rule.region ?? null, again("region"))),
+      kind !== "offline" && el("label", {}, "Label", choice(labels.map(label => [label]), rule.label, set("label"))));
+  }
+
+  showSubject();
+  const save = () => edit("rules/put", { name: name.value.trim(), rule, is_new: !given }).then(onDone, error => {
+    Object.assign(preview, { turn: null, textContent: inWords(error), className: "problem" });
+  });
+  return el("section.card", {}, Object.assign(form(save,
+    el("h2", {}, given ? "Change the rule" : "A new rule"), el("label", {}, "Name", name), subject,
+    el(".filters", {}, el("label", {}, "For", text("for", "at once")), el("label", {}, "Between", text("between", "22:00-06:00")),
+      el("label", {}, "On days", text("days", "mon-fri"))),
+    preview, el(".row", {}, el("button.primary", {}, "Save rule"), button("Cancel", onDone)),
+  ), { className: "stack" }));
+}
+
+export function alerts(root, signal) {
+  const list = el(".stack"), editor = el("");
+  let cameras = [];
+  const close = () => fill(editor, button("Add a rule", () => open(null), ".primary"));
+  const open = given => cameras.length && fill(editor, ruleForm(cameras, given, close)).scrollIntoView({ block: "nearest" });
+  const remove = async name => await askIfSure(`Remove ${name}?`, "Its past alerts stay in the history.", "Remove") && tryTo("rules/remove", { name });
+
+  const show = onChange(rules => fill(list, rules.map(each => {
+    const often = el("p");
+    tryOut(often, each.name, each.rule);
+    return el("section.card", {},
+      el(".title", {}, el("h2", {}, each.name), each.active ? el("b.problem", {}, "Alert now") : el("span.good", {}, "Quiet")),
+      el("p", {}, described(each.rule)), often,
+      el(".row", {}, button("Change", () => open(each)), button("Remove", () => remove(each.name))));
+  })));
+  root.append(el(".stack.rules", {},
+    el("p.quiet", {}, "A rule raises an alert, which shows under Watch and goes to Home Assistant, a webhook and the history."), list, editor));
+  poll("api/rules", 1000, signal, answer => {
+    cameras = answer.cameras;
+    if (!editor.firstChild) close();
+    show(answer.rules);
+  });
+}

@@ -1,0 +1,76 @@
+"""The page's rules: what they can be about, and how often each would have fired."""
+
+import time
+from contextlib import suppress
+
+import msgspec
+
+from ..bundle import Bundle
+from ..core import GearshiftError
+from ..runtime.events.event import EventSettings
+from ..service.history.reader import open_history
+from ..service.local_time import DAY_S
+from ..service.rules.replay import would_fire
+from ..service.rules.rule import Labels, Rule, RuleSection, rules_of
+from ..service.state import SiteState
+from .names import checked_name
+from .site_file import SiteFile
+from .starter import Starter
+
+WEEK_S = 7 * DAY_S
+
+
+class Rules:
+    def __init__(self, file: SiteFile, starter: Starter, state: SiteState) -> None:
+        self._file = file
+        self._starter = starter
+        self._state = state
+
+    def described(self) -> dict[str, object]:
+        rules = self._file.config().rules
+        active = [key.rule for key in self._state.alerts.active]
+        return {
+            "rules": [
+                {"name": name, "rule": rule, "active": active.count(name)} for name, rule in rules.items()
+            ],
+            "cameras": [
+                {"name": camera, "regions": [{"name": part, "labels": own} for part, own in parts.items()]}
+                for camera, parts in self._labels().items()
+            ],
+        }
+
+    def put(self, name: str, rule: RuleSection, is_new: bool) -> None:
+        name = checked_name(name) if is_new else name
+        if b"${" in msgspec.json.encode(rule):
+            raise GearshiftError("A rule cannot hold ${, which site.toml uses for the environment.")
+        self._applied(name, rule)
+        self._file.put_rule(name, rule, is_new)
+
+    def last_week(self, name: str, rule: RuleSection) -> int | None:
+        """None while there is no history to go by."""
+        applied = self._applied(name, rule)
+        now = time.time()
+        with suppress(GearshiftError), open_history(self._file.config().history or "") as history:
+            return sum(would_fire(each, history, now - WEEK_S, now) for each in applied)
+        return None
+
+    def _applied(self, name: str, rule: RuleSection) -> list[Rule]:
+        cameras = self._state.cameras.values()
+        settings = self._state.events.settings
+        of_tracks = [
+            label for each in cameras if each.has_tracks for m in each.models for label in settings.labels(m)
+        ]
+        return rules_of(name, rule, self._labels(), of_tracks)
+
+    def _labels(self) -> Labels:
+        """A model that is not taught yet has none."""
+        config = self._file.config()
+        untaught = self._starter.users(config)
+        paths = {None: config.bundle, **{name: model.bundle for name, model in config.models.items()}}
+        bundles = {name: Bundle(path) for name, path in paths.items() if path and name not in untaught}
+        labels = {name: [*{*EventSettings(bundles).labels(name)} - config.ignored] for name in bundles}
+        layouts = {camera: self._file.camera_config(camera) for camera in config.cameras}
+        return {
+            camera: {part: sorted(labels.get(layout.model_of(part), ())) for part in layout.parts}
+            for camera, layout in layouts.items()
+        }

@@ -1,0 +1,1 @@
+"""Rules in the config, and the alerts that they raise."""

@@ -1,0 +1,40 @@
+"""How often a rule would have fired, by the history."""
+
+import math
+from collections import Counter, defaultdict
+from itertools import pairwise
+
+from ...runtime.events.machine import AWAY_S
+from ..history.reader import History
+from ..history.schema import Span, in_ms
+from .rule import Rule, Subject
+from .timer import RuleTimer, steps_between
+
+
+def would_fire(rule: Rule, history: History, start: float, end: float) -> int:
+    """The number of its alerts. The time before the camera's first answer is no outage."""
+    places = {each.id: each for each in history.places.values() if each.camera == rule.camera}
+    changes = defaultdict[float, list[tuple[Span, int]]](list)
+    for span in history.spans(in_ms(start), in_ms(end), [*places]):
+        changes[max(span.start / 1000, start)].append((span, 1))
+        changes[min(span.end / 1000, end)].append((span, -1))
+
+    timer = RuleTimer(rule)
+    labels = defaultdict[Subject, Counter[str]](Counter)
+    answering = 0
+    fired = 0
+    moments = sorted(changes)
+    for moment, following in pairwise(moments):
+        for span, step in changes[moment]:
+            subject = span.serial if rule.parts is None else places[span.place].region
+            if span.label is None:
+                answering += step
+            else:
+                labels[subject][span.label] += step
+                labels[subject] = +labels[subject]
+        labels = defaultdict(Counter, {subject: own for subject, own in labels.items() if own})
+        verdicts = rule.verdicts(labels if answering else None)
+        steps = steps_between(moment, following) if timer.follows_the_clock else [moment]
+        for each in (*steps, math.nextafter(following, 0)):
+            fired += sum(starts for _, starts in timer.see(each, verdicts, AWAY_S))
+    return fired

@@ -1,0 +1,69 @@
+"""How long a rule's condition has held, and so when its alerts start and end. It reads no clock."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from .rule import Rule, Subject, Verdicts
+from .schedule import Schedule
+
+STEP_S = 60.0  # through a gap in a recording, where nothing else marks the time
+ROUNDING_S = 1e-3
+
+
+class _Evidence(NamedTuple):
+    seconds: float
+    last: float  # when the condition was last seen to hold
+
+
+class RuleTimer:
+    def __init__(self, rule: Rule) -> None:
+        self.rule = rule
+        self.active = set[Subject]()
+        self._evidence: dict[Subject, _Evidence] = {}
+        self._last: float | None = None
+
+    @property
+    def follows_the_clock(self) -> bool:
+        """Whether it can change while nothing else does."""
+        return self.rule.is_about_outage or self.rule.schedule != Schedule()
+
+    def interrupt(self) -> None:
+        """The time up to the next verdict is no evidence."""
+        self._last = None
+
+    def see(self, moment: float, verdicts: Verdicts, patience_s: float) -> list[tuple[Subject, bool]]:
+        """The alerts that start, with True, and those that end.
+
+        Only time between two true verdicts in a row counts. A pause beyond `patience_s` starts afresh.
+        """
+        if not self.rule.schedule.applies(moment):
+            verdicts = {}
+        changes = []
+        for subject in {**verdicts, **self._evidence, **dict.fromkeys(self.active)}:
+            verdict = verdicts.get(subject, False)
+            if verdict:
+                seconds = self._seconds(subject, moment, patience_s)
+                self._evidence[subject] = _Evidence(seconds, moment)
+                if seconds + ROUNDING_S >= self.rule.lasts_s and subject not in self.active:
+                    self.active.add(subject)
+                    changes.append((subject, True))
+            elif verdict is False:
+                self._evidence.pop(subject, None)
+                if subject in self.active:
+                    self.active.remove(subject)
+                    changes.append((subject, False))
+        self._last = moment
+        return changes
+
+    def _seconds(self, subject: Subject, moment: float, patience_s: float) -> float:
+        if not (earlier := self._evidence.get(subject)):
+            return 0
+        if earlier.last == self._last:
+            return earlier.seconds + max(moment - earlier.last, 0)
+        return earlier.seconds if 0 <= moment - earlier.last <= patience_s else 0
+
+
+def steps_between(start: float, end: float) -> Iterator[float]:
+    while start < end:
+        yield start
+        start += STEP_S
