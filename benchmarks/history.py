@@ -186,7 +186,7 @@ def million() -> None:
     file = site / "history.sqlite"
     report(
         f"{count:,} events, without pictures",
-        f"{sum(each.stat().st_size for each in site.iterdir()) / 1e6:.0f} MB",
+        f"{file.stat().st_size / 1e6:.0f} MB",
     )
 
     for what, query, target in (

@@ -26,6 +26,7 @@ class Coverage:
         self.since: float | None = None  # when the present unbroken run of answers began
         self.last: float | None = None  # answer
         self.usual_s = 0.0  # between answers
+        self._is_known = False
         self._intervals = deque[float](maxlen=INTERVALS)
 
     @property
@@ -38,7 +39,9 @@ class Coverage:
         """After a longer gap, what came before it no longer counts."""
         return max(AWAY_S, self.longest_interval_s)
 
-    def expect(self, interval_s: float) -> None:
+    def expect(self, interval_s: float, is_known: bool) -> None:
+        """One that `is_known` from a whole archive stays, or a run of lost photos would pass for the usual."""
+        self._is_known = is_known
         self._intervals.extend([interval_s] * (INTERVALS // 2 + 1))
         self.usual_s = interval_s
 
@@ -52,10 +55,10 @@ class Coverage:
         return not -LEAST_GAP_S < moment - self.last <= self.longest_interval_s
 
     def see(self, moment: float) -> None:
-        was_answering = self.since is not None
+        learns = self.since is not None and not self._is_known
         if self.is_broken_at(moment):
             self.since = moment
-        if was_answering and self.last is not None and moment > self.last:
+        if learns and self.last is not None and moment > self.last:
             self._intervals.append(moment - self.last)
             self.usual_s = statistics.median_low(self._intervals)
         self.last = moment

@@ -90,7 +90,7 @@ class SiteState:
                 kept = {part: result for part, result in old.results.items() if part not in gone}
                 own[name] = replace(old, config=config, models=own[name].models, stream=stream, results=kept)
             if interval_s := (fps and 1 / fps) if stream.live else stream.interval_s:
-                own[name].coverage.expect(interval_s)
+                own[name].coverage.expect(interval_s, not stream.live)
         return self._noted(news) + self._list(own, [n for n, each in self.cameras.items() if each.has_tracks])
 
     def update(self, record: Record) -> list[FrameResult | News]:

@@ -176,7 +176,8 @@ def test_an_alert_reaches_every_sink_once_through_a_reload_a_kill_and_an_outage(
         Subscriber(mosquitto.port) as heard,
     ):
         (config := tmp_path / "site.toml").write_text(
-            f"bundle = '{bundle}'\ngear = 'r16-fp32'\nevents = true\nhttp = 0\ndebounce = 0.1\nhistory = 'h.db'\n"
+            f"bundle = '{bundle}'\ngear = 'r16-fp32'\nevents = true\nhttp = 0\ndebounce = 0.1\n"
+            "history = 'h.db'\n"
             f"snapshots = 'shots'\nwebhook = 'http://127.0.0.1:{port}/'\n"
             f"mqtt = 'mqtt://127.0.0.1:{mosquitto.port}/t'\n"
             f"[cameras.yard]\nsource = '{camera.url}'\n{BAYS}"
