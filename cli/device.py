@@ -10,7 +10,7 @@ from typer import Argument, Context, Option
 
 from .. import runtime
 from ..core import GearshiftError, log
-from ..runtime.options import with_parameters
+from ..core.options import with_parameters
 from ..runtime.types import UNKNOWN
 from ..service.command import started
 from ..service.history import formats

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from msgspec import Struct
 from typer import Option
 
-from ..runtime.options import Declared, declared
+from ..core.options import Declared, declared
 
 NO = "no_"
 PLAIN = (bool, int, float, list[str])  # the rest is given as text

@@ -8,7 +8,8 @@ from typing import Annotated, Any, TypeVar
 from typer import Argument, Context, Option
 
 from ..core import GearshiftError
-from ..runtime.options import ClassifierOptions, declared
+from ..core.options import declared
+from ..runtime.options import ClassifierOptions
 
 HELP = {option.name: option.help for option in declared(ClassifierOptions)}
 

@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 from ..bundle import Bundle
 from ..core import Cache, GearshiftError, StrPath, printable
+from ..core.options import keywords, with_parameters
 from .gearbox import Load
 from .governor.budget import Budget
 from .inference.state import MAX_STATES
 from .model import Model
-from .options import ClassifierOptions, keywords, with_parameters
+from .options import ClassifierOptions
 from .proposers import BoxProposer, RegionProposer, cut
 from .scheduler import Scheduler
 from .tracks import RecentTracks

@@ -1,11 +1,10 @@
 """A Classifier's options, declared once: as flags, as a config file's keys, and as keywords."""
 
-import inspect
-from collections.abc import Callable
-from typing import Annotated, Any, NamedTuple, TypeVar, get_args
+from typing import Annotated, Any
 
-from msgspec import Meta, Struct, structs
+from msgspec import Meta, Struct
 
+from ..core.options import about
 from ..devices.camera_config import CameraConfig
 from ..devices.regions import regions_of
 from .governor.budget import Budget
@@ -13,12 +12,6 @@ from .inference.adapters import Adapter, adapter_of
 
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
 Regions = str | dict[Name, tuple[float, float, float, float] | dict[str, Any]]
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def about(text: str, path: bool = False, sink: str | None = None) -> Meta:
-    """In a config file, a `path` is relative to the file. `sink` names the sink that the option sets up."""
-    return Meta(description=text, extra={"path": path, "sink": sink})
 
 
 class ClassifierOptions(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -55,39 +48,3 @@ class ClassifierOptions(Struct, kw_only=True, forbid_unknown_fields=True):
         return CameraConfig(
             regions_of(self.regions), self.rotate, self.capture_size, self.motion, moving=self.moving
         )
-
-
-class Declared(NamedTuple):
-    name: str
-    kind: Any
-    default: Any
-    help: str
-    is_path: bool
-    sink: str | None
-
-
-def declared(options: type[Struct]) -> list[Declared]:
-    return [
-        Declared(field.name, kind, field.default, meta.description, meta.extra["path"], meta.extra["sink"])
-        for field in structs.fields(options)
-        for kind, meta in [get_args(field.type)]
-    ]
-
-
-def with_parameters(parameters: list[inspect.Parameter]) -> Callable[[F], F]:
-    """Show these in place of a function's `**options`, to help() and to the command line."""
-
-    def decorate(function: F) -> F:
-        signature = inspect.signature(function)
-        *own, _ = signature.parameters.values()
-        function.__signature__ = signature.replace(parameters=own + parameters)  # pyright: ignore
-        return function
-
-    return decorate
-
-
-def keywords(options: type[Struct]) -> list[inspect.Parameter]:
-    return [
-        inspect.Parameter(option.name, inspect.Parameter.KEYWORD_ONLY, default=option.default)
-        for option in declared(options)
-    ]

@@ -40,7 +40,7 @@ class Coverage:
         return max(AWAY_S, self.longest_interval_s)
 
     def expect(self, interval_s: float, is_known: bool) -> None:
-        """One that `is_known` from a whole archive stays, or a run of lost photos would pass for the usual."""
+        """One that `is_known` from a whole archive stays, or many lost photos would pass for the usual."""
         self._is_known = is_known
         self._intervals.extend([interval_s] * (INTERVALS // 2 + 1))
         self.usual_s = interval_s

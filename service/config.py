@@ -13,8 +13,9 @@ import msgspec
 from msgspec import Meta, Struct, field, structs
 
 from ..core import GearshiftError, StrPath, check_format, read_text
+from ..core.options import declared
 from ..devices.camera_config import CameraConfig
-from ..runtime.options import Name, Regions, declared
+from ..runtime.options import Name, Regions
 from . import console_file
 from .options import RunOptions
 from .rules.rule import RuleSection, blaming

@@ -2,7 +2,8 @@
 
 from typing import Annotated
 
-from ..runtime.options import ClassifierOptions, about
+from ..core.options import about
+from ..runtime.options import ClassifierOptions
 from ..runtime.types import MIN_SCORE
 
 Text = str | None

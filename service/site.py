@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from ..bundle import Bundle
 from ..core import Cache, GearshiftError, StrPath, log, needs_extra
+from ..core.options import declared
 from ..devices.camera_config import CameraConfig
 from ..devices.sources import Stream
 from ..runtime.events.event import EventSettings
 from ..runtime.gearbox import Load
 from ..runtime.model import Model
-from ..runtime.options import declared
 from ..runtime.pipeline import greatest_load
 from ..runtime.scheduler import Scheduler
 from .config import Config, ModelSection

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...bundle import ELAPSED, Gear
 from ...devices.backends import Buffer
+from ...devices.resizer import Resizer
 from .adapters import Adapter
 from .engines import Engines
 from .programs import Programs
-from .resizer import Resizer
 from .state import StatePool
 from .thresholds import Ranking, decided, flagged
 

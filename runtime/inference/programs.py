@@ -4,7 +4,8 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from ...bundle import ELAPSED, NEXT, Framing, Gear
-from ...devices.backends import Backend, Buffer, Program, Spec, Step
+from ...devices.backends import Buffer, Program, Spec, Step
+from ...devices.backends.steps import joined
 from .engines import Engines
 from .state import state_specs
 
@@ -61,7 +62,7 @@ class Programs:
         upload = [buffers[name] for name in (*images, ELAPSED) if name in buffers]
         steps += [Step(end, buffers, crops) for end in ends]
         download = [buffers[name] for names in (self._also, *(end.outputs for end in ends)) for name in names]
-        return Bound(_joined(self._backend, steps, upload, download), list(images.values()), buffers)
+        return Bound(joined(self._backend, steps, upload, download), list(images.values()), buffers)
 
     def _images(self, gear: Gear) -> dict[str, tuple[Buffer, Framing]]:
         manifest = self._engines.bundle.manifest
@@ -78,36 +79,3 @@ class Programs:
         if key not in self._buffers:
             self._buffers[key] = self._backend.allocate(spec.with_batch(rows))
         return self._buffers[key]
-
-
-def _joined(
-    backend: Backend, steps: Sequence[Step], upload: Sequence[Buffer], download: Sequence[Buffer]
-) -> Program:
-    """One program, even where an engine cannot take a batch: some imported models, and older adapters."""
-    takes_batch = (step.rows == 1 or any(s.batched for s in step.engine.inputs.values()) for step in steps)
-    at = next((at for at, takes in enumerate(takes_batch) if not takes), None)
-    if at is None:
-        return backend.bind(steps, upload, download)
-    before = backend.bind(steps[:at], upload, [])
-    after = _joined(backend, steps[at + 1 :], [], download)
-    engine, buffers, rows = steps[at]
-    single = {
-        name: backend.allocate(spec) for name, spec in (*engine.inputs.items(), *engine.outputs.items())
-    }
-    once = backend.bind([Step(engine, single, 1)], [], [])
-    inputs, outputs = (
-        [(single[name].address, buffers[name].address, spec.nbytes) for name, spec in specs.items()]
-        for specs in (engine.inputs, engine.outputs)
-    )
-
-    def row_by_row() -> None:
-        before()
-        for row in range(rows):
-            for one, many, size in inputs:
-                backend.copy(one, many + row * size, size)
-            once()
-            for one, many, size in outputs:
-                backend.copy(many + row * size, one, size)
-        after()
-
-    return row_by_row

@@ -1,8 +1,10 @@
 """The history's routes. The file is read on other threads, so that the live view goes on meanwhile."""
 
 import asyncio
+import sqlite3
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
+from itertools import islice
 
 import msgspec
 from aiohttp import web
@@ -52,10 +54,18 @@ class HistoryRoutes:
             response = web.StreamResponse(headers={"Content-Type": f"{TYPES[form]}; charset=utf-8"})
             if form == "csv":
                 response.headers["Content-Disposition"] = 'attachment; filename="history.csv"'
+            piece = await asyncio.to_thread(
+                lambda: b"".join(islice(pieces, 2))
+            )  # a failure can still be told
             await response.prepare(request)
-            while piece := await asyncio.to_thread(next, pieces, None):
-                # A reader that stalls would keep the file's log from being reused.
-                await asyncio.wait_for(response.write(piece), STALLED_S)
+            try:
+                while piece:
+                    # A reader that stalls would keep the file's log from being reused.
+                    await asyncio.wait_for(response.write(piece), STALLED_S)
+                    piece = await asyncio.to_thread(next, pieces, b"")
+            except (sqlite3.Error, OSError, asyncio.TimeoutError):
+                if request.transport:
+                    request.transport.abort()  # so that a part is not taken for the whole
         return response
 
     async def _cameras(self, _: web.Request) -> web.Response:

@@ -88,6 +88,7 @@ def test_frame_numbers_match_with_or_without_their_zeros(bundle, tmp_path, sourc
         evaluate(bundle, tmp_path / source, truth=truth, gear="r16-fp32")
 
 
+@pytest.mark.slow
 def test_a_long_truth_file_takes_little_more_memory_than_its_size(bundle, tmp_path):
     video, truth = write_video(tmp_path / "a.avi", [picture("red")] * 2), tmp_path / "truth.csv"
     peaks = []

@@ -255,6 +255,7 @@ def test_a_model_keeps_its_examples_under_a_new_name_and_the_old_name_starts_emp
     assert examples("gate") == [] and len([*running.site.glob("removed/*/examples/open/*.jpg")]) == 1
 
 
+@pytest.mark.slow
 def test_a_released_site_finds_the_examples_of_a_model_that_was_renamed_by_hand(tmp_path):
     site = shutil.copytree(RELEASED / "site", tmp_path / "site")
     text = (site / "site.toml").read_text()
@@ -288,6 +289,7 @@ def test_a_kill_cannot_leave_a_class_half_renamed(tmp_path, monkeypatch, to):
     assert all(file.count("/") == 1 and shelf.path(file) for file in moved.values())
 
 
+@pytest.mark.slow
 def test_labels_that_differ_only_in_case_are_one_class_and_any_80_characters_are_a_name(running):
     running.post("models/add", name=(model := "門" * 80))
     for seed, label in enumerate(["open", "Open", "開" * 80, "𠮷" * 80]):

@@ -71,6 +71,7 @@ def test_a_picture_is_frozen_only_beside_its_cameras_own_habits():
     assert not frozen_at(*[70] * 6) and frozen_at(*[70] * 4, 220)  # an address that renews its picture seldom
 
 
+@pytest.mark.slow
 def test_quiet_real_cameras_are_not_frozen(data):
     for video in ("bottle-detection.mp4", "cockatoo.mp4"):
         detector = FreezeDetector()

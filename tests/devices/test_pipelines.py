@@ -64,6 +64,7 @@ def test_frames_are_shrunk_in_the_pipeline_as_a_reload_asks(jetson, tmp_path):
             assert "warning" not in service.log()
 
 
+@pytest.mark.slow
 def test_a_stream_that_carries_no_timing(jetson):
     with rtsp_camera("red", encoder="untimed") as camera, jetson(camera.url, "--fps=5") as service:
         assert wait_for(lambda: service.lines()[5:])[0]["label"] == "red"

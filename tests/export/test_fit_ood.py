@@ -136,6 +136,7 @@ def test_auto_tries_a_lens_check_that_every_gear_can_run(own_bundle, known_photo
         )
 
 
+@pytest.mark.slow
 def test_gears_that_calibrate_adds_later_flag_unknown_frames_too(bundle, known_photos, photos, tmp_path):
     fit_ood(copy := shutil.copytree(bundle, tmp_path / "copy"), known_photos, method="knn", false_alarms=0.1)
     assert "r16-int8" in calibrate(copy, photos)
@@ -144,6 +145,7 @@ def test_gears_that_calibrate_adds_later_flag_unknown_frames_too(bundle, known_p
         assert 0.02 < false_alarms < 0.2 and classifier(strange()).ood
 
 
+@pytest.mark.slow
 def test_regions_that_are_framed_otherwise_than_pictures_keep_the_false_alarms(bundle, tmp_path):
     def bordered(seed):
         return cv2.copyMakeBorder(picture("red", seed, (60, 60)), 0, 0, 60, 60, cv2.BORDER_CONSTANT)

@@ -52,6 +52,7 @@ def test_compensated_rounding_beats_plain_rounding(groups):
     assert ours < plain / 2 and np.abs(whole).max() <= 64
 
 
+@pytest.mark.slow
 def test_it_reaches_every_kind_of_layer(photos, tmp_path, monkeypatch, caplog):
     caplog.set_level("INFO", "gearshift")
     torch.manual_seed(0)

@@ -13,6 +13,11 @@ JUST_RED, JUST_GREEN = picture(["red"] * 5 + ["green"] * 4), picture(["red"] * 4
 NOON = 1706702400  # of 31 January 2024
 
 
+@pytest.fixture(autouse=True)
+def in_london(zone):
+    zone("Europe/London")
+
+
 @pytest.mark.parametrize(
     ("name", "seconds"),
     [
@@ -21,6 +26,9 @@ NOON = 1706702400  # of 31 January 2024
         ("PXL_20240131_120007123", 7),
         ("cam2-2024-01-31T12.00.07Z", 7),
         ("Screenshot 2024-01-31 at 12.00.07", 7),
+        ("2024-01-31T14.00.07+0200", 7),
+        ("20240731-1300", 182 * 86400),
+        ("20240731T120000Z", 182 * 86400),
         ("20240131-1205", 300),
         ("door-1706702407.25-x", 7.25),
         ("1706702407250", 7.25),
@@ -55,7 +63,7 @@ def test_photos_are_as_far_apart_as_their_times(bundle, tmp_path, name, exif, la
     with Classifier(bundle, adapt="stream", gear="r64-fp32") as classifier:
         last = list(classifier.stream(*paths))[-1]
         assert last.label == [classifier(path, camera="a") for path in paths][-1].label == label
-        assert last.raw_label == "green" and last.time > NOON + 86400
+        assert last.raw_label == "green" and NOON < last.time < NOON + 86400
 
 
 @pytest.mark.parametrize("backend", ["cpu", "tensorrt"])

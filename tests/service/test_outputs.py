@@ -63,6 +63,7 @@ def labels(payloads):
     return [json.loads(payload)["label"] for payload in payloads]
 
 
+@pytest.mark.slow
 def test_mqtt_through_a_restart_of_the_broker(bundle, camera, view, tmp_path):
     config = site(tmp_path, **{HOSTILE: camera.url})
     with (

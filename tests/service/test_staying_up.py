@@ -155,6 +155,7 @@ def test_more_idle_connections_than_handles_neither_hang_the_server_nor_fill_the
         assert len(service.log().splitlines()) < 10
 
 
+@pytest.mark.slow
 def test_systemd_hears_of_readiness_and_is_fed_only_while_the_loop_turns(bundle, tmp_path):
     def heard():
         try:

@@ -13,6 +13,7 @@ from tensorrt_rules import suits_tensorrt
 from tiny import BACKBONE, TRANSFORMER, write_domain
 
 from gearshift.bundle import Bundle, Gear
+from gearshift.bundle.ranking import WITHIN
 from gearshift.calibration.cross_validation import Split
 from gearshift.calibration.heads import best_pooling
 from gearshift.calibration.shortfall import shortfalls
@@ -139,8 +140,8 @@ def test_unlabelled_crops_show_a_loss_that_the_labels_cannot():
         return shortfalls(gears, split_of(truth), *answers)[0]["cut"]
 
     assert loss(truth, everyday) < 0.002
-    assert loss(truth, np.where(np.arange(300) < 45, 1 - everyday, everyday)) > 0.02
-    assert loss(np.where(np.arange(60) < 12, 1 - truth, truth), everyday) > 0.02
+    assert loss(truth, np.where(np.arange(300) < 45, 1 - everyday, everyday)) > 1.5 * WITHIN
+    assert loss(np.where(np.arange(60) < 12, 1 - truth, truth), everyday) > 1.5 * WITHIN
 
 
 @pytest.mark.parametrize("useful", [0, 1])
@@ -165,6 +166,7 @@ def test_collect_keeps_a_bounded_sample_on_which_teach_compares_gears(starter, t
     assert report["examples"] == dict.fromkeys(LABELS, 10) and "for 60 crops" in report["why"]
 
 
+@pytest.mark.slow
 def test_a_classifier_that_is_cut_short_answers_only_once_it_has_a_head(tmp_path):
     photos = write_domain(tmp_path / "photos", False, (10, 10, 10))
     export(BACKBONE, tmp_path / "b", depths=[0.5, 1], resolutions=[32], fp16=False)

@@ -216,6 +216,7 @@ def test_calibrating_a_taught_bundle_keeps_int8_gears_in_use(bundle, calibrated,
         )
 
 
+@pytest.mark.slow
 def test_calibrating_a_taught_bundle_leaves_its_gears_shared(bundle, tmp_path):
     def graphs(each, role):
         return {graph["name"]: graph["files"] for graph in inspect(each)["graphs"] if graph["role"] == role}

@@ -77,11 +77,13 @@ def accuracy(bundle, images, gear):
     return evaluate(bundle, images, gear=gear)["gears"][0]["accuracy"]
 
 
+@pytest.mark.slow
 def test_every_size_is_accurate_and_has_its_own_temperature(headed, stripes):
     assert min(gear["accuracy"] for gear in evaluate(headed, stripes[1])["gears"]) > 0.7
     assert len({gear["temperature"] for gear in inspect(headed)["gears"]} - {None}) == 2
 
 
+@pytest.mark.slow
 def test_tact_and_a_detector_work_on_each_of_them(headed, stripes, tmp_path):
     bundle = shutil.copytree(headed, tmp_path / "b")
     fit_ood(bundle, stripes[1], method="knn", false_alarms=0.1)
@@ -117,6 +119,7 @@ def test_a_released_network_is_refitted_at_other_sizes_only(stripes, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_training_images_do_not_set_the_temperature(headed, stripes, tmp_path, caplog):
     def temperatures(bundle):
         return {

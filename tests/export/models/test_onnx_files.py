@@ -187,6 +187,7 @@ def test_scores_are_the_files_own_alone_and_in_batches(photos, tmp_path, case):
 
 
 @pytest.mark.parametrize("case", ["channels last", "mixes a batch"])
+@pytest.mark.slow
 def test_every_later_step_works_on_an_imported_model(known_photos, tmp_path, gpu, case):
     export(write(tmp_path, **CASES[case][0]), bundle := tmp_path / "b", **UNIT)
     assert len(calibrate(bundle, known_photos, precision="int8,fp16", max_drop=100)) == 2

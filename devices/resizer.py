@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, NamedTuple
 
-from ...bundle import Framing
-from ...devices.backends import Buffer
+from ..bundle import Framing
+from .backends import Buffer
 
 if TYPE_CHECKING:
-    from ...devices.vision import Picture
+    from .vision import Picture
 
 Images = list[tuple[Buffer, Framing]]
 
@@ -41,7 +41,7 @@ class Resizer:
 
 
 def _resized(images: Images, pictures: "Sequence[Picture]", targets: list[memoryview]) -> list[memoryview]:
-    from ...devices.vision import resize_into
+    from .vision import resize_into
 
     for (image, framing), target in zip(images, targets, strict=True):
         _, height, width, _ = image.spec.shape
