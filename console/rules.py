@@ -8,6 +8,7 @@ import msgspec
 from ..bundle import Bundle
 from ..core import GearshiftError
 from ..runtime.events.event import EventSettings
+from ..service.config import Config
 from ..service.history.reader import open_history
 from ..service.local_time import DAY_S
 from ..service.rules.replay import would_fire
@@ -25,6 +26,7 @@ class Rules:
         self._file = file
         self._starter = starter
         self._state = state
+        file.check_change = self._check_change
 
     def described(self) -> dict[str, object]:
         rules = self._file.config().rules
@@ -35,7 +37,7 @@ class Rules:
             ],
             "cameras": [
                 {"name": camera, "regions": [{"name": part, "labels": own} for part, own in parts.items()]}
-                for camera, parts in self._labels().items()
+                for camera, parts in self._labels(self._file.config()).items()
             ],
         }
 
@@ -43,33 +45,46 @@ class Rules:
         name = checked_name(name) if is_new else name
         if b"${" in msgspec.json.encode(rule):
             raise GearshiftError("A rule cannot hold ${, which site.toml uses for the environment.")
-        self._applied(name, rule)
+        self._applied(name, rule, self._file.config())
         self._file.put_rule(name, rule, is_new)
 
     def last_week(self, name: str, rule: RuleSection) -> int | None:
         """None while there is no history to go by."""
-        applied = self._applied(name, rule)
+        applied = self._applied(name, rule, self._file.config())
         now = time.time()
         with suppress(GearshiftError), open_history(self._file.config().history or "") as history:
             return sum(would_fire(each, history, now - WEEK_S, now) for each in applied)
         return None
 
-    def _applied(self, name: str, rule: RuleSection) -> list[Rule]:
+    def _check_change(self, before: Config, after: Config) -> None:
+        """A rule that no longer fitted would keep the whole site from starting."""
+        for name, rule in after.rules.items():
+            try:
+                self._applied(name, before.rules.get(name, rule), before)
+            except GearshiftError:
+                continue
+            try:
+                self._applied(name, rule, after)
+            except GearshiftError as error:
+                raise GearshiftError(
+                    f"First change or remove a rule, under Alerts. After this: {error}"
+                ) from None
+
+    def _applied(self, name: str, rule: RuleSection, config: Config) -> list[Rule]:
         cameras = self._state.cameras.values()
         settings = self._state.events.settings
         of_tracks = [
             label for each in cameras if each.has_tracks for m in each.models for label in settings.labels(m)
         ]
-        return rules_of(name, rule, self._labels(), of_tracks)
+        return rules_of(name, rule, self._labels(config), of_tracks)
 
-    def _labels(self) -> Labels:
+    def _labels(self, config: Config) -> Labels:
         """A model that is not taught yet has none."""
-        config = self._file.config()
         untaught = self._starter.users(config)
         paths = {None: config.bundle, **{name: model.bundle for name, model in config.models.items()}}
         bundles = {name: Bundle(path) for name, path in paths.items() if path and name not in untaught}
         labels = {name: [*{*EventSettings(bundles).labels(name)} - config.ignored] for name in bundles}
-        layouts = {camera: self._file.camera_config(camera) for camera in config.cameras}
+        layouts = {name: config.camera_config(camera) for name, camera in config.cameras.items()}
         return {
             camera: {part: sorted(labels.get(layout.model_of(part), ())) for part in layout.parts}
             for camera, layout in layouts.items()

@@ -3,7 +3,7 @@
 import codecs
 import functools
 import threading
-from collections.abc import Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,7 @@ PRIVATE = 0o600  # it will hold cameras' passwords
 class SiteFile:
     def __init__(self, folder: Path) -> None:
         self.path = folder / "site.toml"
+        self.check_change: Callable[[Config, Config], None] = lambda *_: None  # it raises to refuse one
         self._lock = threading.Lock()
         self._parsed = functools.lru_cache(1)(
             lambda text: with_history(parse_config(text, self.path), self.path)
@@ -77,7 +78,6 @@ class SiteFile:
 
     def remove_camera(self, name: str) -> None:
         with self._editing() as edit:
-            self._check_no_rule_needs(name)
             _remove(edit.document, "cameras", name)
 
     def pick_model(self, camera: str, model: str) -> None:
@@ -159,7 +159,6 @@ class SiteFile:
     def remove_region(self, camera: str, name: str) -> None:
         with self._editing() as edit:
             _check_region(layout := self.camera_config(camera), name)
-            self._check_no_rule_needs(camera, name)
             if len(layout.regions) > 1:
                 del self._own_regions(edit, camera)[name]
             else:  # said outright, or those at the top of the file would apply
@@ -181,17 +180,13 @@ class SiteFile:
         with self._editing() as edit:
             _remove(edit.document, "rules", name)
 
-    def _rules_on(self, camera: str, region: str | None = None) -> list[str]:
+    def _rules_on(self, camera: str, region: str) -> list[str]:
         rules = {name: rule for name, rule in self.config().rules.items() if rule.camera == camera}
         return [
-            name for name, rule in rules.items() if region is None or plain(str(rule.region)) == plain(region)
+            name
+            for name, rule in rules.items()
+            if rule.region is not None and plain(str(rule.region)) == plain(region)
         ]
-
-    def _check_no_rule_needs(self, camera: str, region: str | None = None) -> None:
-        if rules := self._rules_on(camera, region):
-            raise GearshiftError(
-                f"The rule '{rules[0]}' is about that. Change or remove it first, under Alerts."
-            )
 
     def _raise_the_format(self, edit: Edit) -> None:
         """For a key that the file's format lacks."""
@@ -221,7 +216,7 @@ class SiteFile:
     @contextmanager
     def _editing(self) -> Iterator[Edit]:
         with self._lock:
-            self._parsed(before := self.text())
+            earlier = self._parsed(before := self.text())
             yield (edit := Edit(before))
             after = edit.result()
             if len(after.encode()) > MAX_BYTES:
@@ -229,6 +224,7 @@ class SiteFile:
             config = self._parsed(after)
             for camera in config.cameras.values():
                 config.camera_config(camera)
+            self.check_change(earlier, config)
             if self.text() != before:
                 raise GearshiftError("site.toml was edited just now, so it was left alone. Try again.")
             file = self.path.resolve()

@@ -144,6 +144,7 @@ class Service:
         self.context.queue.served = site.served
         for camera in self._state.cameras:
             self._tell_sinks(self._state.events.open_events(camera), new)
+        self._tell_sinks(self._state.alerts.end_outdated())
         self._update_state(self._pipeline.statuses())
         self._tell_sinks([self._state])
 

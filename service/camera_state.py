@@ -24,6 +24,7 @@ class Coverage:
 
     def __init__(self) -> None:
         self.since: float | None = None  # when the present unbroken run of answers began
+        self.steady_since: float | None = None  # the same, or when its regions or models last changed
         self.last: float | None = None  # answer
         self.usual_s = 0.0  # between answers
         self._is_known = False
@@ -57,14 +58,15 @@ class Coverage:
     def see(self, moment: float) -> None:
         learns = self.since is not None and not self._is_known
         if self.is_broken_at(moment):
-            self.since = moment
+            self.since = self.steady_since = moment
+        self.steady_since = self.steady_since or moment
         if learns and self.last is not None and moment > self.last:
             self._intervals.append(moment - self.last)
             self.usual_s = statistics.median_low(self._intervals)
         self.last = moment
 
     def interrupt(self) -> None:
-        self.since = None
+        self.since = self.steady_since = None
 
 
 @dataclass
@@ -105,6 +107,6 @@ class CameraState:
 
     def is_settled(self, settings: EventSettings) -> bool:
         """Whether it has answered for long enough that a label which shows has its event."""
-        since, last = self.coverage.since, self.coverage.last
+        since, last = self.coverage.steady_since, self.coverage.last
         is_photo = bool(self.last and self.last.frame.still)
         return since is not None and (last or 0) - since >= LINGER * settings.debounce_for(is_photo)

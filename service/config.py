@@ -27,7 +27,7 @@ DEEP_KEY = re.compile(rf"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ 
 REPLACES = {"fps": "deadline_ms", "deadline_ms": "fps", "bundle": "model"}  # two ways to say one thing
 OUTWARD = {"frigate", "mqtt", "http", "snapshots", "webhook"}
 SIGNS_OF_A_SITE = {"cameras", *OUTWARD}
-SITES_OWN = {*OUTWARD, "jsonl", "history", "mqtt_ca", "frigate_labels", "frigate_ca"}
+SITES_OWN = {*OUTWARD, "jsonl", "history", "realtime", "mqtt_ca", "frigate_labels", "frigate_ca"}
 HISTORY = "history.sqlite"  # in a console's site
 
 T = TypeVar("T", bound=Struct)
@@ -109,9 +109,7 @@ def parse_config(text: str, path: Path, without: Collection[str] = (), is_trial:
         if isinstance(version := table.get("format"), int):
             check_format(path, "config", version, FORMAT)
         if is_trial and table.keys() & SIGNS_OF_A_SITE:
-            table = {key: value for key, value in table.items() if key not in SITES_OWN}
-            for camera in _sections(table, "cameras").values():
-                camera["source"] = ""  # so that its password need not be set
+            table = _for_a_trial(table)
         for section in (table, *_sections(table, "cameras").values(), *_sections(table, "models").values()):
             for key in without:
                 section.pop(key, None)
@@ -127,6 +125,16 @@ def parse_config(text: str, path: Path, without: Collection[str] = (), is_trial:
             rule.check()
     _anchor_paths(config, path.parent)
     return config
+
+
+def _for_a_trial(table: dict[str, Any]) -> dict[str, Any]:
+    cameras = _sections(table, "cameras")
+    for camera in cameras.values():
+        camera["source"] = ""  # so that its password need not be set
+    for name, rule in _sections(table, "rules").items() if "frigate" in table else ():
+        if rule.get("camera") not in [None, *cameras]:
+            del table["rules"][name]
+    return {key: value for key, value in table.items() if key not in SITES_OWN}
 
 
 def _sections(table: dict[str, Any], group: str) -> dict[str, dict[str, Any]]:
@@ -175,8 +183,8 @@ def _checked(table: Any, kind: type[T], where: str) -> T:
 
 def _hint(problem: str, keys: tuple[str, ...]) -> str:
     if not (unknown := re.search(r"unknown field `(.*?)`", problem)):
-        return ""
-    if unknown[1] in Config.__struct_fields__:
+        return " Give each rule a heading of its own, such as [rules.left_open]." * ("`rules" in problem)
+    if unknown[1] in Config.__struct_fields__ and keys != RuleSection.__struct_encode_fields__:
         return " Move it above the first [cameras.NAME] or [models.NAME]."
     close = difflib.get_close_matches(unknown[1], keys, 1)
     return f" Did you mean `{close[0]}`?" if close else f" The keys are {', '.join(keys)}."

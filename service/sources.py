@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..core import GearshiftError, StrPath, log
-from ..devices.sources import Source, Stream, find_streams, in_order_of_time
+from ..devices.sources import Source, Stream, as_one_camera, find_streams, in_order_of_time
 from ..runtime.events.event import EventSettings
 from .config import Config
 from .frigate.choice import Choice
@@ -42,8 +42,9 @@ def site_rules(
     ]
     rules = []
     for name, section in config.rules.items():
-        if stand_in and section.camera in config.cameras.keys() - cameras.keys():
-            log.info("The rule '%s' is left out. To try it, add --camera %s.", name, section.camera)
+        about = config.cameras.keys() if section.camera is None else config.cameras.keys() & {section.camera}
+        if stand_in and about and not about & cameras.keys():
+            log.warning("The rule '%s' is left out. To try it, add --camera %s.", name, min(about))
         else:
             rules += rules_of(name, section, cameras, of_tracks)
     return rules
@@ -59,7 +60,7 @@ def _stand_ins(config: Config, sources: Sequence[StrPath | int]) -> list[Stream]
         if config.camera:
             raise GearshiftError("--camera names one live source, or the files of one recording.")
         return streams
-    return [stream._replace(name=camera or stream.name) for stream in streams]
+    return as_one_camera(streams, camera) if camera else streams
 
 
 def _camera_of_the_rules(config: Config) -> str | None:

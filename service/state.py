@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..bundle import Manifest
+from ..core import log
 from ..devices.camera_config import CameraConfig
 from ..devices.sources import Stream
 from ..devices.view_store import ViewStore
@@ -89,6 +90,8 @@ class SiteState:
                 gone = {key.region for camera, key in outdated if camera == name}
                 kept = {part: result for part, result in old.results.items() if part not in gone}
                 own[name] = replace(old, config=config, models=own[name].models, stream=stream, results=kept)
+                if gone or config != old.config:  # the events of those regions have yet to start
+                    old.coverage.steady_since = None
             if interval_s := (fps and 1 / fps) if stream.live else stream.interval_s:
                 own[name].coverage.expect(interval_s, not stream.live)
         return self._noted(news) + self._list(own, [n for n, each in self.cameras.items() if each.has_tracks])
@@ -115,7 +118,7 @@ class SiteState:
 
     def tick(self) -> list[News]:
         """What follows from the passing of time, and not from a frame."""
-        news = self.events.tick() + self.alerts.end_outdated()
+        news = self.events.tick()
         now = time.time()
         for camera in self.cameras.values():
             if camera.has_tracks and camera.is_online:
@@ -144,8 +147,9 @@ class SiteState:
         is_evidence = not (record.frame.is_in_doubt or camera.has_tracks)
         earlier: list[News] = []
         if is_evidence and coverage.is_out_of_patience(moment):
-            earlier += self.events.end_camera(camera.name)
-        if is_evidence and not camera.is_live and coverage.last and coverage.is_broken_at(moment):
+            earlier += self.events.start_afresh(camera.name)
+        is_away = record.frame.view_change or (is_evidence and coverage.is_broken_at(moment))
+        if is_away and coverage.last and not camera.is_live:
             earlier += self.alerts.pass_gap(camera, coverage.last, moment)
 
         now = time.monotonic()
@@ -170,12 +174,18 @@ class SiteState:
                 {n: each for n, each in self.cameras.items() if not each.has_tracks}, listed.names
             )
         for name in [name for name, camera in self.cameras.items() if camera.has_tracks]:
-            news += self.update(CameraStatus(name, "offline" if listed.reason else "online", listed.reason))
+            reason = listed.reason
+            if not reason and listed.names is not None and name not in listed.names:
+                reason = "A rule names it, but neither the config nor Frigate has such a camera."
+                if reason != self.cameras[name].status.reason:
+                    log.warning("%s is offline. %s", name, reason)
+            news += self.update(CameraStatus(name, "offline" if reason else "online", reason))
         return news
 
     def _list(self, own: dict[str, CameraState], tracked: Sequence[str]) -> list[News]:
         cameras = dict(own)
-        for name in tracked if self._tracked_by else ():
+        # A rule about an outage needs its camera even while the tracker is away.
+        for name in (*tracked, *self.alerts.cameras) if self._tracked_by else ():
             if name not in own:
                 new = CameraState(CameraStatus.connecting(name), TRACKED, self._tracked_by, None)
                 old = self.cameras.get(name)

@@ -26,10 +26,9 @@ async function tryOut(line, name, rule) {
 }
 
 function ruleForm(cameras, given, onDone) {
-  const rule = { camera: cameras[0].name, for: "10m", ...given?.rule }, preview = el("p", { role: "status" }), subject = el(".filters");
+  const rule = { ...given?.rule ?? { camera: cameras[0].name, for: "10m" } }, preview = el("p", { role: "status" }), subject = el(".filters");
   const name = nameInput({ value: given?.name ?? "", disabled: Boolean(given) });
   let kind = rule.offline ? "offline" : ["at_least", "at_most"].find(key => key in rule) ?? "label", waiting;
-  if (given) rule.for = given.rule.for;
 
   const set = key => value => {
     rule[key] = value === "" || value === null ? undefined : value;
@@ -37,6 +36,7 @@ function ruleForm(cameras, given, onDone) {
     waiting = setTimeout(() => tryOut(preview, name.value.trim() || "new", rule), 300);
   };
   const text = (key, placeholder) => el("input", { value: rule[key] ?? "", placeholder, oninput: ({ target }) => set(key)(target.value.trim()) });
+  const wait = text("for", "");
 
   function setKind(next) {
     const count = rule[kind] ?? 1;
@@ -46,21 +46,24 @@ function ruleForm(cameras, given, onDone) {
     showSubject();
   }
 
+  /** What the file says stays on offer, however it is spelt, so that saving changes nothing by itself. */
   function showSubject() {
-    const regions = cameras.find(each => each.name === rule.camera)?.regions ?? [];
-    const labels = [...new Set(regions.filter(each => !rule.region || each.name === rule.region).flatMap(each => each.labels))];
+    const regions = cameras.filter(each => each.name === (rule.camera ?? each.name)).flatMap(each => each.regions);
+    const offered = (names, own) => [...new Set([...names, own])].filter(each => each !== undefined && each !== null).map(each => [each]);
+    const labels = regions.filter(each => each.name === (rule.region ?? each.name)).flatMap(each => each.labels);
     const again = key => value => { if (key === "camera") rule.region = undefined; set(key)(value); showSubject(); };
-    set("label")(kind === "offline" ? null : labels.includes(rule.label) || !regions.length ? rule.label : labels[0]);
-    const named = [...new Set([...cameras.map(each => each.name), rule.camera])].map(each => [each]);
+    const isKept = labels.includes(rule.label) || (given && rule.label === given.rule.label);
+    set("label")(kind === "offline" ? null : isKept ? rule.label ?? labels[0] : labels[0]);
+    wait.placeholder = kind === "offline" ? "1m" : "at once";
     fill(subject,
-      el("label", {}, "Camera", choice(named, rule.camera, again("camera"))),
+      el("label", {}, "Camera", choice([[null, "Any"], ...offered(cameras.map(each => each.name), rule.camera)], rule.camera ?? null, again("camera"))),
       el("label", {}, "When", choice(KINDS, kind, setKind)),
       kind.startsWith("at_") && el("label", {}, "How many", el("input", {
         type: "number", min: 0, required: true, value: rule[kind], oninput: ({ target }) => target.value && set(kind)(target.valueAsNumber),
       })),
       kind === "label" && regions.some(each => each.name) &&
-        el("label", {}, "Region", choice([[null, "Any"], ...regions.map(each => [each.name])], rule.region ?? null, again("region"))),
-      kind !== "offline" && el("label", {}, "Label", choice(labels.map(label => [label]), rule.label, set("label"))));
+        el("label", {}, "Region", choice([[null, "Any"], ...offered(regions.map(each => each.name), rule.region)], rule.region ?? null, again("region"))),
+      kind !== "offline" && el("label", {}, "Label", choice(offered(labels, rule.label), rule.label, set("label"))));
   }
 
   showSubject();
@@ -69,7 +72,7 @@ function ruleForm(cameras, given, onDone) {
   });
   return el("section.card", {}, Object.assign(form(save,
     el("h2", {}, given ? "Change the rule" : "A new rule"), el("label", {}, "Name", name), subject,
-    el(".filters", {}, el("label", {}, "For", text("for", "at once")), el("label", {}, "Between", text("between", "22:00-06:00")),
+    el(".filters", {}, el("label", {}, "For", wait), el("label", {}, "Between", text("between", "22:00-06:00")),
       el("label", {}, "On days", text("days", "mon-fri"))),
     preview, el(".row", {}, el("button.primary", {}, "Save rule"), button("Cancel", onDone)),
   ), { className: "stack" }));

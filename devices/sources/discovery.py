@@ -34,9 +34,23 @@ def find_streams(sources: Sequence[Source], realtime: bool = False) -> list[Stre
     return list(streams.values())
 
 
+def as_one_camera(streams: Sequence[Stream], name: str) -> list[Stream]:
+    """Its photos become one stream. Its videos follow, by the times in their names if all have one."""
+    photos = [stream for stream in streams if isinstance(stream.origin, list)]
+    others = [stream for stream in streams if stream not in photos]
+    times = [time_taken(each.origin) if isinstance(each.origin, Path) else None for each in others]
+    if None not in times:
+        others = [each for _, each in sorted(zip(times, others, strict=True), key=itemgetter(0))]
+    return [
+        each._replace(name=name, is_named=True) for each in [*([_joined(photos)] if photos else []), *others]
+    ]
+
+
 def in_order_of_time(stream: Stream) -> Stream:
     """Photos, sorted by when they were taken. One that does not say stays behind the one before it."""
     if not isinstance(stream.origin, list):
+        if isinstance(stream.origin, Path) and not (stream.live or stream.start or time_taken(stream.origin)):
+            log.warning("%s is dated by when it was last written. --start says when it began.", stream.origin)
         return stream
     times: list[float] = []
     undated = 0
@@ -58,7 +72,9 @@ def _stream_of(source: Source, realtime: bool) -> tuple[Stream, bool]:
         return Stream(name or camera.name, camera, config, live=True), False
     origin = _files_at(path := Path(str(address)))
     live = realtime and isinstance(origin, Path)
-    return Stream(name or printable(str(path)), origin, config, live), origin == [path] and not name
+    return Stream(name or printable(str(path)), origin, config, live, bool(name)), origin == [
+        path
+    ] and not name
 
 
 def _joined(images: list[Stream]) -> Stream:

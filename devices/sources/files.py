@@ -39,25 +39,27 @@ def read_stills(
             report(error)
 
 
-def read_video(path: Path, name: str, wanted: Wanted = lambda *_: True, start: float | None = None) -> Frames:
+def read_video(
+    path: Path, name: str, wanted: Wanted = lambda *_: True, start: float | None = None, after: float = 0
+) -> Frames:
     """Damaged frames keep their numbers, and are left out.
 
     Without a `start`, it began at the time in its name, or else ended when its file was last written.
+    Nothing is given from before the Unix time `after`, up to which an earlier part of the recording reaches.
     """
     from .video import VideoFile
 
     count = damaged = 0
     seconds = 0.0
     with closing(VideoFile(path)) as video:
-        epoch = (
-            start or time_taken(path) or round(path.stat().st_mtime - video.promised_frames / video.fps, 3)
-        )
+        written = round(path.stat().st_mtime - video.promised_frames / video.fps, 3)
+        epoch = start or time_taken(path) or max(written, after)
         for count, frame in enumerate(video.frames(), 1):
             if frame is None:
                 damaged += 1
                 continue
             seconds = video.seconds(frame, count - 1)
-            if not wanted(seconds, video.fps):
+            if epoch + seconds < after - 0.5 / video.fps or not wanted(seconds, video.fps):
                 continue
             picture = frame.picture()
             if picture is None:

@@ -128,21 +128,23 @@ class Reader:
         for name, parts in groupby(streams, attrgetter("name")):
             yield name, "online"
             began = None
+            reached = 0.0
             for at, stream in enumerate(parts):
                 try:
-                    with closing(self._frames_of(stream)) as frames:
+                    with closing(self._frames_of(stream, reached)) as frames:
                         for frame in frames:
                             began = began or frame.unix_time - frame.clock
+                            reached = 0 if frame.still else frame.unix_time + 1 / frame.fps
                             yield name, replace(frame, clock=frame.unix_time - began) if at else frame
                 except GearshiftError as error:
                     self._report(error)
             yield name, "ended"
 
-    def _frames_of(self, stream: Stream) -> Frames:
+    def _frames_of(self, stream: Stream, after: float) -> Frames:
         origin = stream.origin
         assert isinstance(origin, Path | list)
         if isinstance(origin, Path):
-            return read_video(origin, stream.name, start=stream.start)
+            return read_video(origin, stream.name, start=stream.start, after=after)
         return read_stills(origin, Scale(origin), self._report, bool(stream.config.regions))
 
     def _report(self, error: GearshiftError) -> None:

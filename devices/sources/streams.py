@@ -25,6 +25,7 @@ class Stream(NamedTuple):
     origin: Camera | Path | list[Path]  # a camera, a video, or still images
     config: CameraConfig
     live: bool  # its frames do not wait
+    is_named: bool = False  # by the user, and not after its files
     start: float | None = None  # the Unix time of a video's first frame, where the user gave it
     interval_s: float | None = None  # that is usual between its photos, where their times were read
 

@@ -105,6 +105,11 @@ class EventMachine:
         subjects = self._subjects.get(camera, {}).values()
         return [event.start for subject in subjects for event in subject.open.values()]
 
+    def latest(self, start: Event) -> tuple[Crop, bool]:
+        """An open event's newest crop, and whether the label showed in it, or only lingers."""
+        subject = self._subjects[start.source][PlaceKey(start.region, start.track)]
+        return subject.crop, start.label in subject.scores
+
     def see(self, record: FrameResult | CameraStatus | TrackEnd) -> list[News]:
         camera = record.camera
         if isinstance(record, TrackEnd):
@@ -137,6 +142,13 @@ class EventMachine:
         del self._subjects[camera]
         return news
 
+    def start_afresh(self, camera: str) -> list[News]:
+        """Its events end. The last answers stay, for regions in which nothing has moved."""
+        last = [(key, each.crop, each.result) for key, each in self._subjects[camera].items()]
+        news = self.end_camera(camera)
+        self._subjects[camera] = {key: _subject(crop, result) for key, crop, result in last}
+        return news
+
     def end_place(self, camera: str, key: PlaceKey) -> list[News]:
         if key not in self._subjects.get(camera, ()):
             return []
@@ -165,8 +177,7 @@ class EventMachine:
         key = crop.place.key
         subject = self._subjects[camera].get(key)
         if not subject:
-            decider = LabelDebouncer(crop.frame.still) if key.track is None else TrackVoter()
-            subject = self._subjects[camera][key] = _Subject(decider, crop, result)
+            subject = self._subjects[camera][key] = _subject(crop, result)
         if patience_s := subject.decider.patience_s:
             self._settle_at[camera, key] = self._clock() + patience_s
         scores = subject.decider.see(result, _sighting(crop, result), self.settings)
@@ -202,6 +213,12 @@ class EventMachine:
         subject = self._subjects[camera][key]
         subject.decider.settle()
         yield from self._follow(camera, subject)
+
+
+def _subject(crop: Crop, result: Result) -> _Subject:
+    return _Subject(
+        LabelDebouncer(crop.frame.still) if crop.place.track is None else TrackVoter(), crop, result
+    )
 
 
 def _sighting(crop: Crop, result: Result) -> Sighting:

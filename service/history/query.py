@@ -12,7 +12,7 @@ from ...core import GearshiftError
 from ...runtime.types import NONE
 from ..local_time import DAY_S, LATEST, Period, local, midnight, moment_of, periods
 from .reader import Entry, History, Sum, Sums
-from .schema import PlaceRow, Span, in_ms
+from .schema import NOT_RUNNING, PlaceRow, Span, in_ms
 
 MOST_PERIODS = 100_000
 EVENT_COLUMNS = (
@@ -94,13 +94,14 @@ class Query(Struct, kw_only=True, forbid_unknown_fields=True):
         return [place.id for place in places]
 
     def _periods(self, history: History, start: float, end: float, places: Sequence[int]) -> list[Period]:
-        """From the first answer to the last or, where the end is given, up to that. None is in the future."""
+        """From the first answer to the last or, for what is still watched, to now. None is in the future."""
         if not (answered := history.answered(places)):
             return []
         start = max(start, history.horizon)
         last = max(span.end for span in answered) / 1000
         latest = min(end, max(last, time.time()))
-        until = latest if self.end is not None else min(max(last, answered[0].start / 1000 + 1e-3), end)
+        goes_on = self.end is not None or any(history.places[place].is_watched for place in places)
+        until = latest if goes_on else min(max(last, answered[0].start / 1000 + 1e-3), end)
         found = periods(max(start, answered[0].start / 1000), until, self.by or "", history.zone)
         whole = [*islice(found, MOST_PERIODS + 1)]
         if len(whole) > MOST_PERIODS:
@@ -151,7 +152,7 @@ def _shares(place: PlaceRow, sums: dict[str | None, Sum], length: int) -> list[t
 
 
 def _gaps(history: History, start: int, end: int, places: Sequence[int]) -> Iterator[Entry]:
-    """Between one run of a camera's answers and the next."""
+    """Between one run of a camera's answers and the next, and then those that still go on."""
     latest: dict[str, Span] = {}
     for span in history.answered(places):
         camera = history.places[span.place].camera
@@ -164,3 +165,8 @@ def _gaps(history: History, start: int, end: int, places: Sequence[int]) -> Iter
             }
             yield {"camera": camera, **times, "reason": last.reason}
         latest[camera] = max(last, span, key=lambda each: (each.end, bool(each.reason)))
+    now = in_ms(time.time())
+    for camera, last in latest.items():
+        if history.is_away(last) and last.end < end and start < now:
+            times = {"start": last.end / 1000, "end": None, "duration_s": max(now - last.end, 0) / 1000}
+            yield {"camera": camera, **times, "reason": last.reason or NOT_RUNNING}

@@ -12,9 +12,19 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import msgspec
 
-from ...core import GearshiftError, StrPath, first_line, is_held
+from ...core import GearshiftError, StrPath, first_line
 from ..local_time import Zone
-from .schema import HORIZON, OPEN, ZONE, EventRow, PlaceRow, Span, holds_a_history, lock_of, overlapping
+from .schema import (
+    HORIZON,
+    OPEN,
+    ZONE,
+    EventRow,
+    PlaceRow,
+    Span,
+    holds_a_history,
+    is_being_written,
+    overlapping,
+)
 
 LOCKED_S = 5.0
 
@@ -40,7 +50,7 @@ def open_history(file: StrPath) -> Iterator["History"]:
             connection.execute("BEGIN")  # one view of it for all the queries
             if not holds_a_history(connection, path):
                 raise GearshiftError(f"{path} holds no history yet.")
-            yield History(connection, lock_of(path).exists() and is_held(lock_of(path)))
+            yield History(connection, is_being_written(path))
     except sqlite3.Error as error:
         raise GearshiftError(f"Cannot read the history {path}: {first_line(error)}.") from error
 
@@ -85,13 +95,20 @@ class History:
         return row and self._entry(EventRow._make(row))
 
     def picture(self, event_id: str) -> bytes | None:
-        row = self._connection.execute("SELECT jpeg FROM pictures WHERE id = ?", [event_id]).fetchone()
+        original = event_id.partition("-")[0]  # of one that a recording cut in two
+        row = self._connection.execute("SELECT jpeg FROM pictures WHERE id = ?", [original]).fetchone()
         return row and row[0]
 
     def answered(self, places: Sequence[int]) -> list[Span]:
         """Every run of answers, in order."""
         query = f"SELECT * FROM spans INDEXED BY answered WHERE label IS NULL AND {_among(places)}"
         return sorted(map(self._closed, self._connection.execute(query)))
+
+    def is_away(self, span: Span) -> bool:
+        """Whether that run of answers has stopped, though its place is still to be watched."""
+        place = self.places[span.place]
+        is_open = self._is_running and span.end == self._heartbeats.get((span.run, place.camera), (0,))[0]
+        return place.is_watched and bool(span.reason or not is_open)
 
     def spans(self, start: int, end: int, places: Sequence[int]) -> list[Span]:
         """Those that overlap that time."""
@@ -151,4 +168,4 @@ class History:
 
 
 def _among(places: Sequence[int]) -> str:
-    return f"+place IN ({', '.join(map(str, places))})"
+    return f"+place IN ({', '.join(map(str, places)) or 'NULL'})"

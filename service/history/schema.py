@@ -8,12 +8,13 @@ import sqlite3
 from pathlib import Path
 from typing import NamedTuple
 
-from ...core import GearshiftError, check_format, digest_of
+from ...core import GearshiftError, check_format, digest_of, is_held
 
 FORMAT = 1
 APPLICATION_ID = int.from_bytes(b"gear", "big")
 OPEN = 1 << 62  # the end of what has not ended
 LONG_MS = 3_600_000  # rows that last longer have an index, so that a day's rows are found without a scan
+NOT_RUNNING = "gearshift was not running."  # a span's reason
 ZONE = "zone"  # the settings: the site's time zone,
 HORIZON = "horizon"  # and the time before which spans were shed for room
 
@@ -119,6 +120,10 @@ def place_id(camera: str, region: str | None) -> int:
 def lock_of(path: Path) -> Path:
     """The file that a live service holds while it writes."""
     return path.with_name(f"{path.name}.lock")
+
+
+def is_being_written(path: Path) -> bool:
+    return lock_of(path).exists() and is_held(lock_of(path))
 
 
 def holds_a_history(connection: sqlite3.Connection, path: Path) -> bool:

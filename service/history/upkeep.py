@@ -2,15 +2,27 @@
 
 import sqlite3
 import statistics
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
-from .schema import HORIZON, LONG_MS, OPEN, TABLES, Row, Setting, Span, overlapping
+from ...core import GearshiftError
+from .schema import (
+    HORIZON,
+    LONG_MS,
+    NOT_RUNNING,
+    OPEN,
+    TABLES,
+    EventRow,
+    PlaceRow,
+    Row,
+    Setting,
+    Span,
+    overlapping,
+)
 
 DAY_MS = 86_400_000
 PICTURE_DAYS = 30
 TOTALS_DAYS = 3660
-NOT_RUNNING = "gearshift was not running."
 SHED_PICTURES = "DELETE FROM pictures WHERE rowid IN (SELECT rowid FROM pictures ORDER BY written LIMIT 16)"
 SHED_EVENTS = (
     f"DELETE FROM events WHERE id IN (SELECT id FROM events WHERE end < {OPEN} ORDER BY start LIMIT 256)"
@@ -33,10 +45,10 @@ def put_rows(connection: sqlite3.Connection, rows: Iterable[Row]) -> None:
         connection.execute(f"INSERT OR REPLACE INTO {table} VALUES ({', '.join('?' * len(row))})", row)
 
 
-def close_what_was_left_open(connection: sqlite3.Connection, run: int, is_live: bool) -> None:
-    """Other runs' rows end at their camera's last answer. A run on files leaves a live service's alone."""
+def close_what_was_left_open(connection: sqlite3.Connection, run: int, live_too: bool) -> None:
+    """Other runs' rows end at their camera's last answer."""
     query = "SELECT run, camera, heard FROM heartbeats WHERE run != ? AND is_live <= ?"
-    for other, camera, heard in connection.execute(query, (run, is_live)).fetchall():
+    for other, camera, heard in connection.execute(query, (run, live_too)).fetchall():
         own = f"end = {OPEN} AND run = :run AND place IN (SELECT id FROM places WHERE camera = :camera)"
         left = {"run": other, "camera": camera, "heard": heard, "reason": NOT_RUNNING}
         connection.execute(f"UPDATE events SET end = max(start, :heard) WHERE {_long(own)}", left)
@@ -48,22 +60,45 @@ def close_what_was_left_open(connection: sqlite3.Connection, run: int, is_live: 
 def make_way(connection: sqlite3.Connection, run: int, stretch: Stretch) -> None:
     """What other runs said of that camera in that time gives way, so that nothing counts twice."""
     given = stretch._asdict() | {"run": run}
-    others = (
-        f"run != :run AND end < {OPEN} "
-        "AND place IN (SELECT id FROM places WHERE camera = :camera OR origin = :origin)"
-    )
-    within = f"start BETWEEN :start AND :end AND {others}"
-    connection.execute(f"DELETE FROM events WHERE {within}", given)
-    connection.execute(
-        f"UPDATE events SET end = :start WHERE id IN ({overlapping('events', 'id', others)})", given
-    )
-    query = f"SELECT * FROM spans WHERE {within} UNION ALL {overlapping('spans', '*', others)}"
-    for span in map(Span._make, connection.execute(query, given).fetchall()):
+    own_places = "place IN (SELECT id FROM places WHERE camera = :camera OR origin = :origin)"
+    running = f"SELECT 1 FROM spans WHERE {_long(f'end = {OPEN}')} AND start < :end AND run != :run"
+    if connection.execute(f"{running} AND {own_places}", given).fetchone():
+        raise GearshiftError(
+            f"a service is recording '{stretch.camera}' for that time. Name another --camera."
+        )
+
+    def cut(table: str) -> list[Any]:
+        others = f"run != :run AND end < {OPEN} AND {own_places}"
+        within = f"SELECT * FROM {table} WHERE start >= :start AND start < :end AND {others}"
+        return connection.execute(f"{within} UNION ALL {overlapping(table, '*', others)}", given).fetchall()
+
+    parts: list[EventRow | Span] = []
+    for event in map(EventRow._make, cut("events")):
+        connection.execute("DELETE FROM events WHERE id = ?", [event.id])
+        rest = f"{event.id.partition('-')[0]}-{run}"
+        parts.append(event._replace(id=rest, start=stretch.end))
+        if event.id != rest:  # or that part lies in one of this recording's own gaps
+            parts.append(event._replace(end=stretch.start))
+    for span in map(Span._make, cut("spans")):
         connection.execute("DELETE FROM spans WHERE (start, place, serial) = (?, ?, ?)", span[:3])
-        before = span._replace(end=stretch.start, reason=None)
-        is_first = span.is_first and span.start >= stretch.end
-        after = span._replace(start=stretch.end, is_first=is_first)
-        put_rows(connection, [part for part in (before, after) if part.start < part.end])
+        parts += (
+            span._replace(end=stretch.start, reason=None),
+            span._replace(start=stretch.end, is_first=False),
+        )
+    put_rows(connection, [part for part in parts if part.start < part.end])
+
+
+def with_the_sites_own(connection: sqlite3.Connection, rows: Iterable[Row]) -> Iterator[Row]:
+    """A recording changes neither the site's zone nor what its live service watches."""
+    for row in rows:
+        if isinstance(row, PlaceRow):
+            known = connection.execute("SELECT is_watched FROM places WHERE id = ?", [row.id]).fetchone()
+            yield row._replace(is_watched=bool(known and known[0]))
+        elif not (
+            isinstance(row, Setting)
+            and connection.execute("SELECT 1 FROM settings WHERE name = ?", [row.name]).fetchone()
+        ):
+            yield row
 
 
 def drop_the_old(connection: sqlite3.Connection, now: int, days: float) -> None:

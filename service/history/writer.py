@@ -25,6 +25,7 @@ from .schema import (
     Setting,
     holds_a_history,
     in_ms,
+    is_being_written,
     lock_of,
 )
 
@@ -56,7 +57,7 @@ class Writer:
         self._stretches: list[upkeep.Stretch] = []
         self._lock = threading.Lock()
         self._turn = threading.Lock()  # at the file
-        self._file_lock = filelock.FileLock(lock_of(path), timeout=0, thread_local=False)
+        self._file_lock = filelock.FileLock(lock_of(path), timeout=0.05, thread_local=False)
         self._connection: sqlite3.Connection | None = None
         self._inode = 0
         self._damaged: tuple[int, ...] | None = None  # the file as it was then
@@ -66,7 +67,10 @@ class Writer:
         self.put(Setting(ZONE, zone_name()))
 
     def start(self) -> None:
-        self._thread = self._thread or start_thread("history", self._serve)
+        if not self._thread:
+            with suppress(GearshiftError, OSError):  # the first write tells of it
+                self._take_the_file()
+            self._thread = start_thread("history", self._serve)
 
     def put(self, row: Row) -> None:
         key = type(row), *row[TABLES[type(row)][1]]
@@ -143,13 +147,15 @@ class Writer:
         with connection:
             connection.execute("BEGIN IMMEDIATE")
             if is_fresh:
-                upkeep.close_what_was_left_open(connection, self.run, self._is_live)
+                is_alone = self._is_live or not is_being_written(self._path)
+                upkeep.close_what_was_left_open(connection, self.run, is_alone)
                 connection.execute("UPDATE places SET is_watched = 0 WHERE ?", [self._is_live])
                 with self._lock:
                     rows = self._standing | rows
             for stretch in stretches:
                 upkeep.make_way(connection, self.run, stretch)
-            upkeep.put_rows(connection, rows.values())
+            own = rows.values() if self._is_live else upkeep.with_the_sites_own(connection, rows.values())
+            upkeep.put_rows(connection, own)
             if time.monotonic() - self._aged > AGEING_EVERY_S:
                 upkeep.drop_the_old(connection, in_ms(time.time()), self._days)
                 self._aged = time.monotonic()
@@ -159,7 +165,7 @@ class Writer:
     def _connect(self) -> sqlite3.Connection:
         if self._damaged and self._damaged == self._signature():
             raise GearshiftError(self.problem or "")
-        self._path.parent.mkdir(parents=True, exist_ok=True)
+        self._take_the_file()
         connection = sqlite3.connect(self._path, LOCKED_S, isolation_level=None, check_same_thread=False)
         with ExitStack() as undo:
             undo.callback(connection.close)
@@ -168,8 +174,6 @@ class Writer:
             is_checked = self._damaged or size <= CHECKED_UP_TO
             if is_checked and connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
                 raise sqlite3.DatabaseError
-            if self._is_live and not self._file_lock.is_locked:
-                self._file_lock.acquire()
             if is_new:
                 connection.executescript(f"PRAGMA auto_vacuum = INCREMENTAL; {SCHEMA}")
             # One append and one sync a beat, and readers never hold up a write.
@@ -179,6 +183,16 @@ class Writer:
             undo.pop_all()
         self._damaged = None
         return connection
+
+    def _take_the_file(self) -> None:
+        """While another live service has it, nothing is recorded, or that time would count twice."""
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        if self._is_live and not self._file_lock.is_locked:
+            try:
+                self._file_lock.acquire()
+            except filelock.Timeout:
+                self.is_full = True
+                raise GearshiftError(f"another service keeps its history in {self._path}") from None
 
     def _disconnect(self) -> None:
         if self._connection:
@@ -202,15 +216,13 @@ class Writer:
         with self._lock:
             self._waiting = rows | self._waiting
             self._stretches = stretches + self._stretches
-            self.is_full = len(self._waiting) > MOST_WAITING
+            self.is_full |= len(self._waiting) > MOST_WAITING
 
     def _fail(self, error: Exception) -> None:
         if type(error) is sqlite3.DatabaseError:  # its subclasses are troubles that pass
             self._disconnect()
             self._damaged = self._signature()
             problem = f"{self._path} is damaged or is no history, so it is left alone. Move it away"
-        elif isinstance(error, filelock.Timeout):
-            problem = f"another service keeps its history in {self._path}"
         else:
             problem = getattr(error, "strerror", None) or cause_of(error).rstrip(".")
         if problem != self.problem:

@@ -9,11 +9,13 @@ from msgspec import structs
 
 from ...core import digest_of
 from ...runtime.events.event import Event, Snapshot
-from ...runtime.events.machine import EventMachine, News
-from ...runtime.types import Place
+from ...runtime.events.machine import AWAY_S, EventMachine, News
 from ..camera_state import CameraState
-from .rule import Rule, Subject
+from ..local_time import DAY_S
+from .rule import OFFLINE, Rule, Subject
 from .timer import RuleTimer, steps_between
+
+TRACKER_S = 60.0
 
 Held = Mapping[Subject, Collection[str]]
 
@@ -28,12 +30,27 @@ class AlertKey(NamedTuple):
         return cls(start.rule or "", start.source, _subject_of(start))
 
 
+class _Sight(NamedTuple):
+    """A camera's labels, by region or track."""
+
+    held: dict[Subject, list[str]]  # those that have events
+    shown: dict[Subject, list[str]]  # less those that only linger
+    is_settled: bool
+
+
 class Alerts:
     def __init__(self, events: EventMachine) -> None:
         self.active: Mapping[AlertKey, Event] = {}  # their starts; replaced, never changed
         self._events = events
         self._timers: Mapping[str, Sequence[RuleTimer]] = {}  # by camera
         self._outdated: list[AlertKey] = []
+        self._restored = set[AlertKey]()  # and not yet confirmed
+        self._passed: dict[str, float] = {}  # by camera: how far into a recording's gap
+
+    @property
+    def cameras(self) -> Collection[str]:
+        """Those that have rules."""
+        return self._timers.keys()
 
     def rules(self, camera: str) -> list[Rule]:
         return [timer.rule for timer in self._timers.get(camera, ())]
@@ -44,6 +61,7 @@ class Alerts:
     def restore(self, starts: Iterable[Event]) -> None:
         """Before `set_up`: those that were active when the service last ran."""
         self.active = {AlertKey.of(start): start for start in starts}
+        self._restored = {*self.active}
 
     def set_up(self, rules: Sequence[Rule]) -> None:
         """An alert goes on under a rule of the same name, if that is still about the same thing."""
@@ -68,23 +86,27 @@ class Alerts:
 
     def see(self, camera: CameraState, moment: float) -> list[News]:
         """What follows from its open events or, while it gives no answer, from the passing of time."""
-        timers = self._timers.get(camera.name)
-        if not timers:
-            return []
+        timers = self._timers.get(camera.name, ())
         since = camera.coverage.since
-        if since is None:
+        for timer in timers:
+            has_jumped = since is None and abs(moment - (timer.last or moment)) > AWAY_S  # the clock was set
+            if since == moment or has_jumped:
+                timer.interrupt()
+        if since is None or not timers:
             return [*self._judge(camera, timers, moment, None)]
-        for timer in timers if since == moment else ():
-            timer.interrupt()
-        held = defaultdict[Subject, list[str]](list)
+        sight = _Sight(defaultdict(list), defaultdict(list), camera.is_settled(self._events.settings))
         for event in self._events.open_events(camera.name):
-            held[_subject_of(event)].append(event.label)
-        return [*self._judge(camera, timers, moment, held, camera.is_settled(self._events.settings))]
+            sight.held[_subject_of(event)].append(event.label)
+            if event.track is not None or self._events.latest(event)[1]:
+                sight.shown[_subject_of(event)].append(event.label)
+        return [*self._judge(camera, timers, moment, sight)]
 
     def pass_gap(self, camera: CameraState, start: float, end: float) -> list[News]:
-        """In a recording, where time without frames passes at once."""
+        """In a recording, where time without answers passes at once."""
         timers = [timer for timer in self._timers.get(camera.name, ()) if timer.follows_the_clock]
-        moments = steps_between(start, end) if timers else ()
+        start = max(start, self._passed.get(camera.name, start))
+        self._passed[camera.name] = end
+        moments = steps_between(start, end) if timers and start < end else ()
         return [each for moment in moments for each in self._judge(camera, timers, moment, None)]
 
     def end_all(self, camera: CameraState) -> list[News]:
@@ -95,43 +117,51 @@ class Alerts:
         return [self._end(AlertKey.of(start), moment, camera) for start in self.starts(camera.name)]
 
     def _judge(
-        self,
-        camera: CameraState,
-        timers: Sequence[RuleTimer],
-        moment: float,
-        held: Held | None,
-        is_settled: bool = True,
+        self, camera: CameraState, timers: Sequence[RuleTimer], moment: float, sight: _Sight | None
     ) -> Iterator[News]:
         for timer in timers:
             rule = timer.rule
-            verdicts = rule.verdicts(held, is_settled)
-            if held is None:  # a track's alert outlasts an outage too
-                verdicts = {**dict.fromkeys(timer.active), **verdicts}
-            for subject, starts in timer.see(moment, verdicts, camera.coverage.patience_s):
+            verdicts = dict(rule.verdicts(sight.held, sight.is_settled) if sight else rule.verdicts(None))
+            confirmed = rule.verdicts(sight.shown) if sight and sight.shown != sight.held else verdicts
+            doubted = {subject for subject in verdicts if not confirmed.get(subject)}
+            for subject in timer.active:
+                key = AlertKey(rule.name, camera.name, subject)
+                if verdicts.get(subject):
+                    self._restored.discard(key)
+                elif not sight or self._awaits_its_tracker(key, camera, moment):
+                    verdicts[subject] = None
+            for subject, starts in timer.see(moment, verdicts, camera.coverage.patience_s, doubted):
                 key = AlertKey(rule.name, camera.name, subject)
                 if starts:
-                    yield from self._start(key, rule, moment, camera, held)
+                    yield from self._start(key, rule, moment, camera, sight.held if sight else {})
                 else:
                     yield self._end(key, moment, camera)
 
+    def _awaits_its_tracker(self, key: AlertKey, camera: CameraState, moment: float) -> bool:
+        """After a restart, it takes a while to speak of an object that keeps still."""
+        is_early = moment - (camera.coverage.since or moment) < TRACKER_S
+        return camera.has_tracks and is_early and key in self._restored and self.active[key].label != OFFLINE
+
     def _start(
-        self, key: AlertKey, rule: Rule, moment: float, camera: CameraState, held: Held | None
+        self, key: AlertKey, rule: Rule, moment: float, camera: CameraState, held: Held
     ) -> Iterator[News]:
         shown = [each for each in self._events.open_events(camera.name) if each.label == rule.label]
         own = next((each for each in shown if _subject_of(each) == key.subject), None)
         cause = None if rule.is_about_camera else own
         model = camera.config.model_of(rule.parts[0]) if rule.parts else next(iter(camera.models))
         bundle = self._events.settings.bundles[model]
+        # A recording's outage keeps its id under another `for`, so that trying that replaces it.
+        seed = camera.coverage.last if rule.is_about_outage and not camera.is_live else moment
         start = Event(
             event="start",
-            id=digest_of(ascii((key, moment)))[:16],
+            id=digest_of(ascii((key, seed, rule.is_about_outage and moment // DAY_S)))[:16],
             rule=rule.name,
             source=camera.name,
             region=cause and cause.region,
             track=cause and cause.track,
             label=rule.label,
             score=cause.score if cause else 1.0,
-            count=rule.count(held or {}) if rule.counts else None,
+            count=rule.count(held) if rule.counts else None,
             box=cause and cause.box,
             model=model or bundle.short_name,
             version=bundle.version,
@@ -139,19 +169,20 @@ class Alerts:
         )
         self.active = {**self.active, key: start}
         yield start
-        if last := camera.last:
-            crops = (*last.crops, *last.skipped) if cause else ()
-            own_crops = (crop.picture.copy() for crop in crops if _subject_of(crop.place) == key.subject)
-            yield Snapshot(start, time.time(), next(own_crops, last.frame.picture))
+        if cause:
+            yield Snapshot(start, time.time(), self._events.latest(cause)[0].picture.copy())
+        elif camera.last:
+            yield Snapshot(start, time.time(), camera.last.frame.picture)
 
     def _end(self, key: AlertKey, moment: float, camera: CameraState | None) -> Event:
         start = self.active[key]
+        self._restored.discard(key)
         self.active = {other: each for other, each in self.active.items() if other != key}
         duration_s = round(max(moment - start.moment, 0), 3)
         return structs.replace(start, event="end", duration_s=duration_s, **_when(moment, camera))
 
 
-def _subject_of(where: Event | Place) -> Subject:
+def _subject_of(where: Event) -> Subject:
     return where.region if where.track is None else where.track
 
 

@@ -1,6 +1,5 @@
 """How often a rule would have fired, by the history."""
 
-import math
 from collections import Counter, defaultdict
 from itertools import pairwise
 
@@ -8,7 +7,7 @@ from ...runtime.events.machine import AWAY_S
 from ..history.reader import History
 from ..history.schema import Span, in_ms
 from .rule import Rule, Subject
-from .timer import RuleTimer, steps_between
+from .timer import ROUNDING_S, RuleTimer, steps_between
 
 
 def would_fire(rule: Rule, history: History, start: float, end: float) -> int:
@@ -23,8 +22,7 @@ def would_fire(rule: Rule, history: History, start: float, end: float) -> int:
     labels = defaultdict[Subject, Counter[str]](Counter)
     answering = 0
     fired = 0
-    moments = sorted(changes)
-    for moment, following in pairwise(moments):
+    for moment, following in pairwise(sorted({*changes, end})):
         for span, step in changes[moment]:
             subject = span.serial if rule.parts is None else places[span.place].region
             if span.label is None:
@@ -34,7 +32,7 @@ def would_fire(rule: Rule, history: History, start: float, end: float) -> int:
                 labels[subject] = +labels[subject]
         labels = defaultdict(Counter, {subject: own for subject, own in labels.items() if own})
         verdicts = rule.verdicts(labels if answering else None)
-        steps = steps_between(moment, following) if timer.follows_the_clock else [moment]
-        for each in (*steps, math.nextafter(following, 0)):
+        ends = moment, max(moment, following - ROUNDING_S)
+        for each in steps_between(moment, following) if timer.follows_the_clock else ends:
             fired += sum(starts for _, starts in timer.see(each, verdicts, AWAY_S))
     return fired

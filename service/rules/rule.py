@@ -37,7 +37,7 @@ class RuleSection(Struct, forbid_unknown_fields=True, omit_defaults=True):
 
     def seconds(self) -> float:
         if self.lasts is None or self.lasts == 0:
-            return OFFLINE_FOR_S if self.offline else 0
+            return OFFLINE_FOR_S if self.offline and self.lasts is None else 0
         if (seconds := duration_of(str(self.lasts))) is None:
             raise GearshiftError(
                 f'`for` takes a time with its unit, such as "30s", "10m" or "2h", not {self.lasts!r}.'
@@ -46,8 +46,8 @@ class RuleSection(Struct, forbid_unknown_fields=True, omit_defaults=True):
 
     def check(self) -> None:
         """All that can be known without the cameras and models."""
-        self.seconds()
-        Schedule.parse(self.between, self.days)
+        if self.seconds() >= Schedule.parse(self.between, self.days).longest_s:
+            raise GearshiftError("`for` is as long as the hours in `between`, so it could never hold.")
         if self.offline and (self.label, self.region, self.at_least, self.at_most) != (None,) * 4:
             raise GearshiftError("`offline` is about a whole camera, and takes no label, region or count.")
         if not self.offline and self.label is None:

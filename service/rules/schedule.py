@@ -1,5 +1,6 @@
 """The hours and days on which a rule applies, in the site's local time."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,6 +27,10 @@ class Schedule:
         start, end = (0, DAY) if between is None else _hours(between)
         return cls(start, end, WEEK if days is None else _days(days))
 
+    @property
+    def longest_s(self) -> float:
+        return 60 * ((self.end - self.start) % DAY or math.inf)
+
     def applies(self, moment: float) -> bool:
         """A night belongs to the day on which it begins."""
         now = datetime.fromtimestamp(moment)
@@ -38,8 +43,13 @@ class Schedule:
 
 
 def _hours(text: str) -> tuple[int, int]:
-    ends = [_minutes(part) for part in re.split(TO, text.strip().lower())]
-    if len(ends) != 2 or ends[0] is None or ends[1] is None or ends[0] == ends[1]:
+    parts = re.split(TO, text.strip().lower())
+    ends = [_minutes(part) for part in parts]
+    # 9-5 and 8-11pm could each mean two things.
+    is_vague = len({part.endswith("m") for part in parts}) > 1 or all(
+        p.isdecimal() and int(p) <= 12 for p in parts
+    )
+    if is_vague or len(ends) != 2 or ends[0] is None or ends[1] is None or ends[0] == ends[1]:
         raise GearshiftError(f"`between` takes two different times, such as \"22:00-06:00\", not '{text}'.")
     return ends[0] % DAY, ends[1]
 

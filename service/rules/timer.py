@@ -1,6 +1,6 @@
 """How long a rule's condition has held, and so when its alerts start and end. It reads no clock."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from .rule import Rule, Subject, Verdicts
@@ -19,8 +19,8 @@ class RuleTimer:
     def __init__(self, rule: Rule) -> None:
         self.rule = rule
         self.active = set[Subject]()
+        self.last: float | None = None  # when it last saw verdicts
         self._evidence: dict[Subject, _Evidence] = {}
-        self._last: float | None = None
 
     @property
     def follows_the_clock(self) -> bool:
@@ -29,10 +29,12 @@ class RuleTimer:
 
     def interrupt(self) -> None:
         """The time up to the next verdict is no evidence."""
-        self._last = None
+        self.last = None
 
-    def see(self, moment: float, verdicts: Verdicts, patience_s: float) -> list[tuple[Subject, bool]]:
-        """The alerts that start, with True, and those that end.
+    def see(
+        self, moment: float, verdicts: Verdicts, patience_s: float, doubted: Container[Subject] = ()
+    ) -> list[tuple[Subject, bool]]:
+        """The alerts that start, with True, and those that end. None starts now for what is `doubted`.
 
         Only time between two true verdicts in a row counts. A pause beyond `patience_s` starts afresh.
         """
@@ -44,7 +46,8 @@ class RuleTimer:
             if verdict:
                 seconds = self._seconds(subject, moment, patience_s)
                 self._evidence[subject] = _Evidence(seconds, moment)
-                if seconds + ROUNDING_S >= self.rule.lasts_s and subject not in self.active:
+                has_lasted = seconds + ROUNDING_S / 2 >= self.rule.lasts_s
+                if has_lasted and subject not in self.active and subject not in doubted:
                     self.active.add(subject)
                     changes.append((subject, True))
             elif verdict is False:
@@ -52,18 +55,20 @@ class RuleTimer:
                 if subject in self.active:
                     self.active.remove(subject)
                     changes.append((subject, False))
-        self._last = moment
+        self.last = moment
         return changes
 
     def _seconds(self, subject: Subject, moment: float, patience_s: float) -> float:
         if not (earlier := self._evidence.get(subject)):
             return 0
-        if earlier.last == self._last:
+        if earlier.last == self.last:
             return earlier.seconds + max(moment - earlier.last, 0)
         return earlier.seconds if 0 <= moment - earlier.last <= patience_s else 0
 
 
 def steps_between(start: float, end: float) -> Iterator[float]:
-    while start < end:
+    """From `start` to just before `end`."""
+    while start < end - ROUNDING_S:
         yield start
         start += STEP_S
+    yield end - ROUNDING_S

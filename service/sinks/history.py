@@ -16,8 +16,18 @@ from ...devices.vision import as_jpeg
 from ...runtime.events.event import Event, Snapshot
 from ...runtime.types import FrameResult
 from ..camera_state import CameraState
-from ..history.schema import OPEN, EventRow, Heartbeat, PictureRow, PlaceRow, Span, in_ms, place_id
-from ..history.upkeep import NOT_RUNNING, Stretch
+from ..history.schema import (
+    NOT_RUNNING,
+    OPEN,
+    EventRow,
+    Heartbeat,
+    PictureRow,
+    PlaceRow,
+    Span,
+    in_ms,
+    place_id,
+)
+from ..history.upkeep import Stretch
 from ..history.writer import Writer
 from ..site import Context, Site
 from ..state import SiteState
@@ -48,7 +58,8 @@ class _OpenEvent:
 @dataclass
 class _Camera:
     name: str
-    origin: str | None = None
+    is_live: bool
+    origin: str | None
     places: set[int] = field(default_factory=set)
     since: float | None = None  # its coverage's, as last followed
     begun: int = 0  # that run of answers
@@ -82,15 +93,16 @@ class Recorder(Sink):
         return self._writer.problem
 
     def items(self, record: FrameResult | Event | Snapshot | SiteState) -> Iterable[Snapshot]:
+        is_ending = isinstance(record, Event) and record.event == "end"  # of a place that may have just gone
+        if self._revision != self._state.revision and not is_ending:
+            self._end_the_rest()
+            self._take_up_cameras()
         if isinstance(record, Snapshot):
             return [record] if self._is_recorded(record.start) and not self._writer.is_full else []
         if isinstance(record, Event):
             self._on_event(record)
             return []
-        while self._endings:
-            self._end(self._endings.pop(), None)
-        if self._revision != self._state.revision:
-            self._take_up_cameras()
+        self._end_the_rest()
         cameras = self._state.cameras
         for state in [cameras[record.camera]] if isinstance(record, FrameResult) else cameras.values():
             self._follow(self._cameras[state.name], state)
@@ -114,7 +126,7 @@ class Recorder(Sink):
             self._drop(self._cameras.pop(name))
         places = []
         for name, state in states.items():
-            camera = self._cameras.setdefault(name, _Camera(name, _origin_of(state)))
+            camera = self._cameras.setdefault(name, _Camera(name, state.is_live, _origin_of(state)))
             own = [*self._places(camera, state)]
             camera.places = {place.id for place in own}
             places += own
@@ -156,7 +168,7 @@ class Recorder(Sink):
             self._open_spans(camera, state, now)
         camera.hold = 0 if state.is_live else in_ms(coverage.usual_s)
         if not state.is_live:
-            self._writer.replace(Stretch(camera.name, camera.origin, camera.heard, now))
+            self._writer.replace(Stretch(camera.name, camera.origin, camera.heard, now + 1))
         camera.heard = now
         self._writer.put(Heartbeat(self._writer.run, camera.name, now, state.is_live))
 
@@ -166,8 +178,10 @@ class Recorder(Sink):
             self._writer.put(camera.answered[place])
         for event in camera.events.values():
             event.span = event.span or self._open_span(event.row, start)
-        for event in self._state.events.open_events(state.name):
-            self._begin(camera, event)
+        settings = self._state.events.settings
+        for event in self._state.events.open_events(state.name):  # that began while nothing was recorded
+            if state.has_tracks or event.label in settings.labels(state.config.model_of(event.region)):
+                self._begin(camera, event, start)
 
     def _open_span(self, row: EventRow, earliest: int) -> Span:
         serial = 1 + int(row.id[:7], 16)
@@ -178,7 +192,7 @@ class Recorder(Sink):
         return span
 
     def _close_spans(self, camera: _Camera, end: int, reason: str) -> None:
-        if camera.origin:
+        if not camera.is_live and camera.since is not None:
             self._writer.replace(Stretch(camera.name, camera.origin, camera.heard, end))
         for span in camera.answered.values():
             self._writer.put(span._replace(end=end, reason=reason))
@@ -224,20 +238,26 @@ class Recorder(Sink):
             self._writer.put(PlaceRow(row.place, event.source, event.region, origin, False, False))
         self._writer.put(row)
 
-    def _begin(self, camera: _Camera, start: Event) -> None:
+    def _begin(self, camera: _Camera, start: Event, earliest: int = 0) -> None:
         if start.id not in camera.events and self._is_recorded(start) and not self._writer.is_full:
-            row = self._row_of(start)
+            row = self._row_of(start)._replace(start=max(in_ms(start.moment), earliest))
             span = None if camera.since is None else self._open_span(row, camera.begun)
             camera.events[start.id] = _OpenEvent(row, span)
             self._writer.put(row)
+
+    def _end_the_rest(self) -> None:
+        while self._endings:
+            self._end(self._endings.pop(), None)
 
     def _end(self, ending: Event, successor: int | None) -> None:
         camera = self._cameras.get(ending.source)
         if not camera or not (event := camera.events.pop(ending.id, None)):
             return
         state = self._state.cameras.get(ending.source)
-        interval = in_ms(state.coverage.usual_s) if state and ending.track is None else 0
-        end = successor or min(in_ms(ending.moment) + interval, camera.heard + camera.hold)
+        end = camera.heard + camera.hold  # a track is there until its tracker ends it, pictures or none
+        if ending.track is None:
+            end = min(end, in_ms(ending.moment + (state.coverage.usual_s if state else 0)))
+        end = successor or end
         self._close_span(event, end)
         end = max(event.row.start, min(end, event.seen_until or end))
         self._writer.put(event.row._replace(end=end, score=ending.score))
@@ -253,7 +273,7 @@ class Recorder(Sink):
 
 
 def _origin_of(state: CameraState) -> str | None:
-    if not state.stream or state.stream.live:
+    if not state.stream or state.stream.live or state.stream.is_named:
         return None
     origin = state.stream.origin
     return printable(str(Path(str(origin[0] if isinstance(origin, list) else origin)).resolve()))

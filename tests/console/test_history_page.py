@@ -80,7 +80,7 @@ def test_look_back_and_make_a_rule(bundle, tmp_path, screen):
             expect(page.locator(".camera .tally")).to_contain_text("red 1")
             look(page, "alert")
 
-            with pytest.raises(Refused, match="The rule 'Left red' is about that"):
+            with pytest.raises(Refused, match=r"First change or remove a rule.*'Left red'"):
                 console.post("regions/remove", camera="yard", name=HOSTILE)
             console.post("regions/put", camera="yard", name="left", was=HOSTILE)
             assert console.ask("api/rules")["rules"][0]["rule"]["region"] == "left"

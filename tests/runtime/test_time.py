@@ -32,6 +32,9 @@ def in_london(zone):
         ("20240131-1205", 300),
         ("door-1706702407.25-x", 7.25),
         ("1706702407250", 7.25),
+        ("2024-01-31 12.00.07 AM", 7 - 43200),
+        ("2024-01-31 1.00.07 PM", 3607),
+        ("IMG-20240131-WA0007", None),
         ("IMG_2024", None),
         ("ILSVRC2012_val_00002138", None),
         ("2024-13-45_12_00_00", None),
@@ -63,7 +66,7 @@ def test_photos_are_as_far_apart_as_their_times(bundle, tmp_path, name, exif, la
     with Classifier(bundle, adapt="stream", gear="r64-fp32") as classifier:
         last = list(classifier.stream(*paths))[-1]
         assert last.label == [classifier(path, camera="a") for path in paths][-1].label == label
-        assert last.raw_label == "green" and NOON < last.time < NOON + 86400
+        assert last.raw_label == "green" and (last.time < NOON + 86400) == (name != "{}" or bool(exif))
 
 
 @pytest.mark.parametrize("backend", ["cpu", "tensorrt"])

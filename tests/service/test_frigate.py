@@ -12,6 +12,9 @@ from helpers import COLOURS, edit_manifest, picture, strange
 from servers import Service, Subscriber, broker, retained, self_signed, wait_for
 from servers.frigate import HEIGHT, WIDTH, Frigate
 
+from gearshift.runtime import history
+from gearshift.service.history.reader import open_history
+
 GREEN = COLOURS["green"]
 
 
@@ -289,3 +292,33 @@ def test_mistaken_flags_are_refused(cli, bundle, tmp_path):
     }.items():
         done = cli("run", bundle, *flags.split())
         assert done.code == 1 and message in done.err
+
+
+def test_a_track_that_stays_raises_one_alert_with_its_own_picture_and_keeps_its_time(bundle, tmp_path):
+    (config := tmp_path / "site.toml").write_text(
+        "events = true\nhistory = 'h.db'\n[rules.stays]\ncamera = 'feeder'\nlabel = 'red'\nfor = '1s'\n"
+        "[rules.typo]\ncamera = 'feedr'\noffline = true\nfor = '0.1s'\n"
+    )
+    with beside_frigate(bundle, tmp_path, "--config", config) as (frigate, service):
+
+        def told(rule):
+            return [
+                (each["event"], each.get("track")) for each in service.lines() if each.get("rule") == rule
+            ]
+
+        for name, colour in (("a", "red"), ("b", "blue")):
+            frigate.see(name, picture(colour))
+            wait_for(
+                lambda name=name: (
+                    frigate.tell(name) or name in {each.get("track") for each in service.lines()}
+                )
+            )
+        wait_for(lambda: told("stays") and told("typo") and "nor Frigate has such a camera" in service.log())
+        frigate.end("a")
+        wait_for(lambda: told("stays") == [("start", "a"), ("end", "a")])
+        assert service.stop() == 0
+    event, alert = history(tmp_path / "h.db", label="red")
+    assert event["track"] == "a" and event["duration_s"] >= 0.9 and alert["rule"] == "stays"
+    with open_history(tmp_path / "h.db") as opened:
+        kept = cv2.imdecode(np.frombuffer(opened.picture(alert["id"]), np.uint8), cv2.IMREAD_COLOR)
+    assert kept.mean((0, 1)).argmax() == 2

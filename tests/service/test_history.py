@@ -12,10 +12,11 @@ from contextlib import closing
 from datetime import datetime, timedelta, timezone
 
 import pytest
-from helpers import archive, film, picture, write_image, write_video
+from helpers import archive, edit_manifest, film, picture, write_image, write_video
 from PIL import ExifTags, Image
 from servers import Service, mjpeg_camera, wait_for
 
+from gearshift.bundle import UNTAUGHT
 from gearshift.runtime import GearshiftError, history, run
 from gearshift.service.history import upkeep, writer
 from gearshift.service.history.reader import open_history
@@ -79,6 +80,40 @@ def test_running_it_again_doubles_nothing_and_a_part_replaces_only_its_time(bund
     assert totals == {"red": 300, "green": 1200, "blue": 900, None: 86400 - 2400}
 
 
+def test_a_recording_leaves_alone_all_that_is_not_its_own(bundle, tmp_path, zone):
+    file = tmp_path / "h.db"
+    first = archive(tmp_path / "a", MORNING, "rrrr")
+    for photos in (first, archive(tmp_path / "b", MORNING + timedelta(minutes=20), "g" * 9), first):
+        record(bundle, file, photos, camera="gate")
+    record(bundle, file, first, camera="weather")
+    zone("Pacific/Auckland")
+    record(
+        bundle,
+        file,
+        archive(tmp_path / "c", datetime.fromtimestamp(history(file)[0]["start"] + 1800), "bb"),
+        camera="gate",
+    )
+    zone(None)
+    assert brief(history(file, camera="gate"), "label", "duration_s") == [
+        ("red", 1200),
+        ("green", 600),
+        ("blue", 600),
+        ("green", 1500),
+    ]
+    assert brief(history(file, camera="weather"), "label", "duration_s") == [("red", 1200)]
+    with open_history(file) as opened:
+        assert str(opened.zone) != "Pacific/Auckland" and all(
+            opened.picture(each["id"]) for each in history(file)
+        )
+
+
+def test_a_model_that_is_not_taught_leaves_an_empty_history(own_bundle, tmp_path, cli):
+    edit_manifest(own_bundle, lambda manifest: manifest.update(labels=[UNTAUGHT] * 3))
+    file = record(own_bundle, tmp_path / "h.db", archive(tmp_path / "a", MORNING, "rg"))
+    for flags in ([], ["--gaps"], ["--by", "day"]):
+        assert cli("history", file, *flags).out == "Nothing was recorded for that.\n"
+
+
 def test_photos_go_by_their_exif_times_and_a_video_by_its_start(bundle, tmp_path):
     for name, minute, colour in (("a", 2, "blue"), ("b", 0, "red"), ("c", 1, "red")):
         exif = Image.Exif()
@@ -99,7 +134,7 @@ def test_photos_go_by_their_exif_times_and_a_video_by_its_start(bundle, tmp_path
     parts = [
         write_video(tmp_path / f"20240501T080{at}00Z.avi", frames[120 * at :][:120], 2) for at in range(3)
     ]
-    record(bundle, tmp_path / "parts.db", *parts, camera="gate", adapt="off")
+    record(bundle, tmp_path / "parts.db", *parts[::-1], parts[1], camera="gate", adapt="off")
     assert brief(history(tmp_path / "parts.db"), "label", "start", "duration_s") == wanted
     with pytest.raises(GearshiftError, match="--start is for one video"):
         record(bundle, tmp_path / "parts.db", *parts, start="today")
@@ -211,7 +246,11 @@ def test_a_kill_loses_at_most_a_second_and_the_next_start_closes_what_was_open(b
             assert (red["end"], blue["end"]) == (blue["start"], None)
             assert [red["id"], red["id"], blue["id"]] == [line["id"] for line in service.lines()]
             assert service.get("history?format=csv&by=day&label=red")[1].count(b",red,1,") == 1
-            assert service.get("history?from=soon")[0] == 400
+            assert service.get("history?from=soon")[0] == 400 and not history(file, gaps=True)
+            with pytest.raises(GearshiftError, match="a service is recording"):
+                record(
+                    bundle, file, write_image(tmp_path / "now.png", picture("green")), camera=red["camera"]
+                )
             last_seen = history(file)[1]["start"] + history(file)[1]["duration_s"]
         killed = time.time()
         assert last_seen - 0.002 <= history(file)[1]["end"] <= killed
@@ -221,9 +260,9 @@ def test_a_kill_loses_at_most_a_second_and_the_next_start_closes_what_was_open(b
             assert service.stop() == 0
     _, closed, again = history(file)
     assert last_seen - 0.002 <= closed["end"] <= killed < again["start"] <= again["end"]
-    assert brief(history(file, gaps=True), "start", "reason") == [
-        (closed["end"], "gearshift was not running.")
-    ]
+    gaps = [(closed["end"], again["start"]), (again["end"], None)]
+    assert brief(history(file, gaps=True), "start", "end") == [pytest.approx(gap, abs=0.3) for gap in gaps]
+    assert {each["reason"] for each in history(file, gaps=True)} == {"gearshift was not running."}
     assert sorted(path.name for path in tmp_path.glob("h.db-*")) == []
 
 
@@ -264,3 +303,19 @@ def test_a_full_disk_costs_no_answer_and_what_waited_is_written_later(bundle, tm
     monkeypatch.setattr(writer, "BEAT_S", 0.001)
     done = cli("run", bundle, photos, *SMALL, "--history", tmp_path / "h.db")
     assert done.code == 0 and "disk is full" in done.err and len(history(tmp_path / "h.db")) == 40
+
+
+@pytest.mark.slow
+def test_a_second_service_records_only_once_the_first_has_stopped(bundle, tmp_path):
+    file = tmp_path / "h.db"
+    with mjpeg_camera(film(tmp_path / "view.jpg", picture("red"))) as camera:
+        command = bundle, camera.url, *SMALL, "--history", file, "--events", "--http", 0
+        with Service(*command) as first:
+            wait_for(lambda: first.lines() and history(file))
+            with Service(*command) as second:
+                wait_for(lambda: second.lines() and b"another service" in second.get("health")[1])
+                assert first.stop() == 0
+                wait_for(lambda: len(history(file)) == 2)
+                assert second.stop() == 0
+    earlier, later = history(file)
+    assert earlier["end"] <= later["start"]

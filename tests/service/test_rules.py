@@ -67,9 +67,16 @@ def test_hours_and_days_are_local_and_a_night_belongs_to_its_evening(alerts, zon
     assert alerts(rules, "r" * 12 + "." * 30 + "r") == [("fri", None, 40, 180)]
 
 
+def test_a_label_that_only_lingers_raises_nothing_and_a_still_scene_holds_through_a_gap(alerts):
+    rule = "[rules.open]\nlabel = 'red'\nfor = '10m'\n"
+    assert alerts(rule, "grrgggg", "--ignore", "green") == []
+    assert alerts(rule, "rrrr......rrrrrrrrrr", "--motion") == [("open", None, 10, 95)]
+
+
 def test_a_camera_that_stays_away(alerts):
     rule = "[rules.away]\noffline = true\nfor = '30m'\n"
     assert alerts(rule, "rrr....rrr........rr") == [("away", None, 75, 90)]
+    assert [each[3] for each in alerts(rule.replace("30m", "24.5m"), "rrr....rr")] == [35]
 
 
 def test_an_unknown_region_is_no_evidence_either_way(alerts, guarded):
@@ -134,6 +141,9 @@ def test_alerts_are_a_plain_references_and_the_history_replays_them(alerts, tmp_
         ("label = 'red'\nfor = 10", "with its unit"),
         ("label = 'red'\nfro = '1m'", "Did you mean `for`"),
         ("label = 'red'\nbetween = '22:00'", "two different times"),
+        ("label = 'red'\nbetween = '8-11pm'", "two different times"),
+        ("label = 'red'\nbetween = '22:00-06:00'\nfor = '10h'", "could never hold"),
+        ("label = 'red'\nregions = ['a']", "Did you mean `region`"),
         ("label = 'red'\ndays = 'mon-fry'", "`days` takes"),
         ("label = 'red'\nat_least = 4", "3 regions"),
         ("label = 'red'\nat_least = 2\nat_most = 1", "could never hold"),
@@ -157,7 +167,7 @@ def test_hours_and_days_as_people_type_them():
         ("22.00-06.00", "weekdays"),
     ):
         assert Schedule.parse(between, days) == Schedule(1320, 360, frozenset(range(5)))
-    assert Schedule.parse("12am-24:00", "sat-mon") == Schedule(days=frozenset({5, 6, 0}))
+    assert Schedule.parse("0:00-24:00", "sat-mon") == Schedule(days=frozenset({5, 6, 0}))
 
 
 def test_a_video_tries_a_rule_out_in_words(bundle, tmp_path, cli):
@@ -228,3 +238,31 @@ def test_an_alert_reaches_every_sink_once_through_a_reload_a_kill_and_an_outage(
     assert (
         kept["id"] == start["id"] and kept["start"] == pytest.approx(start["time"], abs=0.003) and kept["end"]
     )
+
+
+def test_a_reload_that_moves_a_region_keeps_an_alert_and_one_that_changes_its_label_ends_it(bundle, tmp_path):
+    view = film(tmp_path / "view.jpg", np.hstack([picture("red"), picture("blue"), picture("blue")]))
+    with mjpeg_camera(view) as camera:
+        (config := tmp_path / "site.toml").write_text(
+            f"bundle = '{bundle}'\nevents = true\ndebounce = 0.1\n"
+            f"[cameras.yard]\nsource = '{camera.url}'\n{BAYS}"
+            "[rules.none]\nlabel = \"red\"\nat_most = 0\n[rules.some]\nlabel = 'red'\nat_least = 1\n"
+        )
+        with Service("--config", config) as service:
+
+            def told():
+                return [
+                    (each["event"], each["rule"], each["label"]) for each in service.lines() if "rule" in each
+                ]
+
+            def change(old, new):
+                config.write_text(config.read_text().replace(old, new))
+                service.process.send_signal(signal.SIGHUP)
+
+            wait_for(told)
+            change("[0, 0, 80, 60]", "[0, 0, 79, 60]")
+            wait_for(lambda: [each["event"] for each in service.lines() if each.get("region") == "a"][2:])
+            change("'red'", "'blue'")
+            wait_for(lambda: told()[2:])
+            assert service.stop() == 0
+            assert told() == [("start", "some", "red"), ("end", "some", "red"), ("start", "some", "blue")]
