@@ -105,7 +105,7 @@ def dark_days() -> None:
 
 
 def frozen_heads() -> Path:
-    return trained("frozen", frozen=True, resolutions=[224, MIDDLE])
+    return trained("frozen", frozen=True, resolutions=[224, MIDDLE], depths=[1])
 
 
 def frozen() -> None:

@@ -48,8 +48,8 @@ def camera(photos: list[Path]) -> Iterator[tuple[str, threading.Event]]:
 def main() -> None:
     bundle, photos = WORK / "live-car-park.bundle", parking.photos(later=True)[: sized(None, 6)]
     teach(starter(DOCUMENTED), random_labels(LABELS), bundle)
-    gears = [gear["name"] for gear in inspect(bundle)["gears"] if gear["runs_here"]]
-    for flags in ([], ["--gear", gears[-1]])[: len(gears)]:
+    gears = [gear for gear in inspect(bundle)["gears"] if gear["runs_here"]]
+    for flags in ([], ["--gear", min(gears, key=lambda gear: gear["relative_time"])["name"]]):
         regions = "--regions", data("parking") / "bays.csv"
         with camera(photos) as (url, ended), Service(bundle, url, *regions, *flags) as service:
             while not ended.wait(1):

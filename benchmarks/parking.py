@@ -1,6 +1,7 @@
 """The car park: a model from its earlier days, with an operating point, and its later days as a camera."""
 
 import csv
+import json
 from functools import cache
 from itertools import cycle, groupby, islice
 from pathlib import Path
@@ -55,7 +56,7 @@ def network() -> Path:
     if not (net := WORK / "parking.safetensors").exists():
         from gearshift.training import train
 
-        train(training_crops(), net, frozen=True, resolutions=RESOLUTIONS)
+        train(training_crops(), net, frozen=True, resolutions=RESOLUTIONS, depths=[1])
     return net
 
 
@@ -92,6 +93,10 @@ def uncalibrated_bundle() -> Path:
         from gearshift.export import export
 
         export(network(), folder, fp16=False)
+        manifest = json.loads((folder / "manifest.json").read_text())
+        for gear in manifest["gears"]:
+            gear["shortfall"] = gear["accuracy"] = None  # or the smallest would run from the start
+        (folder / "manifest.json").write_text(json.dumps(manifest))
     return folder
 
 

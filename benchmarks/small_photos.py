@@ -35,6 +35,8 @@ def bundle(name: str) -> Path:
         for at, (picture, label) in enumerate(pictures(name, "train", TRAIN_EACH)):
             (photos := WORK / name / str(label)).mkdir(parents=True, exist_ok=True)
             cv2.imwrite(str(photos / f"{at:05}.png"), picture)
-        train(WORK / name, network := WORK / f"{name}.safetensors", frozen=True, resolutions=SIDES)
+        train(
+            WORK / name, network := WORK / f"{name}.safetensors", frozen=True, resolutions=SIDES, depths=[1]
+        )
         export(network, folder)
     return folder

@@ -58,7 +58,7 @@ class Soak:
     def configure(self, extra: str = "", without: str = "", shift: int = 0) -> None:
         text = f"bundle = 'bundle'\nfps = 5\nevents = true\njsonl = 'events.jsonl'\n{extra}\n"
         text += f"http = {self.port}\nmqtt = '127.0.0.1:{self.broker.port}'\n"
-        text += "snapshots = 'shots'\nsnapshots_mb = 1\n"
+        text += "snapshots = 'shots'\nsnapshots_mb = 1\nhistory = 'history.sqlite'\nhistory_mb = 2\n"
         bays = iter(parking.bays().items())
         for name, camera in self.cameras.items():
             if name != without:

@@ -109,7 +109,7 @@ def misled() -> None:
                 shuffled([(cue(each, draw.integers(CUES)), label) for each, label in part]) for part in later
             )
             source = written(WORK / what / "source", ((cue(each, label), label) for each, label in source))
-            bundle = trained(what, source, side, frozen=True)
+            bundle = trained(what, source, side, frozen=True, depths=[1])
             both, mean = (measure(bundle, side, test, augment) for measure in (raw_and_tact, mean_of_views))
             report(f"{what}: raw, TACT, the views' mean", f"{both}, {mean:.1f}", "raw + 10" * (cue is tint))
             if cue is tint:
@@ -130,7 +130,7 @@ def clean() -> None:
     """A head from amazon on the webcam, and ImageNet's own head."""
     if not (imagenet := WORK / "imagenet.bundle").exists():
         export(f"timm:{MODEL}", imagenet, resolutions=[CLEAN_SIDE], fp16=False)
-    amazon = trained("amazon", data("office31/amazon"), CLEAN_SIDE, frozen=True)
+    amazon = trained("amazon", data("office31/amazon"), CLEAN_SIDE, frozen=True, depths=[1])
     for name, bundle in {"office31/webcam": amazon, "imagenette_val": imagenet}.items():
         manifest = Bundle(bundle).manifest
         images = Dataset.scan(data(name)).labelled(manifest.labels, manifest.class_ids).sample(500)

@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import structs
 
 from ..bundle import Bundle, Gear, OodScorer, best_first
-from ..calibration.cross_validation import split_by_time
+from ..calibration.cross_validation import Split, split_by_time
 from ..calibration.dataset import Dataset
 from ..calibration.heads import best_pooling, cross_validated_threshold
 from ..calibration.neighbours import fill_bank
@@ -87,18 +87,11 @@ def fit_bundle(
             progress((passes_done + part) / len(passes))
 
         fitted: dict[str, Fitted] = {}
-        answers: dict[str, np.ndarray] = {}  # for the unlabelled crops
+        answers: dict[str, np.ndarray] = {}
         for done, (gears, reader) in enumerate(passes):
-            for gear, rows in zip(
-                gears, store.features(start, gears, reader, partial(on_progress, done)), strict=True
-            ):
-                features, others = np.split(rows, [len(examples)])
-                validated = best_pooling(features, split, gear.class_token)
-                threshold = cross_validated_threshold(features, split, false_alarms)
-                fitted[gear.name] = Fitted(
-                    gear.name, validated, fill_bank(features), threshold, features.mean(0)
-                )
-                answers[gear.name] = validated.head.logits(others).argmax(1)
+            features = store.features(start, gears, reader, partial(on_progress, done))
+            for gear, rows in zip(gears, features, strict=True):
+                fitted[gear.name], answers[gear.name] = _fit(gear, rows, split, false_alarms)
         probs = {name: each.validated.probs for name, each in fitted.items()}
         read = [gear for gears, _ in passes for gear in gears]
         compared_on = 0
@@ -118,6 +111,15 @@ def fit_bundle(
         usual = usual_gears(taught, device, cache)
     probs = {name: probs[name] for name in (*(fitted[gear.name].gear for gear in usual), *probs)}
     return FitResult(images, examples, labels, split, probs, false_alarms, taught.manifest)
+
+
+def _fit(gear: Gear, rows: np.ndarray, split: Split, false_alarms: float) -> tuple[Fitted, np.ndarray]:
+    """Also gives its answers for the rows that follow the examples', which have no labels."""
+    features, unlabelled = np.split(rows, [len(split.truth)])
+    validated = best_pooling(features, split, gear.class_token)
+    threshold = cross_validated_threshold(features, split, false_alarms)
+    fitted = Fitted(gear.name, validated, fill_bank(features), threshold, features.mean(0))
+    return fitted, validated.head.logits(unlabelled).argmax(1)
 
 
 def _passes(bundle: Bundle, device: Backend, cpu: Backend) -> list[tuple[list[Gear], Backend]]:
