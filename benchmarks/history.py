@@ -236,7 +236,7 @@ def cost() -> None:
         ) as service,
     ):
         wait_for(service.lines)
-        time.sleep(2)
+        time.sleep(sized(20, 1))  # until its view is learnt
         counters = Path(f"/proc/{service.process.pid}/io")
         before = int(counters.read_text().split()[3])
         time.sleep(watched_s := sized(15, 1))

@@ -15,6 +15,7 @@ import subprocess
 import sys
 import threading
 import time
+import urllib.error
 import urllib.request
 from collections import Counter
 from collections.abc import Iterator
@@ -74,7 +75,10 @@ class Soak:
 
     def get(self, path: str) -> bytes:
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(f"http://127.0.0.1:{self.port}/{path}", timeout=10) as reply:
+        try:
+            with opener.open(f"http://127.0.0.1:{self.port}/{path}", timeout=10) as reply:
+                return reply.read()
+        except urllib.error.HTTPError as reply:  # /health says 503 until all is mended
             return reply.read()
 
     def view(self) -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax, stdtrit
+from threadpoolctl import ThreadpoolController
 
 from .cross_validation import Estimate, Split
 from .neighbours import fill_bank
@@ -37,6 +38,8 @@ class ValidatedHead(NamedTuple):
 FitHead = Callable[[np.ndarray, np.ndarray, int], Head]
 
 
+# numpy and scipy each bring a pool of threads, and switching between them is many times slower than one thread.
+@ThreadpoolController().wrap(limits=1, user_api="blas")
 def fit_head(features: np.ndarray, truth: np.ndarray, classes: int, penalty: float = PENALTY) -> Head:
     """Logistic regression in which every class counts equally.
 

@@ -159,7 +159,7 @@ class TamperDetector:
             self._settle_on(self._new, sample)
 
     def _settle_on(self, view: _Features, sample: _Features) -> None:
-        self.revision += bool(self.change) or not self._views or self._was_accepted
+        self.revision += bool(self.change) or not self._is_settled or self._was_accepted
         self._was_accepted = False
         self._samples = max(self._samples, LEARNING)
         self._views = [self._blended(view, sample), *self._views][:MOST_VIEWS]

@@ -8,6 +8,7 @@ import pytest
 from helpers import COLOURS, film, picture, write_image
 from servers import Service, Subscriber, broker, mjpeg_camera, wait_for
 
+from gearshift.devices.vision import TamperDetector
 from gearshift.export.samples import sample_photos
 from gearshift.runtime import Classifier
 
@@ -181,3 +182,11 @@ def test_the_live_view_gives_the_part_of_a_whole_picture_that_the_model_sees(bun
             latest = service.latest()
     assert latest["whole"]["seen"][""] == pytest.approx([0.254, 0.0625, 0.492, 0.875], abs=0.01)
     assert latest["drawn"]["seen"] == {}
+
+
+def test_a_steady_view_is_not_saved_again_and_again():
+    detector, revisions = TamperDetector(), []
+    for second in range(60):
+        detector.see(SCENE, second)
+        revisions.append(detector.revision)
+    assert 0 < revisions[30] == revisions[-1]
