@@ -38,7 +38,7 @@ class ValidatedHead(NamedTuple):
 FitHead = Callable[[np.ndarray, np.ndarray, int], Head]
 
 
-# numpy and scipy each bring a pool of threads, and switching between them is many times slower than one thread.
+# numpy and scipy each have a pool of threads. Switching between the two is far slower than one thread.
 @ThreadpoolController().wrap(limits=1, user_api="blas")
 def fit_head(features: np.ndarray, truth: np.ndarray, classes: int, penalty: float = PENALTY) -> Head:
     """Logistic regression in which every class counts equally.
