@@ -12,6 +12,7 @@ from ..bundle import Bundle, Form, Gear
 from ..core import GearshiftError, StrPath, write_atomically
 from .graphs.builder import finish, join
 from .graphs.head import with_head
+from .graphs.weights import whole_graph
 from .triton import write_repository
 
 FORMS: dict[str, Form] = {"tensorrt": "gpu", "cpu": "cpu"}
@@ -75,7 +76,7 @@ def _network(bundle: Bundle, form: Form, with_lame: bool, gear: Gear) -> onnx.Mo
     bundle.check_has_head(gear)
 
     def load(name: str) -> onnx.ModelProto:
-        return onnx.load(bundle.graph_file(name, form).path)
+        return whole_graph(bundle, name, form)
 
     own = load(gear.name)
     network = ir.from_proto(with_head(own, load(gear.head), gear.temperature) if gear.head else own)

@@ -80,7 +80,7 @@ def _features_in_one_pass(
     bundle: Bundle, gears: Sequence[Gear], pictures: Iterable[Picture]
 ) -> list[np.ndarray]:
     """Gears that are one backbone cut at different depths, on the CPU."""
-    model = merged_features([bundle.graph_file(gear.name, "cpu").path for gear in gears])
+    model = merged_features(bundle, [gear.name for gear in gears])
     session = session_of(model.SerializeToString())
     resized = (resize(picture, gears[0].size, bundle.manifest.framing.uncropped()) for picture in pictures)
     most = 1 if session.get_inputs()[0].shape[0] == 1 else BATCH

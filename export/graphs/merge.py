@@ -2,18 +2,19 @@
 
 import hashlib
 from collections.abc import Sequence
-from pathlib import Path
 
 import onnx
-from onnx.external_data_helper import load_external_data_for_model
+
+from ...bundle import Bundle
+from .weights import read_weights
 
 
-def merged_features(gears: Sequence[Path]) -> onnx.ModelProto:
-    """`image` in, and each gear's features out, as `features_0` and so on. Gears must lie in one folder.
+def merged_features(bundle: Bundle, gears: Sequence[str]) -> onnx.ModelProto:
+    """`image` in, and each gear's features out, as `features_0` and so on.
 
     Every tensor is renamed after a digest of how it is made, so equal tensors get equal names.
     """
-    models = [onnx.load(path, load_external_data=False) for path in gears]
+    models = [onnx.load(bundle.graph_file(name, "cpu").path, load_external_data=False) for name in gears]
     constants: dict[str, onnx.TensorProto] = {}
     nodes: dict[str, onnx.NodeProto] = {}
     outputs = []
@@ -40,7 +41,7 @@ def merged_features(gears: Sequence[Path]) -> onnx.ModelProto:
     merged = onnx.helper.make_model(
         graph, opset_imports=models[0].opset_import, ir_version=models[0].ir_version
     )
-    load_external_data_for_model(merged, str(gears[0].parent))
+    read_weights(merged, bundle)
     return merged
 
 

@@ -9,7 +9,6 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 from msgspec.structs import replace
-from onnx.external_data_helper import load_external_data_for_model
 from onnxruntime import InferenceSession
 
 from ...bundle import Bundle, Form, Framing, Gear, Graph, Precision, Role
@@ -26,6 +25,7 @@ from ...core import first_line, log
 from ..graphs.builder import finish
 from ..graphs.head import with_head
 from ..graphs.temperature import set_temperature
+from ..graphs.weights import read_weights
 from ..writer import BundleWriter, Probes
 
 FORMS: tuple[Form, ...] = ("cpu", "gpu")
@@ -124,7 +124,7 @@ class Drafter:
 
     def _whole(self, model: onnx.ModelProto) -> onnx.ModelProto:
         whole = onnx.ModelProto.FromString(model.SerializeToString())
-        load_external_data_for_model(whole, str(self._bundle.folder))
+        read_weights(whole, self._bundle)
         return whole
 
     def _copies(self, original: Draft, precisions: Sequence[Precision]) -> Iterator[Draft]:

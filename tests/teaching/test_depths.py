@@ -1,6 +1,7 @@
 """Backbones that are cut short, and the choice among their gears."""
 
 import json
+import os
 import shutil
 
 import numpy as np
@@ -18,7 +19,7 @@ from gearshift.calibration.cross_validation import Split
 from gearshift.calibration.heads import best_pooling
 from gearshift.calibration.shortfall import shortfalls
 from gearshift.devices.backends import ort
-from gearshift.export import export
+from gearshift.export import calibrate, export, extract
 from gearshift.runtime import Classifier, GearshiftError, inspect
 from gearshift.teaching import collect, examples, features, teach
 from gearshift.training import train
@@ -99,6 +100,16 @@ def test_one_pass_gives_each_depth_its_own_features(starter, tmp_path, monkeypat
     for gear in inspect(starter)["gears"]:
         wanted = features_of(starter, gear["name"], picture(LABELS[0], 0, (32, 32)))
         assert abs(kept - wanted).max(1).min() < 1e-4
+
+
+def test_a_bundle_whose_files_are_shared_as_in_the_console_can_be_worked_on(taught, photos, tmp_path):
+    linked = shutil.copytree(
+        shutil.copytree(taught[0], tmp_path / "a"), tmp_path / "b", copy_function=os.link
+    )
+    assert teach(linked, photos, tmp_path / "again")["accuracy"] > 0.9
+    extract(linked, gear="r32-fp32", out=tmp_path / "one.onnx")
+    calibrate(linked, photos, precision="fp16")
+    assert "r32-fp16" in {gear["name"] for gear in inspect(linked)["gears"]}
 
 
 def test_within_trades_accuracy_for_time(taught, tmp_path, cli):
