@@ -29,8 +29,12 @@ def main() -> None:
             call(scripts / "pip", "install", "--no-compile", requirement)
             installed = {each["name"] for each in json.loads(call(scripts / "pip", "list", "--format=json"))}
             answer = json.loads(call(scripts / "gearshift", "run", resnet18_bundle(), photo, "--jsonl", "-"))
-            heavy = ", ".join(installed & {"torch", "onnx"}) or "neither"
-            report(f"From a {kind}: {photo.name} is '{answer['label']}'; of torch and onnx", heavy, "neither")
+            heavy = len(installed & {"torch", "onnx"})
+            report(
+                f"From a {kind}, '{answer['label']}': packages; of torch and onnx",
+                f"{len(installed)}; {heavy}",
+                "0",
+            )
 
 
 if __name__ == "__main__":

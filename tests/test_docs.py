@@ -27,7 +27,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 ONE_SUBNET = "--steps 2 --widths 1 --depths 1 --resolutions 32"
 INSTEAD = {
     r"timm:resnet18\S*": tiny.BACKBONE,
-    r"(rtsp|csi)://[^\s\"]+|/dev/video0": "feeder.mp4",
+    r"(rtsp|csi)://[^\s\"]+|/dev/video0|night\.mp4": "feeder.mp4",
     r"\b8080\b": "0",
     'label = "open"': 'label = "green"',
     "--min-accuracy 0.85": "--min-accuracy 0.2",  # two steps of training reach no more

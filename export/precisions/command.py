@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 
-import onnx
 from msgspec.structs import asdict
 
 from ...bundle import Bundle, Precision
@@ -12,6 +11,7 @@ from ...calibration.dataset import Dataset
 from ...calibration.gate import Gate
 from ...calibration.recall import recall_of
 from ...core import GearshiftError, StrPath
+from ..graphs.weights import whole_graph
 from ..methods import add_top, stage_tact
 from ..writer import write_bundle
 from .drafts import Drafter, stage
@@ -52,8 +52,8 @@ def calibrate(
         gears.sort(key=lambda gear: ("fp32", *PRECISIONS).index(gear.precision))
         tact = []
         if opened.has_graph("tact"):  # it holds each head again, and needs the new temperature
-            files = [opened.graph_file(gear.tact, "cpu") for gear in gears if gear.precision == "fp32"]
-            gears, tact = stage_tact(writer, gears, [onnx.load(file.path) for file in files])
+            models = [whole_graph(opened, gear.tact, "cpu") for gear in gears if gear.precision == "fp32"]
+            gears, tact = stage_tact(writer, gears, models)
         replaced = {"top", *(name for gear in manifest.gears for name in (gear.name, gear.head, gear.tact))}
         graphs += [graph for graph in manifest.graphs if graph.name not in replaced]
         top = add_top(writer, len(manifest.labels), wanted.index if wanted else None, manifest.multi_label)

@@ -215,7 +215,7 @@ def test_a_frozen_head_from_the_command_line(cli, photos, tmp_path):
     (images / "red" / "broken.jpg").write_text("not a picture")
     done = cli("train", images, "--frozen", "--backbone", BACKBONE, "--out", tmp_path / "net")
     assert done.code == 0 and "broken.jpg" in done.err
-    assert accuracies(tmp_path / "net", photos) == {"r32-fp32": 1}
+    assert accuracies(tmp_path / "net", photos) == {"r32-fp32": 1, "d0.5-r32-fp32": 1}
 
 
 def test_a_newer_or_foreign_network_file_is_refused(tmp_path):
