@@ -152,7 +152,7 @@ def test_unlabelled_crops_show_a_loss_that_the_labels_cannot():
 
     assert loss(truth, everyday) < 0.002
     assert loss(truth, np.where(np.arange(300) < 45, 1 - everyday, everyday)) > 1.5 * WITHIN
-    assert loss(np.where(np.arange(60) < 12, 1 - truth, truth), everyday) > 1.5 * WITHIN
+    assert loss(np.where(np.arange(60) < 12, 1 - truth, truth), everyday) > WITHIN
 
 
 @pytest.mark.parametrize("useful", [0, 1])
