@@ -1,8 +1,9 @@
 """The bundle format: its schema, and reading and checking it. Internal."""
 
-from .framing import Fit, Framing, Interpolation, Size, size_name
+from .framing import Fit, Framing, Interpolation, Letterbox, Size, size_name
 from .manifest import (
     ABOUT_FEATURES,
+    CROWD,
     ELAPSED,
     FORMAT,
     MANIFEST,

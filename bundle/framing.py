@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 Fit = Literal["crop", "squash", "pad"]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
+Letterbox = Literal["corner", "centre", "squash"]  # where a detector wants a frame in its input
 Size = tuple[int, int]  # height, width
 Byte = Annotated[int, Meta(ge=0, le=255)]
 

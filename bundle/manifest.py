@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field, structs
 
-from .framing import Framing
+from .framing import Framing, Letterbox
 
 FORMAT = 3
 ASSUMED_IMAGES = 200  # behind a figure that comes with no count
@@ -14,6 +14,7 @@ MAX_CLASSES = 100_000
 MAX_SIDE = 4096
 NEXT = "next_"  # an adapter's input X is state if it has an output next_X
 ELAPSED = "seconds"  # an adapter's input: the time since its state was written
+CROWD = "crowd"  # a detector's graph like `top`, for frames with more candidates than that one takes
 UNTAUGHT = "untaught"  # every label of a backbone that came without classes
 ABOUT_FEATURES = "feature_"  # such state means nothing to another gear
 
@@ -112,6 +113,7 @@ class Gear(Struct, frozen=True):
     class_token: Annotated[int, Meta(ge=0)] = 0  # its first features; as many more are its patches' mean
     needs_head: bool = False  # it was cut short with no images to fit a head on, so only `teach` uses it
     shortfall: Share | None = None  # the accuracy that it is expected to lose against the best gear
+    misses_objects: bool = False  # a detector's, whose boxes `calibrate` found too unlike the largest's
 
     def on(self, form: Form) -> "Gear":
         """With the figures of that form."""
@@ -145,6 +147,11 @@ class Manifest(Struct, frozen=True):
     whole_regions: bool = False  # a region or a box is seen whole, whatever `framing` cuts off a picture
     taught: bool = False  # its classes came from `teach`
     compared_on: Annotated[int, Meta(ge=0)] = 0  # the crops behind its gears' shortfalls
+    letterbox: Letterbox | None = None  # of a detector, whose gears find objects
+
+    @property
+    def is_detector(self) -> bool:
+        return self.letterbox is not None
 
     @property
     def region_framing(self) -> Framing:
@@ -157,9 +164,8 @@ class Manifest(Struct, frozen=True):
     @property
     def usable_gears(self) -> list[Gear]:
         """Those that can give this bundle's answers, and flag what it flags."""
-        return [
-            gear for gear in self.gears if not gear.needs_head and (gear.ood_scorer or not self.ood_scorer)
-        ]
+        gears = [gear for gear in self.gears if not (gear.needs_head or gear.misses_objects)]
+        return [gear for gear in gears if gear.ood_scorer or not self.ood_scorer]
 
     @property
     def is_one_class(self) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from ..core import GearshiftError, StrPath, digest_of, file_sha256, printable
-from .manifest import FORMAT, MANIFEST, Form, Gear, Graph, GraphForm, Manifest
+from .manifest import CROWD, FORMAT, MANIFEST, Form, Gear, Graph, GraphForm, Manifest
 
 MAX_MANIFEST_BYTES = 32 << 20
 RESTORE = "Copy the whole bundle again, or export it again."
@@ -59,6 +59,10 @@ class Bundle:
                 "Teach the bundle, or export it with --images that show every class."
             )
 
+    def check_is_classifier(self, command: str) -> None:
+        if self.manifest.is_detector:
+            raise GearshiftError(f"{self.name} is a detector, and `{command}` takes a classifier.")
+
     def has_graph(self, name: str) -> bool:
         return any(graph.name == name for graph in self.manifest.graphs)
 
@@ -83,7 +87,7 @@ class Bundle:
         entry = self.form(name, form)
         weights = self.path(entry.weights) if entry.weights else None
         role = self.graph(name).role
-        small = role != "gear" and not (role == "detector" and entry.weights)
+        small = role != "gear" and name != CROWD and not (role == "detector" and entry.weights)
         return GraphFile(name, self.path(entry.file), self.digest(name, form), small, weights)
 
     def path(self, name: str) -> Path:

@@ -31,6 +31,20 @@ class Gate:
         log.info("Added %s: its features are within %.0f%% of FP32's", what, 100 * error)
         return Figures(None, None, None)
 
+    @property
+    def least_agreement(self) -> float:
+        return float(np.clip(100 - AGREEMENT_FOR_A_POINT * self.max_drop, 0, LEAST_AGREEMENT))
+
+    def passes_by_boxes(self, what: str, alike: float, boxes: int) -> bool:
+        """For a detector's copy, where it and its original agree on the share `alike` of their boxes."""
+        found = f"it and FP32 agree on {alike:.1%} of their {boxes:,} sure boxes"
+        if round(100 * alike, 6) < self.least_agreement:
+            message = "Left out %s: %s. --max-drop %g asks for %g%%."
+            log.warning(message, what, found, self.max_drop, self.least_agreement)
+            return False
+        log.info("Added %s: %s", what, found)
+        return True
+
     def figures(
         self, what: str, original: Gear, before: np.ndarray, after: np.ndarray, truth: np.ndarray | None
     ) -> Figures | None:
@@ -40,7 +54,7 @@ class Gate:
         alike = share(answers_of(after, self.multi_label) == answers_of(before, self.multi_label))
         moved = 0 - round(100 * drop, 1)  # never -0.0
         found = f"{alike:.1%} of its answers are FP32's, and accuracy moves {moved:+.1f} points"
-        least_agreement = np.clip(100 - AGREEMENT_FOR_A_POINT * self.max_drop, 0, LEAST_AGREEMENT)
+        least_agreement = self.least_agreement
         if round(100 * drop, 6) > self.max_drop or round(100 * alike, 6) < least_agreement:
             message = "Left out %s: on %d images, %s. --max-drop %g asks for %g%%, and allows -%g."
             log.warning(message, what, len(after), found, self.max_drop, least_agreement, self.max_drop)

@@ -54,6 +54,7 @@ def explain(
         result = _answer(classifier, picture, True) if as_region else classifier(image)
         heat = heat_of(classifier, picture, result.label, as_region=as_region)
     opened = Bundle(bundle)
+    opened.check_is_classifier("explain")
     framing = opened.manifest.region_framing if as_region else opened.manifest.framing
     seen = seen_part(picture.shape[:2], opened.gear(result.gear).size, framing)
     write_atomically(out, cv2.imencode(".png", _darkened_around(seen, painted(picture, heat)))[1].tobytes())

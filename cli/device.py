@@ -18,7 +18,23 @@ from ..service.history.query import Query
 from ..service.history.reader import open_history
 from ..service.options import RunOptions
 from .flags import flags_of, split_flags
-from .options import Augment, Backend, Bundle, Cache, Json, Region, Root, Views, given, named_regions, show
+from .options import (
+    Augment,
+    Backend,
+    Bundle,
+    Cache,
+    DetectLabels,
+    Json,
+    Line,
+    Region,
+    Root,
+    Views,
+    Zone,
+    given,
+    named_regions,
+    named_shapes,
+    show,
+)
 from .signals import as_service
 from .tables import print_diagnosis, print_evaluation, print_gears
 
@@ -39,9 +55,9 @@ def build(
     log.info("Next: gearshift run %s SOURCE --deadline-ms 33", shlex.quote(str(bundle)))
 
 
-@with_parameters(flags_of(RunOptions))
+@with_parameters(flags_of(RunOptions, but=("lines", "zones")))
 def run(
-    bundle: Annotated[Path | None, Argument(help="A folder made by `export`.")] = None,
+    bundle: Annotated[str | None, Argument(help="A folder made by `export`. --detect needs none.")] = None,
     sources: Annotated[
         list[str] | None,
         Argument(help="Images, folders, videos, 0, csi://0, rtsp://, http:// or a pipeline."),
@@ -50,13 +66,16 @@ def run(
         Path | None, Option(help="A TOML file with named cameras, models and any of these options.")
     ] = None,
     region: Region = None,
+    line: Line = None,
+    zone: Zone = None,
     **flags: Any,
 ) -> None:
-    """Classify each frame with the best gear that fits the budget.
+    """Classify each frame, or follow its objects, with the best gear that fits the budget.
 
     A flag overrides the config file, and --no-FLAG leaves the file's value out. SIGHUP reloads.
     """
     given, without = split_flags(flags)
+    given |= named_shapes(line, zone)
     if region:
         given["regions"] = named_regions(region, given.get("regions"))
     with as_service() as stop, started(bundle, sources or (), config, without, given) as service:
@@ -71,7 +90,7 @@ def history(
     ] = None,
     end: Annotated[str | None, Option("--to", help="Up to this time. A day means its start.")] = None,
     camera: Annotated[str | None, Option(help="Only this camera.")] = None,
-    region: Annotated[str | None, Option(help="Only this region.")] = None,
+    region: Annotated[str | None, Option(help="Only this region, zone or line.")] = None,
     label: Annotated[str | None, Option(help="Only this label.")] = None,
     rule: Annotated[str | None, Option(help="Only this rule's alerts.")] = None,
     by: Annotated[str | None, Option(help="hour or day: totals in place of events.")] = None,
@@ -89,7 +108,7 @@ def history(
         entries = query.entries(opened)
         form = formats.as_csv if as_csv else formats.as_table
         sys.stdout.buffer.writelines(
-            formats.as_json(entries) if as_json else form(entries, query.columns, opened.zone)
+            formats.as_json(entries) if as_json else form(entries, query.columns(opened), opened.zone)
         )
 
 
@@ -116,7 +135,14 @@ def evaluate(
     images: Annotated[
         Path, Argument(help="One folder a class or, with --truth, a camera's video or frames.")
     ],
-    truth: Annotated[Path | None, Option(help="A CSV file: frame, then label or each region's name.")] = None,
+    truth: Annotated[
+        Path | None,
+        Option(
+            help="A CSV file: frame, then label or each region's name. For a detector: tracks, or counts."
+        ),
+    ] = None,
+    line: Line = None,
+    detect_labels: DetectLabels = None,
     regions: Annotated[Path | None, Option(help="With --truth: a CSV file of name,x,y,w,h.")] = None,
     gear: Annotated[str | None, Option(help="Measure this gear only.")] = None,
     run_length: Annotated[
@@ -136,11 +162,13 @@ def evaluate(
     """Measure each gear's accuracy and latency on this machine."""
     from ..calibration import evaluate
 
-    summary = evaluate(**given(context))
+    arguments = given(context)
+    del arguments["line"]
+    summary = evaluate(**arguments, **named_shapes(line, None))
     show(summary, as_json, print_evaluation)
     if not summary["passed"]:
         first = summary["gears"][0]
-        unknown = first["recall"].get(UNKNOWN)
+        unknown = first.get("recall", {}).get(UNKNOWN)
         flagged = "" if unknown is None else f", and flags {unknown:.1%} of the unknown"
         raise GearshiftError(
             f"{first['name']} scores {first['accuracy']:.1%}{flagged}, below --min-accuracy {min_accuracy:g}."

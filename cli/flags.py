@@ -1,5 +1,6 @@
 """Command-line flags, made from options that are declared elsewhere."""
 
+from collections.abc import Container
 from inspect import Parameter
 from typing import Annotated, Any
 
@@ -12,10 +13,10 @@ NO = "no_"
 PLAIN = (bool, int, float, list[str])  # the rest is given as text
 
 
-def flags_of(options: type[Struct]) -> list[Parameter]:
+def flags_of(options: type[Struct], but: Container[str] = ()) -> list[Parameter]:
     """Each is None unless it is given, and has a hidden `--no-` twin."""
     flags = []
-    for option in declared(options):
+    for option in (each for each in declared(options) if each.name not in but):
         kind: Any = next((kind for kind in PLAIN if option.kind in (kind, kind | None)), str)
         metavar = "PATH" if option.is_path else None
         flags.append(_flag(option.name, kind, help=_help(option), metavar=metavar))

@@ -18,6 +18,13 @@ Backend = Annotated[str, Option(help=HELP["backend"])]
 Cache = Annotated[Path | None, Option(help=HELP["cache"])]
 Root = Annotated[Path, Option(help=HELP["root"])]
 Region = Annotated[list[str] | None, Option(help="NAME=X,Y,W,H in pixels or fractions; repeatable.")]
+Line = Annotated[
+    list[str] | None,
+    Option(help="NAME=X1,Y1,X2,Y2: count crossings. From left to right, `in` is down; repeatable."),
+]
+Zone = Annotated[list[str] | None, Option(help="NAME=X1,Y1,X2,Y2,X3,Y3,...: count stays; repeatable.")]
+Detect = Annotated[str | None, Option(help=HELP["detect"])]
+DetectLabels = Annotated[str | None, Option(help=HELP["detect_labels"])]
 Views = Annotated[int | None, Option(help=HELP["views"])]
 Augment = Annotated[str | None, Option(help=HELP["augment"])]
 Replace = Annotated[
@@ -50,10 +57,21 @@ def numbers(flag: str, text: str | None, kind: Callable[[str], T] = float) -> li
 def named_regions(texts: list[str], file: object) -> dict[str, list[float]]:
     if file:
         raise GearshiftError("--region and --regions both give the regions. Put them all in the file.")
+    return named_numbers("--region", "X,Y,W,H", texts)
+
+
+def named_shapes(line: list[str] | None, zone: list[str] | None) -> dict[str, Any]:
+    """As the keywords `lines` and `zones`."""
+    lines = named_numbers("--line", "X1,Y1,X2,Y2", line or [])
+    zones = named_numbers("--zone", "X1,Y1,X2,Y2,X3,Y3,...", zone or [])
+    return {key: found for key, found in (("lines", lines), ("zones", zones)) if found}
+
+
+def named_numbers(flag: str, form: str, texts: list[str]) -> dict[str, list[float]]:
     found: dict[str, list[float]] = {}
     for text in texts:
-        name, _, box = text.rpartition("=")
+        name, _, listed = text.rpartition("=")
         if not name.strip() or name.strip() in found:
-            raise GearshiftError(f"Each --region is NAME=X,Y,W,H with a name of its own, not '{text}'.")
-        found[name.strip()] = numbers("--region", box) or []
+            raise GearshiftError(f"Each {flag} is NAME={form} with a name of its own, not '{text}'.")
+        found[name.strip()] = numbers(flag, listed) or []
     return found

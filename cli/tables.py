@@ -16,6 +16,7 @@ from .plot import print_trade_off
 
 if TYPE_CHECKING:
     from ..calibration.evaluation.summary import OodFigures, Summary
+    from ..calibration.evaluation.tracks import TrackSummary
     from ..teaching.report import Report
 
 BAR = 24
@@ -37,6 +38,7 @@ def print_gears(report: BundleReport) -> None:
     figure = "agreement" if gears[0]["accuracy"] is None and gears[0]["agreement"] is not None else "accuracy"
     timed = any(gear["latency_ms"] for gear in gears)
     classes = "no classes yet" if {*report["labels"]} == {UNTAUGHT} else f"{len(report['labels'])} classes"
+    classes += ", whose objects it finds" * report["finds_objects"]
     print(f"{report['model']}: {classes}")
     if scorer := report["detector"]:
         print(f"{scorer['method']} flags unknown frames, at {scorer['false_alarms']:.1%} false alarms")
@@ -89,15 +91,16 @@ def print_fit_report(report: "Report") -> None:
         print(f"  {each['file']} looks like '{each['guess']}'")
 
 
-def print_evaluation(summary: "Summary") -> None:
+def print_evaluation(summary: "Summary | TrackSummary") -> None:
     """The tables of what `evaluate` returned."""
-    from ..calibration.evaluation.tables import tables_of
+    from ..calibration.evaluation.tables import tables_of, track_tables_of
 
-    print(f"{summary['model']}: {summary['images']} images on {summary['backend']}")
-    for title, headers, rows in tables_of(summary):
+    measured = f"{summary['frames']} frames" if "frames" in summary else f"{summary['images']} images"
+    print(f"{summary['model']}: {measured} on {summary['backend']}")
+    for title, headers, rows in track_tables_of(summary) if "frames" in summary else tables_of(summary):
         print(f"\n{title}")
         print_table(headers, rows)
-    if ood := summary["gears"][0].get("ood"):
+    if "frames" not in summary and (ood := summary["gears"][0].get("ood")):
         _print_histogram(summary["gears"][0]["name"], ood)
 
 

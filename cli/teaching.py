@@ -8,7 +8,20 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from ..core import log, needs_extra
-from .options import HELP, Backend, Bundle, Cache, Json, Region, Replace, given, named_regions, show
+from .options import (
+    HELP,
+    Backend,
+    Bundle,
+    Cache,
+    Detect,
+    DetectLabels,
+    Json,
+    Region,
+    Replace,
+    given,
+    named_regions,
+    show,
+)
 from .signals import as_service
 from .tables import print_fit_report
 
@@ -21,6 +34,8 @@ def collect(
     regions: Annotated[Path | None, Option(help=HELP["regions"])] = None,
     region: Region = None,
     rotate: Annotated[int, Option(help=HELP["rotate"])] = 0,
+    detect: Detect = None,
+    detect_labels: DetectLabels = None,
     seconds: Annotated[float, Option(help="How long to watch live cameras.")] = 60,
     as_json: Json = False,
     backend: Backend = "auto",
@@ -36,6 +51,8 @@ def collect(
         count=count,
         regions=named_regions(region, regions) if region else regions,
         rotate=rotate,
+        detect=detect,
+        detect_labels=detect_labels,
         seconds=seconds,
         backend=backend,
         cache=cache,

@@ -95,7 +95,7 @@ def export(
     ] = None,
     replace: Replace = False,
 ) -> None:
-    """Turn a classifier into a bundle of gears."""
+    """Turn a classifier or a detector into a bundle of gears."""
     from ..export import export
 
     sizes = None if resolutions is None else resolutions.split(",")
@@ -111,7 +111,10 @@ def export(
 
 def calibrate(
     bundle: Bundle,
-    images: Annotated[Path, Option(help="A few hundred images like the camera's; labels are optional.")],
+    images: Annotated[
+        Path,
+        Option(help="A few hundred images like the camera's, labelled or not. For a detector, also a video."),
+    ],
     precision: Annotated[str, Option(help="int8, fp16 or int8,fp16.")] = "int8",
     max_drop: Annotated[float, Option(help="Points of accuracy that a new gear may lose.")] = 2.0,
     recall: Annotated[

@@ -8,18 +8,34 @@ from typing import Any, TypeVar
 
 import msgspec
 from aiohttp import web
-from msgspec import Struct
 
 from ..core import Box, GearshiftError
 from ..devices.vision import as_jpeg, decoded, read_image
-from ..runtime.types import Crop
+from ..runtime.types import Crop, PlaceKey
 from ..service.http.live_view import PREVIEW_SIDE
 from ..service.http.requests import Handler
 from ..service.http.server import jpeg_reply, json_reply
-from ..service.rules.rule import RuleSection
 from ..service.site import Context
+from .bodies import (
+    CameraModel,
+    Collect,
+    Detector,
+    Files,
+    Labels,
+    Named,
+    NamedRule,
+    NewCamera,
+    Nothing,
+    OfModel,
+    Region,
+    RegionOf,
+    Renamed,
+    Shape,
+    ShapeOf,
+    Version,
+    Wrong,
+)
 from .cameras import first_picture, safe_to_show
-from .example_store import Label
 from .models import Models
 from .names import CAMERA, checked_name, checked_source
 from .rules import Rules
@@ -27,6 +43,7 @@ from .sample_collector import SampleCollector
 from .site_file import SiteFile
 from .starter import COMMAND, NAME, Starter
 from .supervisor import Supervisor
+from .tracking import TrackingEditor
 
 MAX_UPLOAD = 30 << 20
 MAX_JSON = 8 << 20
@@ -35,67 +52,6 @@ LEAST_SIDE = 1e-4
 
 T = TypeVar("T")
 Query = Mapping[str, str]
-
-
-class Nothing(Struct, forbid_unknown_fields=True):
-    pass
-
-
-class Named(Struct, forbid_unknown_fields=True):
-    name: str
-
-
-class Renamed(Named):
-    was: str
-
-
-class NewCamera(Named):
-    source: str
-
-
-class CameraModel(Named):
-    model: str
-
-
-class RegionOf(Named):
-    camera: str
-
-
-class Region(RegionOf):
-    box: tuple[float, float, float, float] | None = None
-    model: str | None = None
-    was: str | None = None
-
-
-class OfModel(Struct, forbid_unknown_fields=True):
-    model: str
-
-
-class Collect(OfModel):
-    count: int = 20
-
-
-class Labels(OfModel):
-    labels: dict[str, Label]
-
-
-class Files(OfModel):
-    files: list[str]
-
-
-class Version(OfModel):
-    version: int
-
-
-class NamedRule(Named):
-    rule: RuleSection
-    is_new: bool = True
-
-
-class Wrong(Struct, forbid_unknown_fields=True):
-    event: str | None = None
-    camera: str = ""
-    region: str | None = None
 
 
 @dataclass
@@ -109,12 +65,23 @@ class Api:
     _supervisor: Supervisor
     _stills: dict[str, bytes] = field(default_factory=dict)  # to draw on until the service has a picture
 
+    @property
+    def _tracking(self) -> TrackingEditor:
+        return TrackingEditor(self._file)
+
     def routes(self) -> list[web.RouteDef]:
         file, models, edit = self._file, self._models, self._edit
+        tracking = self._tracking
         posts: dict[str, tuple[type, Callable[[Any], object]]] = {
             "cameras/add": (NewCamera, edit(self._add_camera)),
             "cameras/model": (CameraModel, edit(lambda it: file.pick_model(it.name, it.model))),
             "cameras/remove": (Named, edit(lambda it: file.remove_camera(it.name))),
+            "cameras/detect": (
+                Detector,
+                edit(lambda it: tracking.set_detector(it.name, it.detect, it.labels)),
+            ),
+            "shapes/put": (Shape, edit(self._put_shape)),
+            "shapes/remove": (ShapeOf, edit(lambda it: tracking.remove(it.camera, it.kind, it.name))),
             "regions/put": (Region, edit(self._put_region)),
             "regions/remove": (RegionOf, edit(lambda it: file.remove_region(it.camera, it.name))),
             "models/add": (Named, edit(lambda it: file.add_model(checked_name(it.name), self._start()))),
@@ -135,6 +102,7 @@ class Api:
         gets: dict[str, Callable[[Query], object]] = {
             "site": lambda _: self._site(),
             "rules": lambda _: self._rules.described(),
+            "detectors": lambda _: {"detectors": tracking.detectors()},
             "still": self._still,
             "examples": lambda query: models.examples(query.get("model", "")).listing(),
             "discarded": lambda query: models.examples(query.get("model", "")).discarded(),
@@ -168,6 +136,7 @@ class Api:
             "name": name,
             "source": safe_to_show(self._file.config().cameras[name].source),
             "model": layout.model,
+            **self._tracking.described(name),
             "regions": [
                 {"name": part, "box": region.box, "model": layout.model_of(part)}
                 for part, region in layout.regions.items()
@@ -207,6 +176,10 @@ class Api:
         name = given.name if given.name == given.was else checked_name(given.name)
         self._file.put_region(given.camera, name, given.was, given.box, given.model)
 
+    def _put_shape(self, given: Shape) -> None:
+        name = given.name if given.name == given.was else checked_name(given.name)
+        self._tracking.put(given.camera, given.kind, name, given.was, given.points)
+
     def _wrong(self, given: Wrong) -> object:
         if event := self._service.live_view.recent.events.get(given.event or ""):
             camera, region, model = event.start.source, event.start.region, event.start.model
@@ -217,12 +190,13 @@ class Api:
                 entry, jpeg = history.event(given.event), history.picture(given.event)
             if not (entry and jpeg):
                 raise GearshiftError("That picture is gone. Try a newer one.")
-            camera, region, model = entry["camera"], entry["region"], entry["model"]
+            camera, model = entry["camera"], entry["model"]
+            region = None if "track" in entry else entry["region"]
             picture = decoded(jpeg)
             when = entry["start"]
         else:
             camera, region = given.camera, given.region
-            crop = self._last_crop(camera, region)
+            crop = self._last_crop(camera, PlaceKey(region, given.track))
             model = crop.place.model
             picture = crop.picture
             when = time.time()
@@ -234,11 +208,11 @@ class Api:
         file = self._models.examples_to_fill(model).add(picture, when, f"{camera} {region or ''}", "wrong")
         return {"model": model, "file": file}
 
-    def _last_crop(self, camera: str, region: str | None) -> Crop:
+    def _last_crop(self, camera: str, place: PlaceKey) -> Crop:
         state = self._service.state.cameras.get(camera)
         last = state and state.last
         for crop in (*last.crops, *last.skipped) if last else ():
-            if crop.place.region == region:
+            if crop.place.key == place:
                 return crop
         raise GearshiftError("That picture is gone. Try a newer one.")
 

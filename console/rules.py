@@ -7,12 +7,16 @@ import msgspec
 
 from ..bundle import Bundle
 from ..core import GearshiftError
+from ..devices.shapes import NO_SHAPES
+from ..devices.tracking import MOTION
+from ..runtime.detectors import with_detector
 from ..runtime.events.event import EventSettings
+from ..runtime.types import UNKNOWN
 from ..service.config import Config
 from ..service.history.reader import open_history
 from ..service.local_time import DAY_S
 from ..service.rules.replay import would_fire
-from ..service.rules.rule import Labels, Rule, RuleSection, rules_of
+from ..service.rules.rule import Choices, Rule, RuleSection, rules_of
 from ..service.state import SiteState
 from .names import checked_name
 from .site_file import SiteFile
@@ -36,8 +40,13 @@ class Rules:
                 {"name": name, "rule": rule, "active": active.count(name)} for name, rule in rules.items()
             ],
             "cameras": [
-                {"name": camera, "regions": [{"name": part, "labels": own} for part, own in parts.items()]}
-                for camera, parts in self._labels(self._file.config()).items()
+                {
+                    "name": camera,
+                    "regions": [{"name": part, "labels": sorted(own)} for part, own in labels.items()],
+                    "zones": [*(shapes or NO_SHAPES).zones],
+                    "lines": [*(shapes or NO_SHAPES).lines],
+                }
+                for camera, (labels, shapes) in self._choices(self._file.config()).items()
             ],
         }
 
@@ -74,18 +83,17 @@ class Rules:
         cameras = self._state.cameras.values()
         settings = self._state.events.settings
         of_tracks = [
-            label for each in cameras if each.has_tracks for m in each.models for label in settings.labels(m)
+            label for each in cameras if each.is_foreign for m in each.models for label in settings.labels(m)
         ]
-        return rules_of(name, rule, self._labels(config), of_tracks)
+        return rules_of(name, rule, self._choices(config), of_tracks)
 
-    def _labels(self, config: Config) -> Labels:
-        """A model that is not taught yet has none."""
+    def _choices(self, config: Config) -> dict[str, Choices]:
+        """A model that is not taught yet has no labels."""
         untaught = self._starter.users(config)
         paths = {None: config.bundle, **{name: model.bundle for name, model in config.models.items()}}
         bundles = {name: Bundle(path) for name, path in paths.items() if path and name not in untaught}
-        labels = {name: [*{*EventSettings(bundles).labels(name)} - config.ignored] for name in bundles}
         layouts = {name: config.camera_config(camera) for name, camera in config.cameras.items()}
-        return {
-            camera: {part: sorted(labels.get(layout.model_of(part), ())) for part in layout.parts}
-            for camera, layout in layouts.items()
-        }
+        layouts = {name: with_detector(layout, bundles, untaught) for name, layout in layouts.items()}
+        known = {UNKNOWN, MOTION, *(label for each in bundles.values() for label in each.manifest.labels)}
+        settings = EventSettings(bundles, ignored=config.ignored & known)
+        return {name: Choices.of(layout, settings) for name, layout in layouts.items()}

@@ -22,9 +22,11 @@ class SampleCollector(Sink):
     def send(self, item: FrameResult | SiteState) -> None:
         if isinstance(item, FrameResult):
             for crop, result in zip(item.crops, item.results, strict=True):
-                if result.model:
-                    self.pools[result.model].offer(item.camera, crop, result, time.time())
+                if crop.place.model:
+                    self.pools[crop.place.model].offer(item.camera, crop, result, time.time())
         elif item.revision != self._revision:
             self._revision = item.revision
             for pool in list(self.pools.values()):
-                pool.forget({(camera, place.region) for camera, place in item.outdated})
+                pool.forget(
+                    {(camera, place.region) for camera, place in item.outdated if place.track is None}
+                )

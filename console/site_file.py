@@ -13,6 +13,7 @@ import tomlkit
 
 from ..core import GearshiftError, plain, read_text, write_atomically
 from ..devices.camera_config import CameraConfig
+from ..devices.tracking import MOTION
 from ..service.config import FORMAT, MAX_BYTES, Config, parse_config, with_history
 from ..service.rules.rule import RuleSection
 from .folders import folder_of
@@ -53,7 +54,7 @@ class SiteFile:
         return config.camera_config(config.cameras[camera])
 
     def bundle_as_written(self, model: str) -> str:
-        return str(_entry(tomlkit.parse(self.text()), "models", model)["bundle"])
+        return str(entry_of(tomlkit.parse(self.text()), "models", model)["bundle"])
 
     def folder(self, model: str) -> Path:
         if model not in (config := self.config()).models:
@@ -64,12 +65,12 @@ class SiteFile:
         """Writes the model's folder into site.toml. Call it before anything is put in that folder."""
         self.folder(model)
         if not self.config().models[model].folder:
-            with self._editing() as edit:
-                _entry(edit.document, "models", model)["folder"] = self._folder_to_write(edit, model)
+            with self.editing() as edit:
+                entry_of(edit.document, "models", model)["folder"] = self._folder_to_write(edit, model)
 
     def add_camera(self, name: str, source: str, is_video: bool, model: str, start: str) -> None:
         """Its model is made from `start`, unless it exists."""
-        with self._editing() as edit:
+        with self.editing() as edit:
             if model not in self.config().models:
                 self._add_model(edit, model, start)
             _add(edit, "cameras", name, {"source": source, "model": model})
@@ -77,26 +78,27 @@ class SiteFile:
                 edit.document["realtime"] = True
 
     def remove_camera(self, name: str) -> None:
-        with self._editing() as edit:
+        with self.editing() as edit:
             _remove(edit.document, "cameras", name)
 
     def pick_model(self, camera: str, model: str) -> None:
         """The model applies to the whole picture and to new regions. Existing regions keep theirs."""
-        with self._editing() as edit:
-            _entry(edit.document, "models", model)
+        with self.editing() as edit:
+            entry_of(edit.document, "models", model)
             layout = self.camera_config(camera)
             for name, region in layout.regions.items() if layout.model != model else ():
                 _set(self._own_regions(edit, camera), name, region.box, layout.model_of(name))
-            _entry(edit.document, "cameras", camera)["model"] = model
+            entry_of(edit.document, "cameras", camera)["model"] = model
 
     def add_model(self, name: str, start: str) -> None:
-        with self._editing() as edit:
+        with self.editing() as edit:
             self._add_model(edit, name, start)
 
     def remove_model(self, name: str) -> None:
-        with self._editing() as edit:
+        with self.editing() as edit:
             for camera in self.config().cameras:
-                if name in self.camera_config(camera).crops_by_model():
+                layout = self.camera_config(camera)
+                if name in (*map(layout.model_of, layout.parts), *layout.crops_by_model()):
                     raise GearshiftError(f"The camera '{camera}' uses that model. Give it another first.")
             _remove(edit.document, "models", name)
             for table in (edit.document, *edit.document.get("cameras", {}).values()):
@@ -105,9 +107,9 @@ class SiteFile:
 
     def rename_model(self, old: str, new: str) -> None:
         """Renames the model and every reference to it, in one write."""
-        with self._editing() as edit:
+        with self.editing() as edit:
             site = edit.document
-            entry = _entry(edit.document, "models", old)
+            entry = entry_of(edit.document, "models", old)
             if new in self.config().models:
                 raise GearshiftError(f"There is already a model '{new}'. Choose another name.")
             if "folder" not in entry:
@@ -117,8 +119,9 @@ class SiteFile:
                     if region.model == old:
                         _set(self._own_regions(edit, camera), name, region.box, new)
             for table in (site, *site.get("cameras", {}).values()):
-                if table.get("model") == old:
-                    table["model"] = new
+                for key in ("model", "detect"):
+                    if table.get(key) == old and (key, old) != ("detect", MOTION):
+                        table[key] = new
             if labels := self.config().frigate_labels:
                 entries = (labels if isinstance(labels, str) else ",".join(labels)).split(",")
                 pairs = [each.partition("=")[::2] for each in entries]
@@ -130,20 +133,24 @@ class SiteFile:
             edit.rename(["models"], old, new)
 
     def use_bundle(self, model: str, bundle: str) -> None:
-        with self._editing() as edit:
-            _entry(edit.document, "models", model)["bundle"] = bundle
+        with self.editing() as edit:
+            entry_of(edit.document, "models", model)["bundle"] = bundle
 
     def put_region(
         self, camera: str, name: str, was: str | None, box: Sequence[float] | None, model: str | None
     ) -> None:
         """A new region or, with the name that it `was`, a change. What is None stays."""
-        with self._editing() as edit:
+        with self.editing() as edit:
             layout = self.camera_config(camera)
+            if layout.tracking and layout.tracking.detector:
+                raise GearshiftError(
+                    "This camera follows objects, so it has lines and zones, and no regions."
+                )
             regions = self._own_regions(edit, camera)
             if name != was and name in regions:
                 raise GearshiftError(f"This camera already has a region '{name}'. Choose another name.")
             if model is not None:
-                _entry(edit.document, "models", model)
+                entry_of(edit.document, "models", model)
             if was is not None:
                 _check_region(layout, was)
                 box = box or layout.regions[was].box
@@ -152,43 +159,42 @@ class SiteFile:
                 raise GearshiftError("A new region needs a box.")
             _set(regions, was or name, box, None if model == layout.model else model)
             if was and was != name:
-                for rule in self._rules_on(camera, was):
+                for rule in self.rules_on(camera, "region", was):
                     edit.document["rules"][rule]["region"] = name
                 edit.rename(["cameras", camera, "regions"], was, name)
 
     def remove_region(self, camera: str, name: str) -> None:
-        with self._editing() as edit:
+        with self.editing() as edit:
             _check_region(layout := self.camera_config(camera), name)
             if len(layout.regions) > 1:
                 del self._own_regions(edit, camera)[name]
             else:  # said outright, or those at the top of the file would apply
-                (table := _entry(edit.document, "cameras", camera)).pop("regions", None)
+                (table := entry_of(edit.document, "cameras", camera)).pop("regions", None)
                 table["regions"] = table_within(table)
 
     def put_rule(self, name: str, rule: RuleSection, is_new: bool) -> None:
-        with self._editing() as edit:
+        with self.editing() as edit:
             values = msgspec.to_builtins(rule)
-            self._raise_the_format(edit)
+            self.raise_the_format(edit)
             if is_new:
                 return _add(edit, "rules", name, values)
-            table = _entry(edit.document, "rules", name)
+            table = entry_of(edit.document, "rules", name)
             for key in table.keys() - values.keys():
                 del table[key]
             table.update(values)
 
     def remove_rule(self, name: str) -> None:
-        with self._editing() as edit:
+        with self.editing() as edit:
             _remove(edit.document, "rules", name)
 
-    def _rules_on(self, camera: str, region: str) -> list[str]:
-        rules = {name: rule for name, rule in self.config().rules.items() if rule.camera == camera}
-        return [
-            name
-            for name, rule in rules.items()
-            if rule.region is not None and plain(str(rule.region)) == plain(region)
-        ]
+    def rules_on(self, camera: str, kind: str, part: str) -> list[str]:
+        """Those about that region, zone or line."""
+        named = {
+            name: getattr(rule, kind) for name, rule in self.config().rules.items() if rule.camera == camera
+        }
+        return [name for name, own in named.items() if own is not None and plain(str(own)) == plain(part)]
 
-    def _raise_the_format(self, edit: Edit) -> None:
+    def raise_the_format(self, edit: Edit) -> None:
         """For a key that the file's format lacks."""
         if edit.document.get("format", FORMAT) < FORMAT:
             edit.document["format"] = FORMAT
@@ -199,13 +205,13 @@ class SiteFile:
         _add(edit, "models", name, {"bundle": start, "folder": self._folder_to_write(edit, name)})
 
     def _folder_to_write(self, edit: Edit, model: str) -> str:
-        self._raise_the_format(edit)
+        self.raise_the_format(edit)
         site = self.path.parent
         return folder_of(site, self.config(), model).relative_to(site).as_posix()
 
     def _own_regions(self, edit: Edit, camera: str) -> Table:
         """Regions that the camera took from a CSV file or from the top of site.toml become its own."""
-        table = _entry(edit.document, "cameras", camera)
+        table = entry_of(edit.document, "cameras", camera)
         if not isinstance(table.get("regions"), MutableMapping):
             regions = table_within(table)
             for name, region in self.camera_config(camera).regions.items():
@@ -214,7 +220,7 @@ class SiteFile:
         return table["regions"]
 
     @contextmanager
-    def _editing(self) -> Iterator[Edit]:
+    def editing(self) -> Iterator[Edit]:
         with self._lock:
             earlier = self._parsed(before := self.text())
             yield (edit := Edit(before))
@@ -232,7 +238,7 @@ class SiteFile:
             write_atomically(file, mark + after.encode(), file.stat().st_mode & 0o777)
 
 
-def _entry(site: Table, group: str, name: str) -> Table:
+def entry_of(site: Table, group: str, name: str) -> Table:
     if name not in site.get(group, ()):
         raise GearshiftError(f"There is no {group[:-1]} '{name}' any more.")
     return site[group][name]
@@ -245,7 +251,7 @@ def _add(edit: Edit, group: str, name: str, values: dict[str, Any]) -> None:
 
 
 def _remove(site: Table, group: str, name: str) -> None:
-    _entry(site, group, name)
+    entry_of(site, group, name)
     del site[group][name]
 
 

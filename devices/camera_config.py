@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..core import Box, GearshiftError
+from .tracking import MOTION, Tracking
 
 MAX_REGIONS = 256
+TRACKS_AT_FIRST = 2  # to be ready for; any more than one run in batches
 LEAST_FRAME = 640  # pixels along a shrunk frame, for the preview
 WORTH_SHRINKING = 0.8
 
@@ -27,6 +29,7 @@ class CameraConfig:
     motion: bool = False
     model: str | None = None
     moving: bool = False  # so it has no usual view to lose
+    tracking: Tracking | None = None
 
     def __post_init__(self) -> None:
         if self.rotate not in (0, 90, 180, 270):
@@ -56,7 +59,15 @@ class CameraConfig:
         return (part and self.regions[part].model) or self.model
 
     def crops_by_model(self) -> Counter[str | None]:
-        return Counter(map(self.model_of, self.parts))
+        if not (tracking := self.tracking):
+            return Counter(map(self.model_of, self.parts))
+        crops = Counter({self.model: TRACKS_AT_FIRST} if tracking.classifies else {})
+        return crops + Counter([] if tracking.detector == MOTION else [tracking.detector])
+
+    def labelled_by(self, part: str | None) -> str | None:
+        """The model whose labels its results have."""
+        tracking = self.tracking
+        return tracking.detector if tracking and not tracking.classifies else self.model_of(part)
 
     def boxes(self, source: str, shape: tuple[int, ...], drawn_on: tuple[int, ...]) -> dict[str, Box]:
         """The regions in a turned frame of `shape`. Pixels are those of the frame they were `drawn_on`."""
@@ -90,6 +101,7 @@ class Demand(NamedTuple):
         boxes = [region.box.in_pixels(shape, shape) for region in self.config.regions.values()]
         narrowest = min((min(box.width, box.height) for box in boxes), default=min(full))
         scale = max(self.side / max(narrowest, 1), LEAST_FRAME / max(full))
-        if scale > WORTH_SHRINKING:
+        tracking = self.config.tracking
+        if scale > WORTH_SHRINKING or (tracking and tracking.detector != self.config.model):  # small crops
             return full
         return 4 * math.ceil(scale * full[0] / 4), 2 * math.ceil(scale * full[1] / 2)

@@ -1,4 +1,4 @@
-"""`export`: a classifier becomes a bundle of FP32 gears, and their FP16 copies."""
+"""`export`: a classifier or a detector becomes a bundle of FP32 gears, and their FP16 copies."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -17,15 +17,17 @@ from ..calibration.scores import run_graph, score_gears, session_of
 from ..calibration.temperature import tempered
 from ..core import GearshiftError, StrPath, log, track
 from ..devices.vision import Picture, resize
+from .detectors.command import detector_of, write_detector
+from .detectors.loader import network_of
 from .fp16 import faithful_half
 from .graphs.gear import MultiLabelGraph, NetworkGraph
 from .graphs.temperature import set_temperature
 from .labels import Labels
 from .methods import add_methods, add_tact, add_top
-from .models.cards import given_by_flags, labelled, preprocessed
+from .models.cards import given_by_flags, labelled, preprocessed, with_pixels
 from .models.loader import load_variants
 from .models.trial import settled
-from .models.variant import Variant
+from .models.variant import Variant, parse_sizes
 from .pooling import Classes, Pooling, pool, read_classes
 from .precisions.starters import int8_starters
 from .samples import gear_probes, sample_photos
@@ -71,16 +73,22 @@ def export(
     `images` or from `teach`, and a transformer without classes also gets INT8 copies.
     Unless `fp16` is false, each gear also gets a copy for GPUs, whose name ends in -fp16.
     `multi_label` says whether several labels can hold at once; by default the model does.
+    A detector, from an ONNX file or Hugging Face, is known by its outputs.
     A taught bundle at `out` is kept, unless `replace` is true.
     """
     if not replace:
         check_nothing_taught_is_lost(out)
     with write_bundle(out) as writer:
+        sizes = parse_sizes(resolutions)
+        network = network_of(model) if output is None else None
+        if detector := network and detector_of(network, sizes[0] if sizes else None):
+            flags = {"depths": depths, "weights": weights, "classes": classes, "fit": fit, "crop": crop}
+            _refuse_for_a_detector(flags | {"images": images, "multi-label": multi_label})
+            card = with_pixels(detector.network.pixels or detector.layout.pixels, mean, std, bgr)
+            return write_detector(writer, detector, card, sizes, labels, fp16)
         dataset = Dataset.scan(images) if images is not None else None
         entries = None if classes is None else read_classes(classes)
-        variants = load_variants(
-            model, resolutions, None if weights is None else Path(weights), output, depths
-        )
+        variants = load_variants(model, sizes, None if weights is None else Path(weights), output, depths)
         variants = [preprocessed(each, mean, std, fit, crop, bgr) for each in variants]
         is_untaught = {*variants[0].card.labels} == {UNTAUGHT}
         if is_untaught and (labels, images, classes) != (None, None, None):
@@ -143,6 +151,12 @@ def export(
             whole_regions=not variants[0].is_ours,  # a network from `train` keeps its training crop
         )
     return [gear.name for gear in gears]
+
+
+def _refuse_for_a_detector(flags: Mapping[str, object]) -> None:
+    for flag in (flag for flag, value in flags.items() if value is not None):
+        remedy = "Give them to `calibrate`" if flag == "images" else "Drop it"
+        raise GearshiftError(f"The model is a detector, and --{flag} is for classifiers. {remedy}.")
 
 
 def _with_own_heads(

@@ -37,6 +37,7 @@ def extract(
     if (out is None) == (triton is None) or not (gear or triton is not None):
         raise GearshiftError("Give either --gear NAME and --out FILE.onnx, or --triton DIR.")
     opened = Bundle(bundle)
+    opened.check_is_classifier("extract")
     form = FORMS[backend]
     if opened.manifest.is_one_class:
         raise GearshiftError(

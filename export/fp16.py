@@ -14,13 +14,15 @@ from .graphs.builder import finish
 from .writer import TOLERANCES
 
 
-def faithful_half(name: str, gear: onnx.ModelProto, resized: Sequence[Picture]) -> onnx.ModelProto | None:
+def faithful_half(
+    name: str, gear: onnx.ModelProto, resized: Sequence[Picture], judged: Sequence[str] | None = None
+) -> onnx.ModelProto | None:
     """The FP16 copy, or None where it is further from `gear` than an engine may be from its probes."""
     if any(node.op_type.startswith("QLinear") or "uantize" in node.op_type for node in gear.graph.node):
         return None
     try:
         half = finish(ir.from_proto(halve(gear)))
-        pairs = zip(_outputs(gear, resized), _outputs(half, resized), strict=True)
+        pairs = zip(_outputs(gear, resized, judged), _outputs(half, resized, judged), strict=True)
     except Exception as error:  # ONNX Runtime's errors share no base class
         log.warning("Left out %s, so a GPU runs FP32: %s.", name, first_line(error))
         return None
@@ -30,6 +32,8 @@ def faithful_half(name: str, gear: onnx.ModelProto, resized: Sequence[Picture]) 
     return None
 
 
-def _outputs(gear: onnx.ModelProto, resized: Sequence[Picture]) -> list[np.ndarray]:
+def _outputs(
+    gear: onnx.ModelProto, resized: Sequence[Picture], names: Sequence[str] | None
+) -> list[np.ndarray]:
     session = session_of(gear.SerializeToString())
-    return [np.asarray(each) for picture in resized for each in session.run(None, {"image": picture[None]})]
+    return [np.asarray(each) for picture in resized for each in session.run(names, {"image": picture[None]})]

@@ -63,17 +63,18 @@ class BundleWriter:
         precision: Precision = "fp32",
         weights: str | None = None,
         form: Form = "cpu",
+        probed: Sequence[str] = (),
     ) -> GraphForm:
-        """Stage a graph, with its outputs for each of `probes`."""
+        """Stage a graph, with its outputs, or those that are `probed`, for each of `probes`."""
         file = self._add(name, "onnx", model.SerializeToString(deterministic=True))
         if weights and not (self._staging / weights).exists():  # it must lie beside the graph
             shutil.copyfile(self._folder / weights, self._staging / weights)
         session = session_of(self.path(file), form)
-        names = [output.name for output in session.get_outputs()]
+        names = probed or [output.name for output in session.get_outputs()]
         entries = []
         one_at_a_time = session.get_inputs()[0].shape[0] == 1
         for inputs in probes[:1] if one_at_a_time else probes:
-            outputs = dict(zip(names, map(np.asarray, session.run(None, dict(inputs))), strict=True))
+            outputs = dict(zip(names, map(np.asarray, session.run(names, dict(inputs))), strict=True))
             if not all(np.isfinite(output).all() for output in outputs.values()):
                 raise GearshiftError(f"{name} gives NaN or infinity on a plain photo. Check the weights.")
             rows = len(next(iter(inputs.values())))

@@ -5,7 +5,7 @@ import os
 import time as clock
 from collections import Counter
 from collections.abc import Generator, Hashable, Iterable, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from ..bundle import Bundle
 from ..core import Cache, GearshiftError, StrPath, printable
 from ..core.options import keywords, with_parameters
+from .detectors import Bundles, with_detector
 from .gearbox import Load
 from .governor.budget import Budget
 from .inference.state import MAX_STATES
@@ -20,10 +21,12 @@ from .model import Model
 from .options import ClassifierOptions
 from .proposers import BoxProposer, RegionProposer, cut
 from .scheduler import Scheduler
+from .track_proposer import TrackProposer
 from .tracks import RecentTracks
 from .types import FrameResult, Result, StateKey, labels_of
 
 if TYPE_CHECKING:
+    from ..devices.sources import Frame
     from ..devices.vision import TamperDetector
 
 WATCHED_CAMERAS = 256  # for a changed view
@@ -37,9 +40,10 @@ class Classifier:
         given = ClassifierOptions(**options)
         budget = given.budget()
         adapter = given.adapter()
-        self._config = given.camera_config()
+        bundles: Bundles = {None: Bundle(bundle)}
+        self._config = with_detector(given.camera_config(), bundles)
         self._realtime = given.realtime
-        if picked := next(filter(None, self._config.crops_by_model()), None):
+        if picked := next(filter(None, map(self._config.model_of, self._config.parts)), None):
             raise GearshiftError(
                 f"A region picks the model '{picked}', but a Classifier has one. Use `run` with a config."
             )
@@ -48,13 +52,16 @@ class Classifier:
         self._process = os.getpid()
         self._tampering: dict[object, TamperDetector] = {}  # by camera, the longest unseen first
         self._regions = RegionProposer(self._config)
-        self._model = Model(Bundle(bundle), adapter, given.gear, given.backend, Cache(given.cache))
-        try:
-            load = Load(self._config.crops_by_model())
-            self._scheduler = Scheduler({None: self._model}, budget, load, Path(given.root))
-        except BaseException:
-            self._model.close()
-            raise
+        self._trackers: dict[object, TrackProposer] = {}  # likewise
+        with ExitStack() as undo:
+            models: dict[str | None, Model] = {}
+            for name, each in bundles.items():
+                pinned = None if name else given.gear
+                models[name] = Model(each, adapter, pinned, given.backend, Cache(given.cache))
+                undo.callback(models[name].close)
+            self._model = models[None]
+            self._scheduler = Scheduler(models, budget, Load(self._config.crops_by_model()), Path(given.root))
+            undo.pop_all()
 
     @property
     def labels(self) -> list[str]:
@@ -71,6 +78,8 @@ class Classifier:
 
     def __call__(self, image: object, camera: str | None = None) -> Result:
         """Classify a BGR uint8 array, a PIL image or a path. Naming a camera makes it part of a stream."""
+        if self._config.tracking:
+            raise GearshiftError("A call gives one result, and a detector finds any number. Use `classify`.")
         if len(self._config.regions) > 1:
             raise GearshiftError(
                 "A call gives one result, so it takes one region. Use `classify` for several."
@@ -90,6 +99,7 @@ class Classifier:
 
         With a `camera`, the adapter's state follows each of `tracks` or, without them, each place in the
         list. One that is not seen for a minute is forgotten. `time` is in seconds, and now by default.
+        With a detector, there is a result for each object that it finds, and a `camera`'s are tracked.
         """
         from ..devices.sources import Frame
         from ..devices.vision import as_picture
@@ -98,10 +108,13 @@ class Classifier:
         self._check_process()
         if boxes is None and tracks is not None:
             raise GearshiftError("`tracks` names the track of each box. Give the boxes too.")
+        if boxes is not None and self._model.bundle.manifest.is_detector:
+            raise GearshiftError("This bundle is a detector, which finds the boxes itself. Give none.")
         seconds = clock.time() if time is None else _seconds(time)
         path = Path(image) if isinstance(image, str | os.PathLike) else None
         source = printable(camera or (str(image) if path else "image"))
-        picture = as_picture(image, full_size=boxes is not None or bool(self._config.regions))
+        has_parts = boxes is not None or self._config.regions or self._config.tracking
+        picture = as_picture(image, full_size=bool(has_parts))
         taken = time_taken(path) if path and camera and time is None else None
         started = clock.monotonic()
         steady = started if time is None else seconds
@@ -111,6 +124,8 @@ class Classifier:
         with self._scheduler.lock:
             frame = Frame(picture, source, self._calls[camera], seconds, steady, camera is None, taken=taken)
             tampering = None if camera is None or self._config.moving else self._tamper_detector(camera)
+            if boxes is None and self._config.tracking:
+                return self._find(frame, camera, tampering, started)
             crops = cut(source, frame, proposer, self._config.rotate, owner, tampering).crops
             if self._model.adapter.has_state:
                 states = [crop.state for crop in crops if crop.state]
@@ -146,6 +161,7 @@ class Classifier:
         with self._scheduler.lock:
             self._calls.pop(camera, None)  # pyright: ignore
             self._tampering.pop(camera, None)
+            self._trackers.pop(camera, None)
             self._scheduler.forget(lambda key: key.camera in names or (camera is None and bool(key.owner)))
 
     def set_budget(
@@ -178,6 +194,22 @@ class Classifier:
                 "This Classifier was made before a fork, which left its threads behind. "
                 "Make one in each process, or start processes with multiprocessing's 'spawn'."
             )
+
+    def _find(
+        self, frame: "Frame", camera: str | None, tampering: "TamperDetector | None", started: float
+    ) -> list[Result]:
+        proposer = self._trackers.pop(camera, None) or TrackProposer(self._config, self._scheduler)
+        if camera is not None:
+            self._trackers[camera] = proposer
+        if len(self._trackers) > WATCHED_CAMERAS:
+            del self._trackers[next(iter(self._trackers))]
+        proposal = cut(frame.source, frame, proposer, self._config.rotate, None, tampering)
+        self._calls[camera] += 1
+        groups = [[crop] for crop in proposal.crops]
+        results = self._scheduler.answer(groups, Load(proposer.load(proposal)), started)
+        found = proposer.complete(proposal, results, started).results
+        proposer.take_ended()
+        return found
 
     def _tamper_detector(self, camera: str) -> "TamperDetector":
         from ..devices.vision import TamperDetector

@@ -1,6 +1,7 @@
 """The governor at work: one ladder for all the models, with loads, times and sensor readings passed on."""
 
 import logging
+import math
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -12,6 +13,7 @@ from typing import NamedTuple
 from ..bundle import Gear
 from ..core import GearshiftError, log
 from ..devices.telemetry import Monitor, Reading, Sensors
+from ..devices.tracking import MOTION
 from .governor.budget import Budget
 from .governor.governor import Governor
 from .governor.latency import Pause
@@ -25,6 +27,9 @@ NEAR_THROTTLING_C, CLEAR_OF_THROTTLING_C = 3, 6
 CAUTION = 1.3  # the slow-down to plan for near a throttling temperature
 LOWERED_CAP = 1.05
 LOAD_SHIFTS_LOGGED_EVERY_S = 10  # motion or a detector may change the load with every frame
+# A detector runs less often before it shifts to a smaller gear, which would miss small objects for good.
+DETECTOR_FPS = (12, 6)
+LAST_DETECTOR_FPS = 3
 
 Models = Mapping[str | None, Model]  # by their names in the config; None is the plain bundle
 
@@ -71,7 +76,7 @@ class Gearbox:
             model.get_ready(budget, load.crops.get(name, 0), pause)
         self._on_gpu = _uses_a_gpu(models)  # one may have fallen back
         self._ladders = {name: model.ladder for name, model in models.items()}
-        self._rungs = _one_ladder(self._ladders)
+        self._rungs = _one_ladder({name: _paced(model) for name, model in models.items()})
         self._work = Work(self._graphs_ms(load), load.total)
         self._governor = Governor(self._work, budget.frame_ms, time.monotonic)
         self._limiter = Limiter(budget, self._work.graphs_ms, time.monotonic)
@@ -85,6 +90,13 @@ class Gearbox:
 
     def gear(self, model: str | None) -> Gear:
         return self._rungs[self._governor.rung][model].gear
+
+    def most_fps(self, detector: str | None) -> float:
+        return self._rungs[self._governor.rung][detector].most_fps
+
+    def stride(self, detector: str | None) -> int:
+        """Under a frame rate: the frames whose time one run of the detector has."""
+        return self._stride(self._rungs[self._governor.rung][detector])
 
     def is_outdated(self) -> bool:
         return any(self._models[name].ladder is not ladder for name, ladder in self._ladders.items())
@@ -113,8 +125,8 @@ class Gearbox:
             return
         tally = self._tally
         before = self._governor.rung
-        crops = len(batch.answers)
-        gear, timing = self._rungs[before][model]
+        crops = len(batch.answers) or 1  # a detector's frame
+        gear, timing, _ = self._rungs[before][model]
         tally.crops = tally.crops + crops
         tally.host_ms = tally.host_ms + batch.host_ms
         tally.graphs_ms += batch.graphs_ms
@@ -144,11 +156,17 @@ class Gearbox:
             self._monitor.close()
 
     def _graphs_ms(self, load: Load) -> list[float]:
+        def each_frame_ms(rung: Rung, crops: int) -> float:
+            return rung.timing.of(crops * load.frames) / load.frames / self._stride(rung)
+
         return [
-            sum(rung[name].timing.of(crops * load.frames) for name, crops in load.crops.items()) / load.frames
+            sum(each_frame_ms(rung[name], crops) for name, crops in load.crops.items())
             + sum(rung[name].timing.of(crops) for name, crops in load.waiting.items())
             for rung in self._rungs
         ]
+
+    def _stride(self, rung: Rung) -> int:
+        return max(math.ceil((self.budget.fps or 0) / rung.most_fps - 0.5), 1)
 
     def _sense(self, reading: Reading) -> None:
         governor, limiter = self._governor, self._limiter
@@ -182,9 +200,20 @@ class Gearbox:
             )
 
     def _name(self, rung: int) -> str:
-        return " and ".join(
-            f"{name}'s " * bool(name) + gear.name for name, (gear, _) in self._rungs[rung].items()
+        names = (
+            f"{name}'s " * bool(name) + gear.name + f" at up to {most_fps:g} fps" * (most_fps < math.inf)
+            for name, (gear, _, most_fps) in self._rungs[rung].items()
         )
+        return " and ".join(names) or MOTION
+
+
+def _paced(model: Model) -> list[Rung]:
+    if not model.bundle.manifest.is_detector:
+        return model.ladder
+    *smaller, best = model.ladder
+    last = model.ladder[0]._replace(most_fps=LAST_DETECTOR_FPS)
+    smaller = [rung._replace(most_fps=min(DETECTOR_FPS)) for rung in smaller]
+    return [last, *smaller, *(best._replace(most_fps=fps) for fps in sorted(DETECTOR_FPS)), best]
 
 
 def _one_ladder(ladders: Mapping[str | None, list[Rung]]) -> list[dict[str | None, Rung]]:

@@ -1,5 +1,6 @@
 """One bundle at work on this machine: its backend, its chain, and the ladder of gears that a budget needs."""
 
+import math
 import weakref
 from collections.abc import Sequence
 from functools import partial
@@ -14,6 +15,7 @@ from .governor.latency import Latencies, Pause, Timing, taking_turns
 from .governor.selection import Trial, built_gears, shortlist, suitable_gears
 from .inference.adapters import Adapter, Auto
 from .inference.chain import Chain
+from .inference.detector_chain import DetectorChain
 from .inference.engines import Engines
 from .inference.state import StatePool
 
@@ -23,10 +25,17 @@ UNTIMED = Timing(1.0)  # with one gear and no deadline, its time decides nothing
 class Rung(NamedTuple):
     gear: Gear
     timing: Timing
+    most_fps: float = math.inf  # at which a detector runs
+
+
+def chain_of(engines: Engines, states: StatePool) -> Chain:
+    return (DetectorChain if engines.bundle.manifest.is_detector else Chain)(engines, states)
 
 
 def chain_for(bundle: Bundle, backend: Backend, adapter: Adapter, crops: int = 1) -> Chain:
-    return Chain(Engines(bundle, backend, adapter, crops > 1 or backend.takes_any_batch), StatePool(backend))
+    return chain_of(
+        Engines(bundle, backend, adapter, crops > 1 or backend.takes_any_batch), StatePool(backend)
+    )
 
 
 def usual_gears(
@@ -54,7 +63,7 @@ class Model:
         self.adapter = adapter.suited_to(bundle)
         self._pinned = pinned
         self._cache = cache
-        if self.adapter.graph != adapter.graph and type(adapter) is not Auto:
+        if self.adapter.graph != adapter.graph and type(adapter) is not Auto and bundle.manifest.multi_label:
             log.warning("%s is a multi-label model, so --adapt %s is off for it.", bundle.name, adapter.graph)
         self._recipe = _recipe(bundle, adapter, pinned, backend, cache)
         self._may_fall_back = backend == "auto"
@@ -125,7 +134,7 @@ class Model:
     def _get_ready(self, budget: Budget, crops: int, pause: Pause) -> None:
         chain = self.chain
         if self._outgrown(crops):
-            chain = Chain(Engines(self.bundle, self.backend, self.adapter, True), self.states)
+            chain = chain_of(Engines(self.bundle, self.backend, self.adapter, True), self.states)
         self._load(chain, budget, crops, pause)
 
     def _outgrown(self, crops: int) -> bool:
@@ -162,7 +171,7 @@ class Model:
             return gears if all_wanted else shortlist(gears, self.backend, trial)
 
         def apart(pause: Pause) -> Latencies:
-            return Latencies(Chain(chain.engines.twin(), StatePool(self.backend)), self._cache, pause)
+            return Latencies(chain_of(chain.engines.twin(), StatePool(self.backend)), self._cache, pause)
 
         compiled = list(filter(chain.engines.is_compiled, gears))
         if complete := compiled == gears:

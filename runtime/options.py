@@ -1,5 +1,6 @@
 """A Classifier's options, declared once: as flags, as a config file's keys, and as keywords."""
 
+import os
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
@@ -7,6 +8,8 @@ from msgspec import Meta, Struct
 from ..core.options import about
 from ..devices.camera_config import CameraConfig
 from ..devices.regions import regions_of
+from ..devices.shapes import NO_SHAPES, Shapes
+from ..devices.tracking import SURE_SCORE, Tracking
 from .governor.budget import Budget
 from .inference.adapters import Adapter, adapter_of
 
@@ -33,6 +36,12 @@ class ClassifierOptions(Struct, kw_only=True, forbid_unknown_fields=True):
     capture_size: Annotated[str | None, about("WIDTHxHEIGHT to ask a USB or CSI camera for.")] = None
     motion: Annotated[bool, about("Skip regions in which nothing moved.")] = False
     moving: Annotated[bool, about("The camera is meant to move, so a changed view is no fault.")] = False
+    detect: Annotated[
+        str | None, about("Follow objects: motion, or a detector's bundle. BUNDLE classifies each.")
+    ] = None
+    detect_labels: Annotated[str | list[str] | None, about("Which objects, such as person,car.")] = None
+    detect_score: Annotated[float, about("For a box to start a track.")] = SURE_SCORE
+    detect_fps: Annotated[float | None, about("Look for objects only this often a second.")] = None
     cache: Annotated[str | None, about("For engines and timings. Default: $GEARSHIFT_CACHE.", path=True)] = (
         None
     )
@@ -44,7 +53,16 @@ class ClassifierOptions(Struct, kw_only=True, forbid_unknown_fields=True):
     def adapter(self) -> Adapter:
         return adapter_of(self.adapt, self.batch, self.views, self.augment)
 
-    def camera_config(self) -> CameraConfig:
+    def camera_config(self, shapes: Shapes = NO_SHAPES) -> CameraConfig:
+        """`with_detector` settles its tracking, once the bundles are known."""
+        labels = [self.detect_labels] if isinstance(self.detect_labels, str) else self.detect_labels or ()
+        detector = os.fspath(self.detect) if self.detect else None
+        tracking = Tracking(detector, tuple(map(str, labels)), self.detect_score, self.detect_fps, shapes)
         return CameraConfig(
-            regions_of(self.regions), self.rotate, self.capture_size, self.motion, moving=self.moving
+            regions_of(self.regions),
+            self.rotate,
+            self.capture_size,
+            self.motion,
+            moving=self.moving,
+            tracking=None if tracking == Tracking() else tracking,
         )

@@ -10,22 +10,23 @@ from itertools import chain
 from typing import NamedTuple
 
 from ..core import GearshiftError, log
-from ..devices.camera_config import Demand
+from ..devices.camera_config import CameraConfig, Demand
 from ..devices.sources import Frame, Offline, Reader, Status, Stream
 from ..devices.view_store import ViewStore
 from ..devices.vision import FreezeDetector, TamperDetector
 from .gearbox import Load
 from .inference.adapters import Adapter
 from .inference.state import MAX_STATES
-from .proposers import Proposer, cut, proposer_for
+from .proposers import MotionFilter, Proposer, RegionProposer, cut
 from .scheduler import Scheduler
-from .types import CameraStatus, Crop, FrameResult, PlaceKey, Proposal
+from .track_proposer import TrackProposer
+from .types import CameraStatus, Crop, FrameResult, PlaceKey, Proposal, TrackEnd
 
 BATCH_WAIT_S = 1.0  # a live batch goes unfilled after this long
 UPKEEP_STEPS = 9  # that the time around the answers is judged from
 
 Window = list[Proposal]  # one camera's frames that run together: one, unless `--batch` makes them wait
-Outdated = set[tuple[str, PlaceKey]]  # cameras' regions that have gone or changed
+Outdated = set[tuple[str, PlaceKey]]  # cameras' regions and tracks that have gone or changed
 
 
 class Gap(NamedTuple):
@@ -49,6 +50,13 @@ class _Input:
     status: CameraStatus | None = None  # while it is still connecting
     interval_ms: float | None = None  # between its frames: 0 for a file, and None while it gives none
     shape: tuple[int, ...] = ()  # of a live camera's frames, before turning
+
+
+def proposer_for(config: CameraConfig, scheduler: Scheduler) -> Proposer:
+    if config.tracking:
+        return TrackProposer(config, scheduler)
+    regions = RegionProposer(config, is_one_stream=True)
+    return MotionFilter(regions) if config.motion else regions
 
 
 def greatest_load(streams: Sequence[Stream], adapter: Adapter) -> Load:
@@ -83,11 +91,11 @@ class Pipeline:
         self._scheduler = scheduler
         self._views = views or ViewStore()
         self._interlude = interlude
-        self._inputs = {stream.name: self._input_of(stream) for stream in streams}
+        self._inputs = {stream.name: self._input_of(stream, scheduler) for stream in streams}
         self._upkeep_ms: deque[float] = deque([0], UPKEEP_STEPS)  # for each crop
         self._started = 0.0  # the last step
 
-    def steps(self) -> Iterator[list[FrameResult | CameraStatus]]:
+    def steps(self) -> Iterator[list[FrameResult | TrackEnd | CameraStatus]]:
         """Each step takes frames that are due until they fill a batch.
 
         A camera is online before its first result, and gone only after its last.
@@ -97,6 +105,7 @@ class Pipeline:
             self._started = time.monotonic()
             windows: list[Window] = []
             statuses: list[CameraStatus] = []
+            ready: list[_Input] = []
             crops = 0
             for name, item in arrivals:
                 source = self._inputs[name]
@@ -104,16 +113,25 @@ class Pipeline:
                 statuses += _set_status(source, status)
                 if self._is_ready(source):
                     crops += sum(len(proposal.crops) for proposal in source.waiting)
+                    crops += bool(source.stream.config.tracking)
                     windows.append(_take_waiting(source))
+                if not source.waiting:
+                    ready.append(source)
                 if crops >= self._scheduler.capacity():
                     break
             upkeep_s = time.monotonic() - self._started
             results = self._answer(windows)
+            upkeep_s -= sum(each.detector_ms for each in results if self._scheduler.models) / 1000
+            ends = [
+                TrackEnd(each.stream.name, track) for each in ready for track in each.proposer.take_ended()
+            ]
+            if ends:
+                self._scheduler.forget(lambda key, ends=ends: (key.camera, key.place.track) in ends)
             for name in (each.camera for each in statuses if each.status == "ended"):
                 self._scheduler.forget(lambda key, name=name: key.owner is self and key.camera == name)
             answered = time.monotonic()
             online = [each for each in statuses if each.status == "online"]
-            yield [*online, *results, *(each for each in statuses if each not in online)]
+            yield [*online, *results, *ends, *(each for each in statuses if each not in online)]
             # To keep a frame rate, there must be time for what is done with the results too.
             if self._scheduler.gearbox.budget.fps and self._interval_ms():
                 upkeep_s += time.monotonic() - answered
@@ -131,6 +149,8 @@ class Pipeline:
             if old and old.shape and old.stream.origin == stream.origin and old.stream != stream:
                 upright = old.shape[1::-1] if stream.config.rotate % 180 else old.shape
                 stream.config.boxes(stream.name, upright, upright)
+                if stream.config.tracking:
+                    stream.config.tracking.shapes.in_pixels(stream.name, upright, upright)
 
     def switch(self, scheduler: Scheduler, streams: Sequence[Stream]) -> tuple[list[FrameResult], Outdated]:
         """Between steps. What did not change keeps its connection and its state."""
@@ -143,9 +163,13 @@ class Pipeline:
             for part in source.stream.config.parts
             if _meaning(source.stream, part) != _meaning(wanted.get(name), part)
         }
+        for name, source in self._inputs.items():
+            if not self._keeps_its_tracks(source.stream, wanted.get(name), scheduler):
+                source.proposer.restart()
+            outdated |= {(name, PlaceKey(track=track)) for track in source.proposer.take_ended()}
         self._scheduler.forget(lambda key: key.owner is self and (key.camera, key.place) in outdated)
+        self._inputs = {stream.name: self._carried_over(stream, scheduler) for stream in streams}
         self._scheduler = scheduler
-        self._inputs = {stream.name: self._carried_over(stream) for stream in streams}
         self._views.keep_only(streams)
         self.reader.change(streams)
         self._is_strict = False
@@ -167,15 +191,29 @@ class Pipeline:
         self.reader.close()
         self._scheduler.leave(self)
 
-    def _input_of(self, stream: Stream) -> _Input:
+    def _input_of(self, stream: Stream, scheduler: Scheduler) -> _Input:
         config = stream.config
-        return _Input(stream, proposer_for(config), self._views.detector(stream), config.crops_by_model())
+        proposer = proposer_for(config, scheduler)
+        return _Input(stream, proposer, self._views.detector(stream), config.crops_by_model())
 
-    def _carried_over(self, stream: Stream) -> _Input:
+    def _keeps_its_tracks(self, old: Stream, new: Stream | None, scheduler: Scheduler) -> bool:
+        """Lines and zones may change under them. For any other camera: whether it is the same."""
+        if not (new and old.config.tracking and new.config.tracking):
+            return old == new
+        tracking = replace(new.config.tracking, shapes=old.config.tracking.shapes)
+        same_models = all(
+            self._scheduler.models[name].bundle.version == scheduler.models[name].bundle.version
+            for name in old.config.crops_by_model().keys() & scheduler.models.keys()
+        )
+        return same_models and old == new._replace(config=replace(new.config, tracking=tracking))
+
+    def _carried_over(self, stream: Stream, scheduler: Scheduler) -> _Input:
         old = self._inputs.get(stream.name)
-        if old and old.stream == stream:
-            return old
-        new = self._input_of(stream)
+        if old and self._keeps_its_tracks(old.stream, stream, scheduler):
+            if isinstance(old.proposer, TrackProposer):
+                old.proposer.reconfigure(stream.config, scheduler)
+            return replace(old, stream=stream)
+        new = self._input_of(stream, scheduler)
         if not old or (stream.live and stream.origin != old.stream.origin):
             return new
         return replace(new, status=old.status, interval_ms=old.interval_ms, shape=old.shape)
@@ -201,7 +239,7 @@ class Pipeline:
             return CameraStatus(name, "offline", str(error))
         source.waiting.append(proposal)
         source.interval_ms = 1000 / frame.fps if is_live else 0
-        source.crops = Counter([crop.place.model for crop in proposal.crops])
+        source.crops = source.proposer.load(proposal)
         return _status_of(proposal, is_live)
 
     def _is_ready(self, source: _Input) -> bool:
@@ -215,12 +253,18 @@ class Pipeline:
 
     def _answer(self, windows: list[Window]) -> list[FrameResult]:
         groups = [group for window in windows for group in _by_place(window)]
+        proposals = [*chain(*windows)]
         results = {}
-        if groups:
-            load = self._load(next(chain(*windows)))
+        if groups or any(self._inputs[each.camera].stream.config.tracking for each in proposals):
+            load = self._load(proposals[0])
             answers = self._scheduler.answer(groups, load, self._started, self, self._interlude)
             results = dict(zip(map(id, chain(*groups)), answers, strict=True))
-        return [each.answered([results[id(crop)] for crop in each.crops]) for each in chain(*windows)]
+        return [
+            self._inputs[each.camera].proposer.complete(
+                each, [results[id(c)] for c in each.crops], self._started
+            )
+            for each in proposals
+        ]
 
     def _load(self, first: Proposal) -> Load:
         """One frame of every camera that gives frames or is still connecting, or else of the `first`."""

@@ -1,6 +1,6 @@
 """Proposers say which places of a frame to classify, and `cut` makes crops of them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from ..core import Box, GearshiftError
 from ..devices.camera_config import CameraConfig
 from .inference.state import MAX_STATES
-from .types import Crop, Place, PlaceKey, Proposal, StateKey
+from .types import Crop, FrameResult, Place, PlaceKey, Proposal, Result, StateKey
 
 if TYPE_CHECKING:
     from ..devices.sources import Frame
@@ -24,11 +24,17 @@ class Proposer(Protocol):
     def restart(self) -> None:
         """The stream was interrupted, so the next frame does not follow from the last."""
 
+    def load(self, proposal: Proposal) -> Counter[str | None]:
+        """The crops that the governor is to plan for, by model."""
+        return Counter([crop.place.model for crop in proposal.crops])
 
-def proposer_for(config: CameraConfig) -> Proposer:
-    """For a camera's own frames."""
-    regions = RegionProposer(config, is_one_stream=True)
-    return MotionFilter(regions) if config.motion else regions
+    def complete(self, proposal: Proposal, results: list[Result], started: float) -> FrameResult:
+        """With a result for each crop. The frame's work `started` at that monotonic time."""
+        return proposal.answered(results)
+
+    def take_ended(self) -> Sequence[Hashable]:
+        """The tracks of its own that have ended since the last call."""
+        return ()
 
 
 def cut(

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from ..bundle import Manifest
 from ..core import GearshiftError
@@ -14,7 +14,12 @@ from .governor.budget import Budget
 from .governor.latency import Pause, taking_turns
 from .inference.adapters import Adapter
 from .inference.chain import Answer
+from .inference.detector_chain import DetectorChain
 from .types import BEST, PRESENT_FROM, Crop, Result, StateKey, labels_of
+
+if TYPE_CHECKING:
+    from ..devices.sources import Frame
+    from ..devices.vision import Detection, Picture
 
 INTERLUDE_AFTER_S = 0.25
 LISTED_FROM = 0.05  # the score from which a multi-label model's label is in `top`
@@ -36,8 +41,9 @@ class Scheduler:
     ) -> None:
         self.models = models
         self._root = root
-        self.adapter = max((model.adapter for model in models.values()), key=lambda each: bool(each.graph))
-        self.widest_look = max(model.bundle.manifest.widest_look for model in models.values())
+        adapters = (model.adapter for model in models.values() if not model.bundle.manifest.is_detector)
+        self.adapter = max(adapters, key=lambda each: bool(each.graph), default=Adapter())
+        self.widest_look = max((model.bundle.manifest.widest_look for model in models.values()), default=0)
         self.gearbox = Gearbox(models, budget, load, root, pause)
         self.lock = threading.RLock()  # an abandoned stream may be cleaned up in the middle of a batch
         self._load = load
@@ -46,7 +52,28 @@ class Scheduler:
 
     def capacity(self) -> int:
         """The crops that fill a batch now."""
-        return max(model.chain.capacity(self.gearbox.gear(name)) for name, model in self.models.items())
+        sizes = (model.chain.capacity(self.gearbox.gear(name)) for name, model in self.models.items())
+        return max(sizes, default=1)
+
+    def find(
+        self, name: str | None, picture: "Picture", classes: Sequence[int]
+    ) -> "tuple[list[Detection], str]":
+        """A detector's boxes of those classes, and the gear that found them."""
+        with self.lock:
+            self._check_open()
+            gear = self.gearbox.gear(name)
+            detections, batch = cast(DetectorChain, self.models[name].chain).find(gear, picture, classes)
+            self.gearbox.observe(name, batch)
+        return detections, gear.name
+
+    def judge_tracked(self, frame: "Frame", detector: str | None, started: float, end: float) -> bool | None:
+        """Whether it is late. Under a frame rate, it has the time of those that the detector leaves out."""
+        with self.lock:
+            stride = self.gearbox.stride(detector) if detector in self.models else 1
+            late = self._is_late(frame, 1, started, end, stride)
+            if late is not None and self.gearbox.budget.frame_ms:
+                self.gearbox.overload.note(late, sum(self._load.crops.values()))
+        return late
 
     def answer(
         self,
@@ -77,10 +104,11 @@ class Scheduler:
             for group in groups:
                 for crop in group:
                     if (frame := id(crop.frame)) not in lates:
-                        lates[frame] = self._is_late(crop, len(group) if owner else 1, started, end)
+                        lates[frame] = self._is_late(crop.frame, len(group) if owner else 1, started, end)
                     results.append(self._result(crop, outcomes[id(crop)], end, lates[frame]))
-            for late in lates.values() if self.gearbox.budget.frame_ms and load.crops else ():
-                self.gearbox.overload.note(late, sum(self._load.crops.values()))
+            tracked = {id(group[0].frame) for group in groups if group[0].place.found}
+            for frame in lates.keys() - tracked if self.gearbox.budget.frame_ms and load.crops else ():
+                self.gearbox.overload.note(lates[frame], sum(self._load.crops.values()))
         return results
 
     def forget(self, matches: Callable[[StateKey], bool]) -> None:
@@ -171,15 +199,17 @@ class Scheduler:
             yield dict(zip(map(id, part), outcomes, strict=True))
             start = end
 
-    def _is_late(self, crop: Crop, together: int, started: float, end: float) -> bool | None:
+    def _is_late(
+        self, frame: "Frame", together: int, started: float, end: float, stride: int = 1
+    ) -> bool | None:
         budget = self.gearbox.budget
-        frame = crop.frame
         if not budget.frame_ms:
             return False if frame.captured else None
         if self.adapter.for_frames(frame.still).frames > 1:
             return 1000 * (end - started) / together > budget.frame_ms  # the user chose that frames wait
         # Under a frame rate, a newer frame does not excuse the one that it replaced.
-        return 1000 * (end - ((frame.due if budget.fps else frame.captured) or started)) > budget.frame_ms
+        since = (frame.due if budget.fps else frame.captured) or started
+        return 1000 * (end - since) > stride * budget.frame_ms
 
     def _result(self, crop: Crop, outcome: _Outcome, end: float, late: bool | None) -> Result:
         frame, place, _, _ = crop

@@ -7,6 +7,7 @@ import msgspec
 
 from ..bundle import Manifest
 from ..core import Box
+from ..devices.shapes import Shapes
 
 if TYPE_CHECKING:
     from ..devices.sources import Frame, Status
@@ -25,6 +26,17 @@ def labels_of(manifest: Manifest) -> list[str]:
     return [*manifest.labels, UNKNOWN] if manifest.is_one_class else manifest.labels
 
 
+class Found(NamedTuple):
+    """What is known of a track before any classifier has seen it. Boxes are in the camera's pixels."""
+
+    label: str
+    class_id: int
+    score: float
+    box: Box  # where it was last found, which may be some frames ago
+    first: Box
+    gear: str  # the detector's
+
+
 class Place(NamedTuple):
     """A part of a frame that a proposer wants classified. By default it is the whole frame."""
 
@@ -34,6 +46,7 @@ class Place(NamedTuple):
     box: Box | None = None  # in the picture's pixels
     model: str | None = None
     is_still: bool = False  # nothing moved there, so its last answer holds
+    found: Found | None = None
 
     @property
     def key(self) -> "PlaceKey":
@@ -94,6 +107,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     model: str | None = None  # where a config names its models
     view_change: str | None = None  # of a camera: "moved", "covered", "blurred" or "frozen"
     labels: list[str] | None = None  # of a multi-label model: all that hold, the likeliest first
+    object: str | None = None  # the detector's label, where a classifier follows it
 
     def to_json(self) -> str:
         return msgspec.json.encode(self, enc_hook=str).decode()  # a track may be anything
@@ -105,6 +119,13 @@ class FrameResult(NamedTuple):
     crops: list[Crop]
     results: list[Result]  # one for each crop
     skipped: list[Crop]  # in which nothing moved
+    shapes: Shapes | None = None  # of a camera that tracks, in its pixels
+    detector_gear: str | None = None
+    detector_ms: float = 0  # which its results share
+
+    @property
+    def busy_ms(self) -> float:
+        return sum(result.latency_ms for result in self.results) or self.detector_ms
 
 
 class Proposal(NamedTuple):

@@ -137,6 +137,7 @@ class Service:
         models, fps = site.scheduler.models, site.config.fps
         self._state.alerts.set_up(site.rules)
         self._tell_sinks(self._state.set_up(site.streams, models, site.settings, outdated, tracked_by, fps))
+        self._state.go_on_from(site.totals)
         self._tell_sinks([self._state])
         new = [each for each in site.guards if each not in self.context.guards]
         self.context.guards = site.guards

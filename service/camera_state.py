@@ -2,16 +2,18 @@
 
 import statistics
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from ..devices.camera_config import CameraConfig
+from ..devices.shapes import NO_SHAPES, Shapes
 from ..devices.sources import Stream
 from ..runtime.events.debouncer import LINGER
 from ..runtime.events.event import EventSettings
 from ..runtime.events.machine import AWAY_S
 from ..runtime.types import CameraStatus, FrameResult, Result
+from .totals import Totals
 
 INTERVALS = 15  # that the usual one is judged from
 MISSED_FRAMES = 3
@@ -83,6 +85,8 @@ class CameraState:
     interval_s: float = 0  # before its last frame
     revision: int = 0  # counts the changes of its status, its open events and its alerts
     counts: dict[str, int] = field(default_factory=dict)  # of its open events; replaced, never changed
+    in_zones: dict[str, Counter[str]] = field(default_factory=dict)  # its open stays' labels; likewise
+    totals: Totals = field(default_factory=Totals)
     coverage: Coverage = field(default_factory=Coverage)
 
     @property
@@ -90,8 +94,16 @@ class CameraState:
         return self.status.camera
 
     @property
+    def shapes(self) -> Shapes:
+        return self.config.tracking.shapes if self.config.tracking else NO_SHAPES
+
+    @property
     def has_tracks(self) -> bool:
-        """So its pictures come now and then, and not at a steady rate."""
+        return self.is_foreign or bool(self.config.tracking)
+
+    @property
+    def is_foreign(self) -> bool:
+        """Another program's, so its pictures come now and then, and not at a steady rate."""
         return self.stream is None
 
     @property
@@ -103,7 +115,7 @@ class CameraState:
         return self.status.status == "online"
 
     def is_silent_for(self, seconds: float) -> bool:
-        return self.is_online and not self.has_tracks and time.monotonic() - self.heard > seconds
+        return self.is_online and not self.is_foreign and time.monotonic() - self.heard > seconds
 
     def is_settled(self, settings: EventSettings) -> bool:
         """Whether it has answered for long enough that a label which shows has its event."""

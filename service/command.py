@@ -24,8 +24,10 @@ def started(
     without: Collection[str],
     options: dict[str, Any],
 ) -> "Iterator[Service]":
-    if config and bundle and _is_a_file(bundle) and not Path(bundle, MANIFEST).exists():
-        bundle, sources = None, [bundle, *sources]  # the config names the bundle
+    if bundle is not None and not os.path.exists(Path(str(bundle), MANIFEST)):  # noqa: PTH110  # never raises
+        needs_none = options.get("detect") and (os.path.isfile(bundle) or not sources)  # noqa: PTH113
+        if needs_none or (config and _is_a_file(bundle)):
+            bundle, sources = None, [bundle, *sources]
     options = options | ({"bundle": os.fspath(bundle)} if bundle else {})
     read = partial(_read, config, options, without, bool(sources) and all(map(_is_a_file, sources)))
     with closing(Reloader()) as reloader:
@@ -41,7 +43,9 @@ def started(
 
 def _read(path: StrPath | None, options: dict[str, Any], without: Collection[str], is_trial: bool) -> Config:
     config = config_of(path, options, without, is_trial)
-    if not (config.bundle or config.models):
+    if not (
+        config.bundle or config.models or any(each.detect for each in (config, *config.cameras.values()))
+    ):
         raise GearshiftError(
             "There is no bundle to run. Name one and its sources, or give a --config that does."
         )

@@ -15,9 +15,11 @@ from msgspec import Meta, Struct, field, structs
 from ..core import GearshiftError, StrPath, check_format, read_text
 from ..core.options import declared
 from ..devices.camera_config import CameraConfig
+from ..devices.shapes import Shapes
+from ..devices.tracking import MOTION
 from ..runtime.options import Name, Regions
 from . import console_file
-from .options import RunOptions
+from .options import Outlines, RunOptions
 from .rules.rule import RuleSection, blaming
 
 FORMAT = 3
@@ -27,7 +29,7 @@ DEEP_KEY = re.compile(rf"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ 
 REPLACES = {"fps": "deadline_ms", "deadline_ms": "fps", "bundle": "model"}  # two ways to say one thing
 OUTWARD = {"frigate", "mqtt", "http", "snapshots", "webhook"}
 SIGNS_OF_A_SITE = {"cameras", *OUTWARD}
-SITES_OWN = {*OUTWARD, "jsonl", "history", "realtime", "mqtt_ca", "frigate_labels", "frigate_ca"}
+SITES_OWN = {*OUTWARD, "jsonl", "annotate", "history", "realtime", "mqtt_ca", "frigate_labels", "frigate_ca"}
 HISTORY = "history.sqlite"  # in a console's site
 
 T = TypeVar("T", bound=Struct)
@@ -43,6 +45,12 @@ class CameraSection(Struct, forbid_unknown_fields=True):
     motion: bool | None = None
     moving: bool | None = None
     model: str | None = None
+    detect: str | None = None  # "" switches off the top level's
+    detect_labels: str | list[str] | None = None
+    detect_score: float | None = None
+    detect_fps: float | None = None
+    lines: Outlines | None = None
+    zones: Outlines | None = None
 
 
 class ModelSection(Struct, forbid_unknown_fields=True):
@@ -62,7 +70,7 @@ class Config(RunOptions, kw_only=True, forbid_unknown_fields=True):
     def ignored(self) -> frozenset[str]:
         return frozenset([self.ignore] if isinstance(self.ignore, str) else self.ignore)
 
-    def camera_config(self, camera: CameraSection | None = None) -> CameraConfig:
+    def camera_config(self, camera: CameraSection | None = None) -> CameraConfig:  # pyright: ignore
         """Its model is the one that was picked, or else `bundle`, or else the only one."""
         own = (
             {key: value for key, value in structs.asdict(camera).items() if value is not None}
@@ -71,8 +79,10 @@ class Config(RunOptions, kw_only=True, forbid_unknown_fields=True):
         )
         own.pop("source", None)
         config = structs.replace(self, **own)
-        only = next(iter(self.models)) if len(self.models) == 1 and not self.bundle else None
-        return replace(RunOptions.camera_config(config), model=config.model or only)
+        models = [name for name in self.models if name != config.detect]
+        only = models[0] if len(models) == 1 and not self.bundle else None
+        shapes = Shapes.of(config.lines, config.zones)
+        return replace(RunOptions.camera_config(config, shapes), model=config.model or only)
 
 
 def config_of(
@@ -148,6 +158,9 @@ def _anchor_paths(config: Config, folder: Path) -> None:
         for key in keys:
             if isinstance(value := getattr(section, key, None), str) and value != "-":
                 setattr(section, key, str(folder / os.path.expanduser(value)))  # noqa: PTH111  # never raises
+    for section in (config, *config.cameras.values()):
+        if section.detect and section.detect not in (MOTION, *config.models):
+            section.detect = str(folder / os.path.expanduser(section.detect))  # noqa: PTH111
     for camera in config.cameras.values():
         if isinstance(camera.source, str) and os.path.lexists(folder / camera.source):
             camera.source = str(folder.absolute() / camera.source)

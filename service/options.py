@@ -1,12 +1,13 @@
 """`run`'s options beyond a Classifier's. A sink runs when the first option that names it is given."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from ..core.options import about
-from ..runtime.options import ClassifierOptions
+from ..runtime.options import ClassifierOptions, Name
 from ..runtime.types import MIN_SCORE
 
 Text = str | None
+Outlines = dict[Name, list[Any]]
 
 
 class RunOptions(ClassifierOptions, kw_only=True, forbid_unknown_fields=True):
@@ -14,6 +15,11 @@ class RunOptions(ClassifierOptions, kw_only=True, forbid_unknown_fields=True):
     min_score: Annotated[float, about("For a label to count in events.")] = MIN_SCORE
     debounce: Annotated[float | None, about("Seconds before an event starts. Default: 0.5.")] = None
     ignore: Annotated[list[str], about("A label that makes no events; repeatable.")] = []  # noqa: RUF012
+    lines: Annotated[Outlines | None, about("By name: X1,Y1,X2,Y2 of a line to count crossings of.")] = None
+    zones: Annotated[Outlines | None, about("By name: the corners of a zone to count stays in.")] = None
+    annotate: Annotated[
+        Text, about("Write an .mp4 video with boxes, lines and totals.", path=True, sink="annotation")
+    ] = None
     snapshots: Annotated[
         Text, about("A folder for each event's best picture.", path=True, sink="snapshots")
     ] = None

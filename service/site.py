@@ -1,40 +1,37 @@
 """What a config asks for, loaded: cameras, models behind a scheduler, inputs, sinks and a server."""
 
 import importlib
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from ..bundle import Bundle
-from ..core import Cache, GearshiftError, StrPath, log, needs_extra
+from ..core import Cache, StrPath, log, needs_extra
 from ..core.options import declared
 from ..devices.camera_config import CameraConfig
 from ..devices.sources import Stream
 from ..runtime.events.event import EventSettings
-from ..runtime.gearbox import Load
 from ..runtime.model import Model
-from ..runtime.pipeline import greatest_load
 from ..runtime.scheduler import Scheduler
-from .config import Config, ModelSection
+from .config import Config
 from .frigate.choice import Choice
 from .identity import service_name
+from .models import SiteModels
 from .options import RunOptions
 from .request_queue import RequestQueue, Served
 from .sinks.alert_store import AlertStore
 from .sinks.contract import Guard, Sink, guard
 from .sources import site_rules, streams_of
 from .state import SiteState
+from .totals import totals_so_far
 
 if TYPE_CHECKING:
     from .frigate.source import FrigateSource
     from .http.live_view import LiveView
     from .http.server import Server
-
-BURST = 2  # crops to be ready for where no camera says how many; any more than one run in batches
 
 T = TypeVar("T")
 
@@ -71,25 +68,28 @@ class Site:
         self.config = config
         self.context = context
         self.is_reloaded = bool(running)
-        named: dict[str | None, ModelSection] = {None: ModelSection(config.bundle)} if config.bundle else {}
-        named.update(config.models.items())
-        bundles = {name: Bundle(each.bundle) for name, each in named.items()}
-        self.settings = EventSettings(bundles, config.min_score, config.debounce, config.ignored)
-        self.streams = streams_of(config, context.sources)
+        named = SiteModels(config, context.starter)
+        streams = streams_of(config, context.sources)
+        self.streams = [stream._replace(config=named.settled(stream.config)) for stream in streams]
+        self.settings = EventSettings(named.bundles, config.min_score, config.debounce, config.ignored)
         self.choice = _choice(config, self.streams)
         self.is_live = bool(self.choice) or not self.streams or any(each.live for each in self.streams)
         usual = config.camera_config()
-        for_requests = CameraConfig(model=usual.model) if self.streams else usual
-        load = self._load(named, for_requests)
+        for_requests = CameraConfig(model=usual.model) if self.streams else replace(usual, tracking=None)
+        load = named.load(self.streams, self.choice, for_requests)
         self.rules = site_rules(config, self.streams, self.settings, self.choice, bool(context.sources))
         check(self.streams)
-        self.served = Served(_public_names({name: bundles[name] for name in load.crops}), for_requests)
+        self.served = Served(named.public_names(load.crops), for_requests)
+        self.totals = totals_so_far(config.history, self.streams)
 
         self._parts: dict[Hashable, Any] = {}  # all that has a `close`, by what it was opened with
         self._running = running
         with ExitStack() as undo:
             undo.callback(self._close_parts, running)
-            models = {name: self._model(name, named[name], crops) for name, crops in load.crops.items()}
+            models = {
+                name: self._model(name, named.pinned(name, self.streams), crops)
+                for name, crops in load.crops.items()
+            }
             pause = running.scheduler.pause if running else nullcontext
             self.scheduler = Scheduler(models, config.budget(), load, Path(config.root), pause)
             undo.callback(self.scheduler.gearbox.close)
@@ -124,22 +124,10 @@ class Site:
         self._parts[key] = (self._running and self._running._parts.get(key)) or make()
         return self._parts[key]
 
-    def _load(self, named: Collection[str | None], for_requests: CameraConfig) -> Load:
-        """The crops that each model must be ready for. One that nothing picks is left out."""
-        picks = {stream.name: [*stream.config.crops_by_model()] for stream in self.streams}
-        if self.choice:
-            picks["--frigate"] = [*self.choice.models_in_use()]
-        if self.config.http is not None:
-            has_a_pick = for_requests.regions or for_requests.model
-            picks["A request"] = [*named, *(for_requests.crops_by_model() if has_a_pick else ())]
-        _check_picks(picks, named)
-        crops = {name: 0 if self.streams else BURST for picked in picks.values() for name in picked}
-        return Load(crops | dict(greatest_load(self.streams, self.config.adapter()).crops))
-
-    def _model(self, name: str | None, section: ModelSection, crops: int) -> Model:
+    def _model(self, name: str | None, pinned: str | None, crops: int) -> Model:
         config = self.config
         bundle = self.settings.bundles[name]
-        recipe = bundle, config.adapter(), section.gear or config.gear, config.backend, Cache(config.cache)
+        recipe = bundle, config.adapter(), pinned, config.backend, Cache(config.cache)
         old = self._running and self._running.scheduler.models.get(name)
         fits = old and old.was_made_from(*recipe) and old.is_ready_for(config.budget(), crops)
         self._parts["model", name] = old if fits else Model(*recipe)
@@ -216,20 +204,3 @@ def _choice(config: Config, streams: Sequence[Stream]) -> Choice | None:
             log.warning("--frigate-labels and --frigate-ca do nothing without --frigate.")
         return None
     return Choice.of(config.frigate_labels, config.camera_config().model, [stream.name for stream in streams])
-
-
-def _check_picks(picks: Mapping[str, Iterable[str | None]], models: Collection[str | None]) -> None:
-    names = ", ".join(filter(None, models))
-    for who, picked in picks.items():
-        for name in set(picked).difference(models):
-            problem = f"the model '{name}', which the config does not name" if name else "no model"
-            remedy = f"Set its `model` to one of: {names}" if names else f"Add [models.{name}]"
-            raise GearshiftError(f"{who} picks {problem}. {remedy}.")
-
-
-def _public_names(bundles: Mapping[str | None, Bundle]) -> dict[str, str | None]:
-    """A model's name in the config and, unless several have the same, its folder's."""
-    folders = {name: bundle.short_name for name, bundle in bundles.items()}
-    counts = Counter(folders.values())
-    names = {folder: name for name, folder in folders.items() if counts[folder] == 1 or name is None}
-    return names | {name: name for name in bundles if name}

@@ -9,7 +9,7 @@ from ..runtime.events.event import EventSettings
 from .config import Config
 from .frigate.choice import Choice
 from .local_time import moment_of
-from .rules.rule import Rule, rules_of
+from .rules.rule import Choices, Rule, rules_of
 
 
 def streams_of(config: Config, sources: Sequence[StrPath | int]) -> list[Stream]:
@@ -33,10 +33,7 @@ def site_rules(
     config: Config, streams: Sequence[Stream], settings: EventSettings, choice: Choice | None, stand_in: bool
 ) -> list[Rule]:
     """Where the streams `stand_in` for the cameras, rules for other cameras are left out."""
-    cameras = {
-        stream.name: {part: settings.labels(stream.config.model_of(part)) for part in stream.config.parts}
-        for stream in streams
-    }
+    cameras = {stream.name: Choices.of(stream.config, settings) for stream in streams}
     of_tracks = [
         label for model in (choice.models_in_use() if choice else ()) for label in settings.labels(model)
     ]

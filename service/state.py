@@ -19,6 +19,7 @@ from ..runtime.pipeline import Outdated
 from ..runtime.types import CameraStatus, FrameResult, TrackEnd
 from .camera_state import CameraState
 from .rules.alerts import Alerts
+from .totals import Totals, today
 
 FEW_LABELS = 32  # a model with more gets no count, and no entity, for a label that does not hold
 TRACKED = CameraConfig(moving=True)  # a picture of one object has no regions and no usual view
@@ -29,6 +30,12 @@ class TrackedCameras(NamedTuple):
 
     names: Sequence[str] | None  # until it has listed them
     reason: str | None  # why they are offline
+
+
+class Tally(NamedTuple):
+    """A recording in which objects were followed has ended."""
+
+    camera: CameraState
 
 
 Record = FrameResult | CameraStatus | TrackEnd | TrackedCameras
@@ -61,9 +68,25 @@ class SiteState:
     def counted_labels(self, camera: CameraState) -> list[str]:
         """Those that have a count even when it is zero."""
         settings = self.events.settings
+        if camera.config.tracking:
+            labels = settings.labels_in(camera.config, None)
+            return labels if len(labels) <= FEW_LABELS else []
         models = [model for model in camera.models if model in settings.bundles]
         few = [model for model in models if len(settings.bundles[model].manifest.labels) <= FEW_LABELS]
         return [*dict.fromkeys(label for model in few for label in settings.labels(model))]
+
+    def labels(self, camera: CameraState) -> list[str]:
+        """All that its events can have."""
+        settings = self.events.settings
+        if camera.config.tracking:
+            return settings.labels_in(camera.config, None)
+        return [*dict.fromkeys(label for model in camera.models for label in settings.labels(model))]
+
+    def go_on_from(self, totals: Mapping[str, Totals]) -> None:
+        """For the cameras that have only just started."""
+        for name, own in totals.items():
+            if not self.cameras[name].totals.day:
+                self.cameras[name].totals = own
 
     def set_up(
         self,
@@ -86,17 +109,17 @@ class SiteState:
             name, config = stream.name, stream.config
             own[name] = CameraState(CameraStatus.connecting(name), config, [*config.crops_by_model()], stream)
             old = self.cameras.get(name)
-            if old and not old.has_tracks:
-                gone = {key.region for camera, key in outdated if camera == name}
+            if old and not old.is_foreign:
+                gone = {key.region for camera, key in outdated if camera == name and key.track is None}
                 kept = {part: result for part, result in old.results.items() if part not in gone}
                 own[name] = replace(old, config=config, models=own[name].models, stream=stream, results=kept)
                 if gone or config != old.config:  # the events of those regions have yet to start
                     old.coverage.steady_since = None
             if interval_s := (fps and 1 / fps) if stream.live else stream.interval_s:
                 own[name].coverage.expect(interval_s, not stream.live)
-        return self._noted(news) + self._list(own, [n for n, each in self.cameras.items() if each.has_tracks])
+        return self._noted(news) + self._list(own, [n for n, each in self.cameras.items() if each.is_foreign])
 
-    def update(self, record: Record) -> list[FrameResult | News]:
+    def update(self, record: Record) -> list[FrameResult | News | Tally]:
         """Returns what the sinks are to hear of it."""
         if isinstance(record, TrackedCameras):
             return [*self._on_tracked_cameras(record)]
@@ -104,8 +127,11 @@ class SiteState:
         if not camera:
             return []
         if isinstance(record, FrameResult):
-            return self._on_frame(camera, record)
+            return [*self._on_frame(camera, record)]
         news = self.events.see(record)
+        tally = []
+        if isinstance(record, TrackEnd):
+            camera.totals = replace(camera.totals, tracks=camera.totals.tracks + 1)
         if isinstance(record, CameraStatus) and record != camera.status:
             camera.status = record
             camera.revision += 1
@@ -114,21 +140,27 @@ class SiteState:
                 camera.coverage.interrupt()
             if record.status == "ended" and not (camera.is_live and self._is_stopping):
                 news += self.alerts.end_all(camera)
-        return [*self._noted(news)]
+                tally += [Tally(camera)] * bool(
+                    camera.config.tracking and camera.frames and not self._is_stopping
+                )
+        return [*self._noted(news), *tally]
 
     def tick(self) -> list[News]:
         """What follows from the passing of time, and not from a frame."""
         news = self.events.tick()
         now = time.time()
         for camera in self.cameras.values():
-            if camera.has_tracks and camera.is_online:
+            if camera.totals.day and camera.totals.day != today():
+                camera.totals = Totals(today())
+                camera.revision += 1
+            if camera.is_foreign and camera.is_online:
                 camera.coverage.see(now)
-            is_idle = camera.has_tracks or camera.coverage.since is None
+            is_idle = camera.is_foreign or camera.coverage.since is None
             if is_idle and camera.is_live and camera.status.status != "ended":
                 news += self.alerts.see(camera, now)
         return self._noted(news)
 
-    def stop(self) -> list[FrameResult | News]:
+    def stop(self) -> list[FrameResult | News | Tally]:
         """Every event gets its end, but a live camera's alerts wait for the next start."""
         self._is_stopping = True
         return [each for name in self.cameras for each in self.update(CameraStatus(name, "ended"))]
@@ -144,7 +176,7 @@ class SiteState:
     def _on_frame(self, camera: CameraState, record: FrameResult) -> list[FrameResult | News]:
         moment = record.frame.unix_time
         coverage = camera.coverage
-        is_evidence = not (record.frame.is_in_doubt or camera.has_tracks)
+        is_evidence = not (record.frame.is_in_doubt or camera.is_foreign)
         earlier: list[News] = []
         if is_evidence and coverage.is_out_of_patience(moment):
             earlier += self.events.start_afresh(camera.name)
@@ -155,14 +187,16 @@ class SiteState:
         now = time.monotonic()
         camera.results = {**camera.results, **{result.region: result for result in record.results}}
         camera.last = record
-        camera.gear = record.results[-1].gear if record.results else camera.gear
+        camera.gear = record.detector_gear or (record.results[-1].gear if record.results else camera.gear)
         camera.frames += 1
         camera.interval_s = now - camera.heard
         camera.heard = now
         news = self.events.see(record)
         if is_evidence:
             coverage.see(moment)
-            news += self.alerts.see(camera, moment)
+            news += self.alerts.see(camera, moment, news)
+        elif camera.is_foreign and camera.is_online:
+            news += self.alerts.see(camera, time.time(), news)
         return [*self._noted(earlier), record, *self._noted(news)]
 
     def _on_tracked_cameras(self, listed: TrackedCameras) -> list[FrameResult | News]:
@@ -171,9 +205,9 @@ class SiteState:
             self._is_listed = True
             self.outdated = set()
             news += self._list(
-                {n: each for n, each in self.cameras.items() if not each.has_tracks}, listed.names
+                {n: each for n, each in self.cameras.items() if not each.is_foreign}, listed.names
             )
-        for name in [name for name, camera in self.cameras.items() if camera.has_tracks]:
+        for name in [name for name, camera in self.cameras.items() if camera.is_foreign]:
             reason = listed.reason
             if not reason and listed.names is not None and name not in listed.names:
                 reason = "A rule names it, but neither the config nor Frigate has such a camera."
@@ -189,11 +223,11 @@ class SiteState:
             if name not in own:
                 new = CameraState(CameraStatus.connecting(name), TRACKED, self._tracked_by, None)
                 old = self.cameras.get(name)
-                cameras[name] = replace(old, models=self._tracked_by) if old and old.has_tracks else new
+                cameras[name] = replace(old, models=self._tracked_by) if old and old.is_foreign else new
         gone = [
             n
             for n, old in self.cameras.items()
-            if n not in cameras or cameras[n].has_tracks != old.has_tracks
+            if n not in cameras or cameras[n].is_foreign != old.is_foreign
         ]
         self.cameras = cameras
         self.are_all_known = self._is_listed or not self._tracked_by
@@ -201,7 +235,14 @@ class SiteState:
         return [each for name in gone for each in self.events.end_camera(name)]
 
     def _noted(self, news: list[News]) -> list[News]:
-        for name in {event.source for event in news if isinstance(event, Event)} & self.cameras.keys():
-            self.cameras[name].revision += 1
-            self.cameras[name].counts = Counter(event.label for event in self.events.open_events(name))
+        events = [event for event in news if isinstance(event, Event) and event.source in self.cameras]
+        for event in events:
+            self.cameras[event.source].totals = self.cameras[event.source].totals.after(event)
+        for camera in (self.cameras[name] for name in {event.source for event in events}):
+            starts = self.events.open_events(camera.name)
+            camera.revision += 1
+            camera.counts = Counter(event.label for event in starts if event.zone is None)
+            camera.in_zones = {
+                zone: Counter(e.label for e in starts if e.zone == zone) for zone in camera.shapes.zones
+            }
         return news

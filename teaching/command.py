@@ -51,7 +51,9 @@ def teach(
     if not replace and folder.is_dir():
         listed = Dataset.listed(folder, for_training=True, of_classes=True)
         check_nothing_taught_is_lost(out, [*listed.class_names().values()])
-    return fit_bundle(Bundle(bundle), folder, Path(out), false_alarms, backend, Cache(cache)).report(folder)
+    opened = Bundle(bundle)
+    opened.check_is_classifier("teach")
+    return fit_bundle(opened, folder, Path(out), false_alarms, backend, Cache(cache)).report(folder)
 
 
 def fit_bundle(

@@ -16,6 +16,8 @@ from .examples import as_kept, encoded
 CameraRegion = tuple[str, str | None]
 
 SAMPLED = 800  # crops in a fair sample
+TRACKS = 1024
+FIRST_WAIT_S = 0.3
 HARDEST = 200  # of the most doubtful crops, and as many with the highest OOD scores
 
 
@@ -40,10 +42,13 @@ class SamplePool:
         self._draw = random.Random(0)
         self._lock = threading.Lock()
         self._last: dict[CameraRegion, tuple[Signature, Picture]] = {}
+        self._tracks: dict[object, tuple[float, float]] = {}  # when each is due, and its next wait
         self._sample: list[Candidate] = []
         self._hardest: dict[bool, list[tuple[float, int, Candidate]]] = {False: [], True: []}
 
     def offer(self, camera: str, crop: Crop, result: Result, time: float) -> None:
+        if result.track is not None and not self._is_due(camera, result.track, crop.frame.clock):
+            return
         picture = as_kept(crop.picture)
         place = camera, result.region
         signature = signature_of(picture)
@@ -54,7 +59,7 @@ class SamplePool:
         number = next(self._offered)
         free = len(self._sample)
         slot = free if free < SAMPLED else self._draw.randrange(int(min(number + 1, self._memory)))
-        hardness = (result.ood_score if result.ood else 1 - (result.raw_score or 0)) or 0
+        hardness = (result.ood_score if result.ood else 1 - (result.raw_score or 1)) or 0
         with self._lock:
             hardest = self._hardest[bool(result.ood)]
             is_hard = len(hardest) < HARDEST or hardness > hardest[0][0]
@@ -66,6 +71,14 @@ class SamplePool:
                 if is_hard:
                     push = heapq.heappush if len(hardest) < HARDEST else heapq.heapreplace
                     push(hardest, (hardness, number, candidate))
+
+    def _is_due(self, camera: str, track: object, clock: float) -> bool:
+        """Each look at a track waits twice as long as the last, so that one which lingers fills no pool."""
+        due, wait_s = self._tracks.pop((camera, track), (-math.inf, FIRST_WAIT_S))
+        self._tracks[camera, track] = (clock + wait_s, 2 * wait_s) if clock >= due else (due, wait_s)
+        if len(self._tracks) > TRACKS:
+            del self._tracks[next(iter(self._tracks))]
+        return clock >= due
 
     def forget(self, places: Collection[CameraRegion]) -> None:
         """Drop the crops of regions that were moved or removed."""

@@ -1,6 +1,8 @@
-"""Loading a transformers classifier or backbone, from the hub or a folder."""
+"""Loading a transformers classifier, backbone or detector, from the hub or a folder."""
 
 import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -24,16 +26,47 @@ class Logits(nn.Module):
 
 
 def load_with_processor(source: str) -> tuple[Any, Any]:
-    verbosity = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()
-    try:
+    with _loading(source):
         config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
         if type(config) not in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
             raise GearshiftError(f"{source} is a {config.model_type} model, not an image classifier.")
-        model, loading = transformers.AutoModelForImageClassification.from_pretrained(
+    model, processor, missing = _load(transformers.AutoModelForImageClassification, source)
+    if lacking := [key for key in missing if "classifier" not in key]:
+        raise GearshiftError(f"{source} is not a trained image classifier: it lacks {lacking[0]}.")
+    if missing:
+        _leave_untaught(model, missing)
+    return model, processor
+
+
+def load_detector(source: str) -> tuple[Any, Any] | None:
+    """With its processor. None for any other kind of model."""
+    with _loading(source):
+        config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+        if type(config) not in transformers.MODEL_FOR_OBJECT_DETECTION_MAPPING:
+            return None
+    model, processor, missing = _load(transformers.AutoModelForObjectDetection, source)
+    if missing:
+        raise GearshiftError(f"{source} is not a trained detector: it lacks {missing[0]}.")
+    return model, processor
+
+
+def _load(kind: Any, source: str) -> tuple[Any, Any, list[str]]:
+    """The model, its processor, and the weights that its files lack."""
+    with _loading(source):
+        model, loading = kind.from_pretrained(
             source, trust_remote_code=False, output_loading_info=True, attn_implementation="eager"
         )
         processor = transformers.AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
+    missing = sorted(key for key in loading["missing_keys"] if "num_batches" not in key)
+    return model.float().eval(), processor, missing
+
+
+@contextmanager
+def _loading(source: str) -> Iterator[None]:
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        yield
     except GearshiftError:
         raise
     except Exception as error:  # its own kinds, the hub's, and each file reader's
@@ -43,12 +76,6 @@ def load_with_processor(source: str) -> tuple[Any, Any]:
         ) from error
     finally:
         transformers.logging.set_verbosity(verbosity)
-    missing = sorted(key for key in loading["missing_keys"] if "num_batches" not in key)
-    if lacking := [key for key in missing if "classifier" not in key]:
-        raise GearshiftError(f"{source} is not a trained image classifier: it lacks {lacking[0]}.")
-    if missing:
-        _leave_untaught(model, missing)
-    return model.float().eval(), processor
 
 
 @torch.no_grad()

@@ -10,16 +10,22 @@ from pathlib import Path
 from typing import Any
 
 from ...bundle import Bundle, Gear
-from ...core import Cache, GearshiftError, StrPath, needs_extra, write_atomically
+from ...core import Cache, GearshiftError, StrPath, needs_extra, track, write_atomically
 from ...devices.backends import Backend, open_backend
+from ...devices.camera_config import CameraConfig
+from ...devices.shapes import NO_SHAPES, Shapes
 from ...runtime import Classifier
+from ...runtime.detectors import Bundles, with_detector
 from ...runtime.governor.latency import Latencies
 from ...runtime.governor.selection import built_gears, shortlist, suitable_gears
 from ...runtime.inference.adapters import adapter_of
 from ...runtime.model import chain_for, usual_gears
+from ...runtime.options import ClassifierOptions
 from ..dataset import Dataset, in_runs
 from ..label_sets import classes_of
 from .summary import Summary, gated_share, summary_of
+from .track_truth import TrackTruth
+from .tracks import TrackSummary, follow, track_figures
 from .trials import Footage, Photos
 
 
@@ -29,6 +35,8 @@ def evaluate(
     *,
     truth: StrPath | None = None,
     regions: StrPath | Mapping[str, Any] | None = None,
+    lines: Mapping[str, Any] | None = None,
+    detect_labels: str | list[str] | None = None,
     gear: str | None = None,
     run_length: int | None = None,
     views: int | None = None,
@@ -38,7 +46,7 @@ def evaluate(
     report: StrPath | None = None,
     backend: str = "auto",
     cache: StrPath | None = None,
-) -> Summary:
+) -> Summary | TrackSummary:
     """Measure each gear, or only `gear`, on `images` (one folder a class), as `gearshift eval --json` prints.
 
     Gears come best ranked first. `passed` says whether the first, which runs when there is no budget,
@@ -49,6 +57,9 @@ def evaluate(
 
     With `truth`, a CSV file, `images` is a camera's video or folder of frames, perhaps with `regions`.
     Each gear then also has its `adapted` answers and its `events` scored.
+
+    A detector is measured on a video, against a `truth` of tracks or of counts. `lines` and `detect_labels`
+    are as for `run`.
     """
     if truth is None and regions is not None:
         raise GearshiftError("--regions cuts up a camera's frames. Give their labels with --truth.")
@@ -67,6 +78,17 @@ def evaluate(
             raise GearshiftError(f"Cannot write {report}. Name an .html file in a folder that exists.")
     opened = Bundle(bundle)
     manifest = opened.manifest
+    if manifest.is_detector:
+        if truth is None or (regions, report) != (None, None):
+            raise GearshiftError(
+                "A detector is measured on a video with --truth, and no --regions or --report."
+            )
+        config = ClassifierOptions(detect_labels=detect_labels).camera_config(Shapes.of(lines, None))
+        return _of_detector(opened, config, images, Path(truth), gear, floor, backend, Cache(cache))
+    if lines or detect_labels:
+        raise GearshiftError(
+            f"--line and --detect-labels are for a detector, and {opened.name} is a classifier."
+        )
     if run_length and manifest.multi_label:
         raise GearshiftError("--run-length compares adapters, and a multi-label model has none. Drop it.")
     with closing(open_backend(backend, Cache(cache), opened, gear)) as device:
@@ -117,6 +139,33 @@ def evaluate(
         with running(gear=best.gear.name, adapt="off") as classifier:
             write_atomically(Path(report), render(summary, best, classifier).encode(errors="replace"))
     return summary
+
+
+def _of_detector(
+    bundle: Bundle,
+    config: CameraConfig,
+    video: StrPath,
+    file: Path,
+    gear: str | None,
+    floor: float,
+    backend: str,
+    cache: Cache,
+) -> TrackSummary:
+    truth = TrackTruth.read(file, config.tracking.shapes if config.tracking else NO_SHAPES)
+    bundles: Bundles = {None: bundle}
+    config = with_detector(config, bundles)
+    with closing(open_backend(backend, cache, bundle, gear)) as device:
+        names = [gear] if gear else [each.name for each in _offered(bundle, device, cache)]
+    rows = []
+    frames = 0
+    for name in track(names, "Following"):
+        followed = follow(bundles, config, video, name, device.name, cache)
+        rows.append(track_figures(name, followed, truth))
+        frames = len(followed.boxes)
+    passed = rows[0]["accuracy"] >= floor
+    return TrackSummary(
+        model=bundle.manifest.model, backend=device.name, frames=frames, passed=passed, gears=rows
+    )
 
 
 def _offered(bundle: Bundle, backend: Backend, cache: Cache) -> list[Gear]:

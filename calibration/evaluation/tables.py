@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .summary import Summary
+from .tracks import TrackSummary
 
 CLASSES_SHOWN = 40
 SHARE = ".1%"
@@ -53,6 +54,17 @@ def tables_of(summary: Summary) -> Iterator[Table]:
         title = f"Adapters on {best['name']}, in runs of {summary.get('run_length')} of a class"
         columns = {"accuracy": ("accuracy", SHARE), "median ms": ("latency_ms", TIME)}
         yield _table(title, "--adapt", summary["adapters"], columns)
+
+
+def track_tables_of(summary: TrackSummary) -> Iterator[Table]:
+    best = summary["gears"][0]
+    columns = {"IDF1": ("idf1", SHARE), "tracks": ("tracks", "d"), "true tracks": ("true_tracks", "d")}
+    if best["lines"]:
+        columns |= {"true crossings": ("crossings", "d"), "count error": ("crossing_error", "d")}
+    yield _table("Tracks", "gear", summary["gears"], columns | {"median ms": ("latency_ms", TIME)})
+    if best["lines"]:
+        columns = {"direction": ("direction", "s"), "true": ("true", "d"), "counted": ("counted", "d")}
+        yield _table(f"Crossings by {best['name']}", "line", best["lines"], columns)
 
 
 def _table(title: str, first: str, rows: Sequence[Mapping[str, Any]], columns: Columns) -> Table:

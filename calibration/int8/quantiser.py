@@ -38,12 +38,15 @@ class Trial(NamedTuple):
     layers: list[Layer]
 
 
-def quantise(name: str, gear: onnx.ModelProto, pictures: Sequence[np.ndarray]) -> dict[Form, onnx.ModelProto]:
+def quantise(
+    name: str, gear: onnx.ModelProto, pictures: Sequence[np.ndarray], judged: str = "features"
+) -> dict[Form, onnx.ModelProto]:
+    """`judged` is the output whose error decides between trials."""
     model = onnx.shape_inference.infer_shapes(optimizer.optimize(gear))  # folds batch norm
     if not (layers := layers_of(model.graph)):
         log.warning("Left out %s: the model has no float layer before its classifier.", name)
         return {}
-    trials = _Trials(model, layers, pictures)
+    trials = _Trials(model, layers, pictures, judged)
     cpu = trials.best("cpu")
     gpu = trials.best("gpu")
     if in_float := len(layers) - len(cpu.layers):
@@ -61,7 +64,10 @@ def quantise(name: str, gear: onnx.ModelProto, pictures: Sequence[np.ndarray]) -
 class _Trials:
     """Trials are judged by the features, which show an error long before the answers do."""
 
-    def __init__(self, model: onnx.ModelProto, layers: list[Layer], pictures: Sequence[np.ndarray]) -> None:
+    def __init__(
+        self, model: onnx.ModelProto, layers: list[Layer], pictures: Sequence[np.ndarray], judged: str
+    ) -> None:
+        self._judged = judged
         self._model = model
         self._layers = layers
         self._judges = pictures[::TRIAL_SHARE]
@@ -72,7 +78,7 @@ class _Trials:
         is_depthwise = any(layer.is_depthwise for layer in layers)
         self._good_enough = GOOD_ENOUGH_IF_DEPTHWISE if is_depthwise else GOOD_ENOUGH
         self._most_in_float = MOST_IN_FLOAT_IF_DEPTHWISE if is_depthwise else MOST_IN_FLOAT
-        self._wanted = features_of(model, "cpu", self._judges)
+        self._wanted = features_of(model, "cpu", self._judges, judged)
         self._steps: dict[tuple[str, Form], np.ndarray] = {}
 
     def best(self, form: Form) -> Trial:
@@ -91,7 +97,7 @@ class _Trials:
         """Ever fewer layers, each time with half of the harm. Those that do most for their work go first."""
         work = self._seen.work
         judges = self._judges[:: max(len(self._judges) // FEW_JUDGES, 1)]
-        harm = harm_of_each(self._model, whole.model, self._layers, judges)
+        harm = harm_of_each(self._model, whole.model, self._layers, judges, self._judged)
         least_work = sum(work.values()) / len(work)  # since converting costs something too
         left = sorted(
             self._layers, key=lambda layer: harm[layer.node.name] / (work[layer.node.name] + least_work)
@@ -119,7 +125,7 @@ class _Trials:
                 if (name, form) not in self._steps:
                     self._steps[name, form] = self._rounded(layer, scales, LARGEST_STEP[form])
                 tensor.CopyFrom(numpy_helper.from_array(self._steps[name, form], tensor.name))
-        features = features_of(model, form, self._judges)
+        features = features_of(model, form, self._judges, self._judged)
         return Trial(feature_error(features, self._wanted), model, ranges, layers)
 
     def _rounded(self, layer: Layer, scales: np.ndarray, largest: int) -> np.ndarray:

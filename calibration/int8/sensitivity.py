@@ -16,12 +16,18 @@ from .forms import QDQ
 QUANTISE, DEQUANTISE = QDQ
 
 
-def features_of(model: onnx.ModelProto, form: Form, pictures: Sequence[np.ndarray]) -> np.ndarray:
-    return run_graph(session_of(model.SerializeToString(), form), pictures, "features")[0]
+def features_of(
+    model: onnx.ModelProto, form: Form, pictures: Sequence[np.ndarray], output: str = "features"
+) -> np.ndarray:
+    return run_graph(session_of(model.SerializeToString(), form), pictures, output)[0]
 
 
 def harm_of_each(
-    model: onnx.ModelProto, in_int8: onnx.ModelProto, layers: Sequence[Layer], pictures: Sequence[np.ndarray]
+    model: onnx.ModelProto,
+    in_int8: onnx.ModelProto,
+    layers: Sequence[Layer],
+    pictures: Sequence[np.ndarray],
+    output: str,
 ) -> dict[str, float]:
     """Squared errors, which add up. `in_int8` is the same model with all those layers rounded."""
     constants = {tensor.name: tensor for tensor in in_int8.graph.initializer}
@@ -53,10 +59,10 @@ def harm_of_each(
         mixed.graph.initializer.extend(constants[name] for name in needed)
         return mixed
 
-    wanted = features_of(model, "gpu", pictures)
+    wanted = features_of(model, "gpu", pictures, output)
     harm = {}
     for layer in track(layers, "Finding the sensitive layers"):
-        error = features_of(rounding_only(layer), "gpu", pictures) - wanted
+        error = features_of(rounding_only(layer), "gpu", pictures, output) - wanted
         harm[layer.node.name] = float(np.nan_to_num(np.square(error).sum()))
     return harm
 

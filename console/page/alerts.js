@@ -4,13 +4,16 @@ import { button, choice, counted, el, fill, form, onChange } from "./dom.js";
 import { poll, request } from "./server.js";
 import { edit, tryTo } from "./site.js";
 
-const KINDS = [["label", "A label holds"], ["at_least", "At least so many regions have a label"],
-  ["at_most", "At most so many regions have a label"], ["offline", "The camera is offline"]];
+const KINDS = [["label", "A label holds"], ["at_least", "At least so many have a label"],
+  ["at_most", "At most so many have a label"], ["offline", "The camera is offline"]];
+const PLACES = { region: undefined, zone: undefined, line: undefined, direction: undefined, within: undefined };
 
 function described(rule) {
   const bounds = [["at least", rule.at_least], ["at most", rule.at_most]].filter(([, count]) => count !== undefined);
-  const subject = bounds.length ? `${bounds.map(each => each.join(" ")).join(" and ")} are` : `${rule.region ?? "anything"} is`;
-  return [`${rule.camera ?? "Any camera"}: ${rule.offline ? "offline" : `${subject} ${rule.label}`}`,
+  const count = bounds.map(each => each.join(" ")).join(" and "), who = [count, rule.label ?? (count ? "" : "anything")].filter(Boolean).join(" ");
+  const subject = rule.offline ? "offline" : rule.line ? `${who} crossing ${rule.line} ${rule.direction ?? "either way"}`
+    : rule.zone ? `${who} in ${rule.zone}` : `${count ? `${count} are` : `${rule.region ?? "anything"} is`} ${rule.label}`;
+  return [`${rule.camera ?? "Any camera"}: ${subject}`, rule.within && `within ${rule.within}`,
     rule.for && `for ${rule.for}`, rule.between && `between ${rule.between}`, rule.days && `on ${rule.days}`].filter(Boolean).join(", ");
 }
 
@@ -40,7 +43,7 @@ function ruleForm(cameras, given, onDone) {
 
   function setKind(next) {
     const count = rule[kind] ?? 1;
-    Object.assign(rule, { at_least: undefined, at_most: undefined, offline: undefined, region: undefined });
+    Object.assign(rule, { at_least: undefined, at_most: undefined, offline: undefined }, next === "offline" ? PLACES : { region: undefined, within: undefined });
     kind = next;
     if (kind !== "label") rule[kind] = kind === "offline" || (Number.isInteger(count) ? count : 1);
     showSubject();
@@ -51,9 +54,17 @@ function ruleForm(cameras, given, onDone) {
     const regions = cameras.filter(each => each.name === (rule.camera ?? each.name)).flatMap(each => each.regions);
     const offered = (names, own) => [...new Set([...names, own])].filter(each => each !== undefined && each !== null).map(each => [each]);
     const labels = regions.filter(each => each.name === (rule.region ?? each.name)).flatMap(each => each.labels);
-    const again = key => value => { if (key === "camera") rule.region = undefined; set(key)(value); showSubject(); };
-    const isKept = labels.includes(rule.label) || (given && rule.label === given.rule.label);
-    set("label")(kind === "offline" ? null : isKept ? rule.label ?? labels[0] : labels[0]);
+    const again = key => value => { if (key === "camera") Object.assign(rule, PLACES); set(key)(value); showSubject(); };
+    const own = cameras.filter(each => each.name === (rule.camera ?? each.name));
+    const places = ["zone", "line"].flatMap(key => offered(own.flatMap(each => each[`${key}s`]), rule[key]).map(([name]) => [`${key} ${name}`, `${key === "zone" ? "In" : "Crossing"} ${name}`]));
+    const place = ["zone", "line"].filter(key => rule[key] !== undefined).map(key => `${key} ${rule[key]}`)[0] ?? null;
+    const setPlace = value => {
+      Object.assign(rule, PLACES, value && { [value.slice(0, 4)]: value.slice(5) }, value?.startsWith("line") && { for: undefined });
+      wait.value = rule.for ?? "";
+      showSubject();
+    };
+    const isKept = labels.includes(rule.label) || (given && rule.label === given.rule.label) || (place && rule.label === undefined);
+    set("label")(kind === "offline" ? null : isKept ? rule.label ?? (place ? null : labels[0]) : labels[0]);
     wait.placeholder = kind === "offline" ? "1m" : "at once";
     fill(subject,
       el("label", {}, "Camera", choice([[null, "Any"], ...offered(cameras.map(each => each.name), rule.camera)], rule.camera ?? null, again("camera"))),
@@ -63,7 +74,10 @@ function ruleForm(cameras, given, onDone) {
       })),
       kind === "label" && regions.some(each => each.name) &&
         el("label", {}, "Region", choice([[null, "Any"], ...offered(regions.map(each => each.name), rule.region)], rule.region ?? null, again("region"))),
-      kind !== "offline" && el("label", {}, "Label", choice(offered(labels, rule.label), rule.label, set("label"))));
+      kind !== "offline" && places.length > 0 && el("label", {}, "Where", choice([[null, "Anywhere"], ...places], place, setPlace)),
+      rule.line && el("label", {}, "Direction", choice([[null, "Either"], ["in"], ["out"]], rule.direction ?? null, set("direction"))),
+      kind.startsWith("at_") && el("label", {}, "Within", text("within", rule.line ? "10s" : "at once")),
+      kind !== "offline" && el("label", {}, "Label", choice([...place ? [[null, "Any"]] : [], ...offered(labels, rule.label)], rule.label ?? null, set("label"))));
   }
 
   showSubject();

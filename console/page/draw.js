@@ -1,7 +1,9 @@
-// Step one: cameras, and the regions on each.
+// Step one: cameras, and the regions, lines and zones on each.
 import { askIfSure, inWords, nameInput } from "./dialogs.js";
 import { button, el, fill, form, onChange } from "./dom.js";
 import { editor } from "./editor.js";
+import { finder } from "./finder.js";
+import { shapeEditor } from "./shape_editor.js";
 import { poll } from "./server.js";
 import { edit, site, tryTo, whenSiteChanges } from "./site.js";
 
@@ -10,7 +12,7 @@ let chosen = null;
 
 export function draw(root, signal) {
   const tabs = el(".row"), body = el("");
-  let current, latest = {};
+  let current, extras, latest = {};
   root.append(el(".stack", {}, tabs, body));
 
   const choose = name => () => { chosen = name; refresh(); };
@@ -18,8 +20,10 @@ export function draw(root, signal) {
     ...names.map(name => Object.assign(button(name, choose(name)), { ariaPressed: name === chosen })),
     Object.assign(button("Add a camera", choose(NEW)), { ariaPressed: chosen === NEW }),
   ]));
-  const showBody = onChange(name => {
-    current = name === null ? null : editor(name, () => remove(name));
+  const showBody = onChange((name, hasTracks, source) => {
+    const about = el(".title", {}, el("small.quiet", {}, source), button("Remove camera", () => remove(name)));
+    extras = name === null ? null : { finder: finder(name), about };
+    current = extras && (hasTracks ? shapeEditor : editor)(name, extras);
     fill(body, current ?? newCamera(added => choose(added)()));
   });
 
@@ -28,8 +32,10 @@ export function draw(root, signal) {
     if (chosen !== NEW && !names.includes(chosen)) chosen = names[0] ?? null;
     const name = chosen === NEW ? null : chosen;
     showTabs(names, name);
-    showBody(name);
-    current?.update(site.cameras.find(camera => camera.name === name), Object.hasOwn(latest, name) && latest[name]);
+    const camera = site.cameras?.find(each => each.name === name);
+    showBody(name, Boolean(camera?.detect), camera?.source);
+    extras?.finder.update(camera);
+    current?.update(camera, Object.hasOwn(latest, name) && latest[name]);
   }
   whenSiteChanges(refresh, signal);
   poll("latest", 500, signal, answer => { latest = answer; refresh(); });

@@ -7,9 +7,8 @@ import { site, tryTo } from "./site.js";
 
 const NUDGES = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] }, NUDGE = 0.004;
 
-export function editor(name, onRemove) {
+export function editor(name, extras) {
   const view = picture(name), trouble = el("p.trouble"), hint = el("p.quiet"), panel = el(".stack"), list = el(".regions");
-  const about = el(".title");
   let camera, live, chosen = null, triedStill = false;
   const unsaved = new Map();  // boxes that are being dragged or saved, by region
 
@@ -99,7 +98,6 @@ export function editor(name, onRemove) {
     modelChoice("Its model", model, models, model => change({ model })),
     el(".row", {}, button("Copy", copy), button("Delete", remove), button("Done", () => { chosen = null; render(); })),
   ]));
-  const showAbout = onChange(source => fill(about, el("small.quiet", {}, source), button("Remove camera", onRemove)));
 
   let redrawn;
   function render(anew = redrawn) {
@@ -110,7 +108,6 @@ export function editor(name, onRemove) {
     showList(states);
     // Not under a finger, whose tap would then miss its button.
     if (!panel.matches(":active")) showPanel(chosen, (all.get(chosen) ?? camera).model, site.models.map(each => each.name), all.size > 0, redrawn = anew);
-    showAbout(camera.source);
     hint.textContent = all.size
       ? "Drag a box to move it, or a corner to resize it."
       : "Drag a box around each thing to watch. With no box, the whole picture is watched.";
@@ -118,7 +115,7 @@ export function editor(name, onRemove) {
   }
 
   const next = el("a.next", { href: "#label" }, "Next: label some pictures");
-  return Object.assign(el(".editor", {}, el("section.card", {}, hint, trouble, view), el("section.card", {}, panel, next, list, about)), {
+  return Object.assign(el(".editor", {}, el("section.card", {}, hint, trouble, view), el("section.card", {}, extras.finder, panel, next, list, extras.about)), {
     update(described, latest) {
       [camera, live] = [described, latest || null];
       if (live?.size) view.refresh();
@@ -130,7 +127,7 @@ export function editor(name, onRemove) {
 }
 
 /** A model answers one question. Regions that are asked the same one share it, and its examples. */
-function modelChoice(title, current, models, pick) {
+export function modelChoice(title, current, models, pick) {
   const options = [...current === null ? [el("option", { disabled: true, selected: true }, "The site's own bundle")] : [],
     ...models.map(model => el("option", { selected: model === current, model }, model)), el("option", {}, "New model…")];
   async function onchange({ target }) {

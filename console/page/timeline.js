@@ -40,7 +40,7 @@ function axis(start, end) {
 }
 
 /** A tap on a lane or the chart says what was there then. */
-export function timelineCard({ start, end, regions, counts }, only) {
+export function timelineCard({ start, end, regions, counts, totals }, only) {
   const lanes = Object.entries(regions).sort(([one], [other]) => one.localeCompare(other, [], { numeric: true }));
   if (!lanes.length) return el("section.card.empty", {}, el("p.quiet", {}, "This camera gave no answers in that time."));
   const shown = Object.entries(counts).filter(([label]) => !only || label === only);
@@ -55,6 +55,7 @@ export function timelineCard({ start, end, regions, counts }, only) {
   return el("section.card", {},
     el(".title", {}, el("h2", {}, "Over time"), el(".tally", {}, Object.keys(counts).map(label => tag(label)))),
     said,
+    el(".totals", {}, totals.map(({ name, count }) => el(".total", {}, el("h3", {}, name), el("b", {}, count.toLocaleString("en"))))),
     el(".lanes", {},
       (lanes.length > 1 || most > 1) && [
         el(".scale", {}, el("span", {}, `${most}`), el("span", {}, "0")),

@@ -145,7 +145,9 @@ class Reader:
         assert isinstance(origin, Path | list)
         if isinstance(origin, Path):
             return read_video(origin, stream.name, start=stream.start, after=after)
-        return read_stills(origin, Scale(origin), self._report, bool(stream.config.regions))
+        return read_stills(
+            origin, Scale(origin), self._report, bool(stream.config.regions or stream.config.tracking)
+        )
 
     def _report(self, error: GearshiftError) -> None:
         self._failures += 1

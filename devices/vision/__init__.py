@@ -19,6 +19,9 @@ with needs_extra("cpu"):
         read_image,
         shrunk,
     )
+    from .letterbox import Placement, letterbox_into
     from .motion import MotionDetector
+    from .moving_objects import MovingObjects
     from .resize import resize, resize_into, seen_part
     from .tamper_detector import TamperDetector, ViewChange
+    from .tracker import Detection, Track, Tracker

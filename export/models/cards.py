@@ -15,15 +15,10 @@ from .variant import Doubt, Variant
 
 
 def preprocessed(variant: Variant, mean: Any, std: Any, fit: Any, crop: float | None, bgr: bool) -> Variant:
-    card = replace(variant.card, bgr=bgr or variant.card.bgr)
     if "range" in (variant.doubts or ()) and (mean is None) != (std is None):
-        raise GearshiftError(f"{card.name} does not say how it wants its pixels. Give both --mean and --std.")
-    if mean is not None:
-        card = replace(card, mean=_channels("mean", mean))
-    if std is not None:
-        card = replace(card, std=_channels("std", std))
-        if min(card.std) <= 0:
-            raise GearshiftError(f"--std must be above zero, not {std}.")
+        name = variant.card.name
+        raise GearshiftError(f"{name} does not say how it wants its pixels. Give both --mean and --std.")
+    card = with_pixels(variant.card, mean, std, bgr)
     if variant.grey and (bgr or len({*card.mean}) + len({*card.std}) > 2):
         raise GearshiftError(f"{card.name} takes grey images. Give one --mean, one --std and no --bgr.")
     if fit is not None:
@@ -33,6 +28,17 @@ def preprocessed(variant: Variant, mean: Any, std: Any, fit: Any, crop: float | 
             raise GearshiftError(f"--crop is a share from 0.1 to 1, such as 0.875, not {crop:g}.")
         card = replace(card, framing=replace(card.framing, crop=crop))
     return variant.with_card(card)
+
+
+def with_pixels(card: Card, mean: Any, std: Any, bgr: bool) -> Card:
+    card = replace(card, bgr=bgr or card.bgr)
+    if mean is not None:
+        card = replace(card, mean=_channels("mean", mean))
+    if std is not None:
+        card = replace(card, std=_channels("std", std))
+        if min(card.std) <= 0:
+            raise GearshiftError(f"--std must be above zero, not {std}.")
+    return card
 
 
 def given_by_flags(mean: Any, std: Any, fit: Any, crop: float | None, bgr: bool) -> set[Doubt]:

@@ -1,7 +1,6 @@
 """The usual ways to prepare pixels, and which of them an ONNX graph says that it wants."""
 
 import re
-from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -41,8 +40,11 @@ FRAMINGS = (Framing("crop", 1), Framing("crop", 0.875), Framing("squash", 1))
 NOMINAL_RANGES = {"nominalrange_0_255": BYTES, "normalized_1_1": SIGNED}  # ONNX's own metadata
 TEACHABLE_INPUT = re.compile(r"(serving_default_)?sequential(_\d+)?_input(:0)?")
 NEAR = 0.15
-NOT_A_CLASSIFIER = "gearshift runs image classifiers: one image in, one score for each class out."
-CLASSIFY_BOXES = "Train a classifier instead; `Classifier.classify` takes a detector's boxes."
+TAKEN = (
+    "gearshift takes classifiers, with one score for each class, and ONNX detectors with K classes and N "
+    "candidates: YOLOv8 to 11, [1, 4+K, N]; YOLOX, [1, N, 5+K] not decoded; D-FINE, labels [1, N], boxes "
+    "[1, N, 4] and scores [1, N]; DETR and RF-DETR, boxes [1, N, 4] and logits [1, N, K]."
+)
 
 
 class Clues(NamedTuple):
@@ -60,13 +62,13 @@ def read_card(
 ) -> tuple[Card, set[Doubt]]:
     """The card, and which parts of it are guesses. More trusted sources are asked first."""
     facts = {entry.key: entry.value for entry in proto.metadata_props}
-    card = Card(name, size, Framing(), labels=clues.labels or _names(facts))
+    card = Card(name, size, Framing(), labels=clues.labels or stated_labels(proto))
     image = proto.graph.input[0]
     task = facts.get("task", "classify")
     if task != "classify" and "names" in facts:
         raise GearshiftError(
-            f"{name} is an Ultralytics model for the task '{task}'. {NOT_A_CLASSIFIER} {CLASSIFY_BOXES} "
-            "For example: yolo classify train model=yolo11n-cls.pt data=DIR"
+            f"{name} is an Ultralytics model for the task '{task}', and gives {_shapes(proto)}. {TAKEN} "
+            "Export a classifier, or a detector with nms=False."
         )
     is_teachable = TEACHABLE_INPUT.fullmatch(image.name) and (size, layout) == ((224, 224), "NHWC")
     if is_teachable:  # as its own Python example resizes
@@ -106,9 +108,14 @@ def trained_size(proto: onnx.ModelProto) -> Size | None:
         return parse_size(parsed({entry.key: entry.value for entry in proto.metadata_props}["imgsz"]))
 
 
-def _names(facts: Mapping[str, str]) -> list[str]:
+def _shapes(proto: onnx.ModelProto) -> str:
+    shapes = (each.type.tensor_type.shape.dim for each in proto.graph.output)
+    return ", ".join(str([dim.dim_value or dim.dim_param for dim in shape]) for shape in shapes)
+
+
+def stated_labels(proto: onnx.ModelProto) -> list[str]:
     with suppress(TypeError, ValueError, LookupError, Unclear):
-        names = parsed(facts["names"])
+        names = parsed({entry.key: entry.value for entry in proto.metadata_props}["names"])
         by_index = {int(key): name for key, name in names.items()} if isinstance(names, dict) else names
         return [str(by_index[index]) for index in range(len(names))]
     return []

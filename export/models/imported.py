@@ -17,7 +17,7 @@ from ...devices.vision import resize
 from ..graphs.gear import ends_in
 from ..samples import sample_photos
 from .batch_axis import free_batch
-from .conventions import CLASSIFY_BOXES, NOT_A_CLASSIFIER, Clues, read_card, trained_size
+from .conventions import TAKEN, Clues, read_card, trained_size
 from .float_graph import can_dequantise, dequantised
 from .input_layout import Feeding, possible_feedings
 from .opsets import at_our_opset, in_float32
@@ -143,8 +143,9 @@ def _scores_among(outputs: dict[str, np.ndarray], asked: str | None, model: str)
     has_maps = any(not is_one_row(each.shape) or "box" in name.lower() for name, each in outputs.items())
     if not asked and (not rows or (has_maps and not named)):
         raise GearshiftError(
-            f"{model} gives {listed}, like a detector, a segmenter or a bare backbone. {NOT_A_CLASSIFIER} "
-            + ("If one output is that, name it with --output." if rows else CLASSIFY_BOXES)
+            f"{model} gives {listed}, like a segmenter, a bare backbone or a detector of another kind. "
+            + TAKEN
+            + " If one output holds a classifier's scores, name it with --output." * bool(rows)
         )
     if not asked and len({outputs[name].size for name in named or rows}) > 1:
         raise GearshiftError(f"{model} gives {listed}. Name the class scores with --output.")

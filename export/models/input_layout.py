@@ -11,7 +11,7 @@ from ...bundle import MAX_SIDE, Size
 from ...core import GearshiftError
 from ...runtime.inference.adapters import MAX_BATCH
 from ..graphs.builder import BATCH, FLOAT, constant, extend
-from .conventions import NOT_A_CLASSIFIER
+from .conventions import TAKEN
 from .variant import LUMA
 
 LAYOUTS = {4: ("NCHW", "NHWC"), 3: ("NHW", "CHW", "HWC")}  # by the input's rank, the likeliest first
@@ -79,5 +79,5 @@ def possible_feedings(model: str, session: InferenceSession) -> list[Feeding]:
                 found += [Feeding(layout, n, size, batch, is_bytes) for n in (3, 1) if channels in (n, None)]
     if not found:
         taken = ", ".join(f"'{each.name}' {each.type} {each.shape}" for each in inputs)
-        raise GearshiftError(f"{model} takes {taken}, not one grey or colour image. {NOT_A_CLASSIFIER}")
+        raise GearshiftError(f"{model} takes {taken}, not one grey or colour image. {TAKEN}")
     return found

@@ -14,7 +14,7 @@ from ..labels import read_labels
 from .archives import unpacked
 from .onnx_file import onnx_variants
 from .unsupported import is_tflite, refuse_if_foreign
-from .variant import Variant, parse_size
+from .variant import Variant, parse_sizes
 
 ZOOS = ("timm:", "torchvision:")
 MODELS = "timm:NAME, torchvision:NAME, hf:NAME or its folder, or a file: .onnx, .tflite, .zip or from `train`"
@@ -27,11 +27,7 @@ def load_variants(
     output: str | None,
     depths: Sequence[float] | None = None,
 ) -> list[Variant]:
-    if isinstance(resolutions, int | str):
-        resolutions = [resolutions]
-    sizes = None if resolutions is None else list(dict.fromkeys(map(parse_size, resolutions)))
-    if sizes == []:
-        raise GearshiftError("No resolution was given. Name at least one, such as 224.")
+    sizes = parse_sizes(resolutions)
     if isinstance(model, list | tuple):
         model = {f"m{number}": each for number, each in enumerate(model)}
     if not isinstance(model, Mapping):

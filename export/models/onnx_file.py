@@ -16,7 +16,7 @@ TO_BYTES = (onnx.TensorProto.UINT8, onnx.TensorProto.INT8)
 
 def onnx_variants(path: Path, sizes: list[Size] | None, output: str | None) -> list[Variant]:
     try:
-        proto = _load(path)
+        proto = read_onnx(path)
         labels = _unwrap_scores(proto.graph)
         clues = clues_beside(path)
         model = Imported(path.name, proto, clues._replace(labels=labels or clues.labels), keep_bytes=True)
@@ -30,7 +30,7 @@ def onnx_variants(path: Path, sizes: list[Size] | None, output: str | None) -> l
     return model.variants(sizes, output)
 
 
-def _load(path: Path) -> onnx.ModelProto:
+def read_onnx(path: Path) -> onnx.ModelProto:
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"it is over {MAX_BYTES >> 30} GB")
     proto = onnx.load(path, "protobuf", load_external_data=False)

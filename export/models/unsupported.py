@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...core import GearshiftError
-from .conventions import CLASSIFY_BOXES, NOT_A_CLASSIFIER
+from .conventions import TAKEN
 
 LOOKED_AT = 64 << 20  # bytes
 TEACHABLE = "From Teachable Machine, download 'Tensorflow Lite', 'Floating point' instead."
@@ -16,7 +16,6 @@ KERAS = (
     "    python -c \"import sys, keras; keras.models.load_model(sys.argv[1]).export('saved')\" {file}\n"
     f"    {SAVED_MODEL.format('saved')}"
 )
-DETECTOR = f"a detector or another model that is no classifier. {NOT_A_CLASSIFIER} {CLASSIFY_BOXES}"
 ENGINE = (
     "a TensorRT engine, which fits one machine and cannot be turned back. Export the ONNX file that it was "
     "built from; for Ultralytics, `yolo export model=best.pt format=onnx` makes it."
@@ -29,9 +28,9 @@ BY_CONTENT = [
         [b"edgetpu-custom-op"],
         f"compiled for an Edge TPU. Export the .tflite file without _edgetpu. {TEACHABLE}",
     ),
-    ([b"TFLite_Detection_PostProcess"], DETECTOR),
+    ([b"TFLite_Detection_PostProcess"], f"a TFLite detector. {TAKEN}"),
     (
-        [b"ultralytics.nn", b"ClassificationModel"],
+        [b"ultralytics.nn"],
         "an Ultralytics model. Run this, and export the .onnx file:\n"
         "    yolo export model={file} format=onnx",
     ),
@@ -40,8 +39,7 @@ BY_CONTENT = [
         "a YOLOv5 model. Run this in YOLOv5's folder, and export the .onnx file:\n"
         "    python export.py --weights {file} --include onnx --imgsz 224",
     ),
-    ([b"ultralytics.nn"], f"from Ultralytics, and {DETECTOR}"),
-    ([b"models.yolo"], f"from YOLOv5, and {DETECTOR}"),
+    ([b"models.yolo"], f"a YOLOv5 detector. {TAKEN}"),
     (
         [b"saved_model.pb"],
         f"a TensorFlow SavedModel. {TEACHABLE} Otherwise run:\n    {SAVED_MODEL.format('FOLDER')}",

@@ -61,6 +61,15 @@ def at_sizes(make: Callable[[Size], Variant], sizes: Sequence[Size] | None, nati
     return variants
 
 
+def parse_sizes(resolutions: Sequence[int | str | Size] | None) -> list[Size] | None:
+    if isinstance(resolutions, int | str):
+        resolutions = [resolutions]
+    sizes = None if resolutions is None else list(dict.fromkeys(map(parse_size, resolutions)))
+    if sizes == []:
+        raise GearshiftError("No resolution was given. Name at least one, such as 224.")
+    return sizes
+
+
 def parse_size(resolution: int | str | Size) -> Size:
     """224, "224", "128x416" or (128, 416), the height first."""
     parts = resolution if isinstance(resolution, tuple | list) else str(resolution).lower().split("x")

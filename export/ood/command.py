@@ -40,7 +40,8 @@ def fit_ood(
     check_false_alarms(false_alarms)
     if method != "birdm" and (auxiliary or backbone):
         raise GearshiftError("--auxiliary and --backbone belong to BiRDM. Add --method birdm.")
-    Bundle(bundle)  # a mistyped path is refused before the writer could make a folder of it
+    # A mistyped path is refused before the writer could make a folder of it.
+    Bundle(bundle).check_is_classifier("fit-ood")
     with needs_extra("export"):
         from .fit import Fit
 

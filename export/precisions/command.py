@@ -11,6 +11,7 @@ from ...calibration.dataset import Dataset
 from ...calibration.gate import Gate
 from ...calibration.recall import recall_of
 from ...core import GearshiftError, StrPath
+from ..detectors.precisions import calibrate_detector
 from ..graphs.weights import whole_graph
 from ..methods import add_top, stage_tact
 from ..writer import write_bundle
@@ -33,6 +34,7 @@ def calibrate(
     taught. A copy may lose `max_drop` points.
     Labelled `images` also set each gear's temperature. With `recall`, such as
     `{"defect": 0.99}`, that share of the class is found; the bundle keeps this until `recall` is "off".
+    For a detector, `images` may be a video, and copies are judged by their boxes.
     """
     precisions = _precisions(precision)
     # Read first, so that a mistyped path is refused before the writer could make a folder of it.
@@ -41,6 +43,10 @@ def calibrate(
         opened = Bundle(bundle)
         opened.verify()
         manifest = opened.manifest
+        if manifest.is_detector:
+            if recall is not None:
+                opened.check_is_classifier("calibrate --recall")
+            return calibrate_detector(writer, opened, images, precisions, gate)
         wanted = manifest.recall if recall is None else recall_of(recall, manifest)
         checks = Checks(Dataset.scan(images), manifest, wanted)
         drafter = Drafter(opened, checks, gate, precisions)

@@ -8,6 +8,8 @@ import msgspec
 
 from ...bundle import Bundle
 from ...core import GearshiftError
+from ...devices.camera_config import CameraConfig
+from ...devices.tracking import MOTION
 from ...devices.vision import Picture
 from ..types import MIN_SCORE, UNKNOWN, Result
 
@@ -15,13 +17,17 @@ DEBOUNCE_S = 0.5
 
 
 class Event(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    event: Literal["start", "end"]
+    event: Literal["start", "end", "cross"]
     id: str  # the same for a start and its end
     rule: str | None = None  # of an alert
     source: str
     region: str | None = None
+    zone: str | None = None  # of a stay
+    line: str | None = None  # of a crossing
+    direction: Literal["in", "out"] | None = None
     track: Any = None
     label: str
+    object: str | None = None  # the detector's label, where a classifier follows it
     score: float  # the best so far; for an unknown, the highest ood_score
     frame: int  # where the label first showed or, at the end, last showed
     time: float
@@ -31,6 +37,11 @@ class Event(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     box: tuple[float, float, float, float] | None = None
     model: str
     version: str
+
+    @property
+    def part(self) -> str | None:
+        """The region, zone or line that it happened in."""
+        return self.region or self.zone or self.line
 
     @property
     def moment(self) -> float:
@@ -70,7 +81,7 @@ class EventSettings:
         if self.debounce_s is not None and not 0 <= self.debounce_s <= 3600:
             raise GearshiftError(f"--debounce is from 0 to 3600 seconds, not {self.debounce_s:g}.")
         labels = (label for bundle in self.bundles.values() for label in bundle.manifest.labels)
-        if strange := self.ignored - {*labels, UNKNOWN}:
+        if strange := self.ignored - {*labels, UNKNOWN, MOTION}:
             raise GearshiftError(f"Cannot ignore '{min(strange)}': `inspect --json` lists no such label.")
 
     def labels(self, model: str | None) -> list[str]:
@@ -78,6 +89,20 @@ class EventSettings:
         manifest = self.bundles[model].manifest
         labels = [*manifest.labels, UNKNOWN] if manifest.ood_scorer else manifest.labels
         return [label for label in dict.fromkeys(labels) if label not in self.ignored]
+
+    def labels_in(self, config: CameraConfig, part: str | None) -> list[str]:
+        """The same for a camera's region, or for its tracks."""
+        model = config.labelled_by(part)
+        tracking = config.tracking
+        if tracking and not tracking.classifies and (tracking.labels or model == MOTION):
+            return [label for label in tracking.labels or [MOTION] if label not in self.ignored]
+        return self.labels(model) if model in self.bundles else []
+
+    def identity(self, model: str | None) -> tuple[str, str] | None:
+        """Its name and version, unless a reload has just removed it."""
+        if bundle := self.bundles.get(model):
+            return model or bundle.short_name, bundle.version
+        return (MOTION, "") if model == MOTION else None
 
     def debounce_for(self, is_photo: bool) -> float:
         """Unless told otherwise, a single photo is enough for an event."""
@@ -92,7 +117,13 @@ class EventSettings:
         elif result.labels is not None:
             sure = {label: score for label, score in result.top if score >= self.min_score}
         else:
-            recall = self.bundles[result.model].manifest.recall  # its class has a threshold of its own
-            is_sure = result.score >= self.min_score or (recall and recall.index == result.index)
+            is_sure = result.score >= self.min_score or self._has_its_own_threshold(result)
             sure = {result.label: result.score} if is_sure else {}
         return {label: score for label, score in sure.items() if label not in self.ignored}
+
+    def _has_its_own_threshold(self, result: Result) -> bool:
+        """As a detector's boxes and an operating point's class do."""
+        if result.model not in self.bundles:  # motion
+            return True
+        manifest = self.bundles[result.model].manifest
+        return manifest.is_detector or bool(manifest.recall and manifest.recall.index == result.index)

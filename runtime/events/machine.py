@@ -1,24 +1,29 @@
 """The life of every event: its start, its best pictures and its one end.
 
-A decider says which labels hold in a place. The machine starts and ends events to match.
+A decider says which labels hold in a place. The machine starts and ends events to match. A track
+also has a stay for each zone that it is in, and a crossing for each line that it passes.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Literal, Protocol
 
 from msgspec import structs
 
-from ...core import digest_of
-from ..types import CameraStatus, Crop, FrameResult, PlaceKey, Result, TrackEnd
+from ...core import Box, digest_of
+from ...devices.shapes import Shapes
+from ..types import NONE, UNKNOWN, CameraStatus, Crop, FrameResult, PlaceKey, Result, TrackEnd
 from .debouncer import LabelDebouncer
 from .event import Event, EventSettings, Sighting, Snapshot
+from .passage import Passage
 from .voter import TrackVoter
 
 AWAY_S = 20.0  # for which a camera's events outlast an outage; that covers five tries to connect
-RETAKE_S = 5.0  # between better pictures of a region's event. A track's are rare, and go at once
+RETAKE_S = (
+    5.0  # between better pictures of an event. Those from another program's tracker are rare, and go at once
+)
 
 Clock = Callable[[], float]
 News = Event | Snapshot
@@ -87,7 +92,14 @@ class _Subject:
     result: Result
     model: tuple[str, str] = ("", "")  # its name and version then
     scores: dict[str, float] = field(default_factory=dict)
-    open: dict[str, _OpenEvent] = field(default_factory=dict)  # by label
+    open: dict[tuple[str | None, str], _OpenEvent] = field(default_factory=dict)  # by zone and label
+    passage: Passage | None = None  # of a track that the camera follows itself
+    is_in_sight: bool = True
+
+    def shows(self, zone: str | None, label: str) -> bool:
+        if zone is None:
+            return self.is_in_sight and label in self.scores
+        return bool(self.is_in_sight and self.passage and self.passage.is_inside(zone, self.crop.frame.clock))
 
 
 class EventMachine:
@@ -108,7 +120,7 @@ class EventMachine:
     def latest(self, start: Event) -> tuple[Crop, bool]:
         """An open event's newest crop, and whether the label showed in it, or only lingers."""
         subject = self._subjects[start.source][PlaceKey(start.region, start.track)]
-        return subject.crop, start.label in subject.scores
+        return subject.crop, subject.shows(start.zone, start.label)
 
     def see(self, record: FrameResult | CameraStatus | TrackEnd) -> list[News]:
         camera = record.camera
@@ -164,15 +176,18 @@ class EventMachine:
         if answer.frame.is_in_doubt:
             return
         subjects = self._subjects[answer.camera]
+        for subject in subjects.values() if answer.shapes is not None else ():
+            subject.is_in_sight = False
         for crop, result in zip(answer.crops, answer.results, strict=True):
-            yield from self._on_answer(answer.camera, crop, result)
+            yield from self._on_answer(answer.camera, crop, result, answer.shapes)
         for crop in answer.skipped:  # nothing moved, so the last answer holds
             if subject := subjects.get(crop.place.key):
                 yield from self._on_answer(answer.camera, crop, subject.result)
 
-    def _on_answer(self, camera: str, crop: Crop, result: Result) -> Iterator[News]:
-        bundle = self.settings.bundles.get(result.model)
-        if not bundle:  # a reload has just removed the model
+    def _on_answer(
+        self, camera: str, crop: Crop, result: Result, shapes: Shapes | None = None
+    ) -> Iterator[News]:
+        if not (model := self.settings.identity(result.model)):
             return
         key = crop.place.key
         subject = self._subjects[camera].get(key)
@@ -181,29 +196,62 @@ class EventMachine:
         if patience_s := subject.decider.patience_s:
             self._settle_at[camera, key] = self._clock() + patience_s
         scores = subject.decider.see(result, _sighting(crop, result), self.settings)
-        if scores is not None:
+        if scores is not None or shapes is not None:
             subject.crop = crop
             subject.result = result
-            subject.model = result.model or bundle.short_name, bundle.version
-            subject.scores = scores
+            subject.model = model
+            subject.scores = scores or {}
+            subject.is_in_sight = True
+            crossings = [*self._pass(camera, subject, shapes)] if shapes and any(shapes) else []
             yield from self._follow(camera, subject)
+            yield from crossings
+
+    def _pass(self, camera: str, subject: _Subject, shapes: Shapes) -> Iterator[News]:
+        """A track may have come some way before it was confirmed."""
+        frame, place, picture, _ = subject.crop
+        assert place.found
+        boxes = [place.found.box] if subject.passage else [place.found.first, place.found.box]
+        passage = subject.passage = subject.passage or Passage()
+        sighting = _sighting(subject.crop, subject.result)
+        passage.visit(place.found.box, sighting, shapes, self.settings.debounce_for(frame.still))
+        rows = frame.in_full_size(Box(0, 0, 0, len(frame.picture))).height
+        for line, direction in [each for box in boxes for each in passage.crossings(box, int(rows), shapes)]:
+            if label := self._name_of(subject):
+                crossing = _event("cross", camera, subject, label, sighting, line=line, direction=direction)
+                yield crossing
+                yield Snapshot(crossing, self._wall_clock(), picture.copy())
+
+    def _name_of(self, subject: _Subject) -> str | None:
+        """A track's label for lines and zones, which count it however doubtful that is."""
+        result = subject.result
+        own = UNKNOWN if result.ood else NONE if result.labels == [] else result.label
+        is_ignored = own in self.settings.ignored
+        return None if is_ignored else next(iter(subject.decider.holding), own)
 
     def _follow(self, camera: str, subject: _Subject) -> Iterator[News]:
         """Start and end events until they match the labels that hold."""
-        holding = subject.decider.holding
+        holding: dict[tuple[str | None, str], Sighting] = {
+            (None, label): first for label, first in subject.decider.holding.items()
+        }
         sighting = _sighting(subject.crop, subject.result)
-        for label in [label for label in subject.open if label not in holding]:
-            yield from subject.open.pop(label).end()
-        for label, first in holding.items():
-            if label not in subject.open:
-                start = _start(camera, subject, label, first)
-                subject.open[label] = _OpenEvent(start, self._wall_clock(), first, sighting)
+        if subject.passage and (name := self._name_of(subject)):
+            renamed = {zone for zone, label in subject.open if label != name}
+            holding |= {
+                (zone, name): sighting if zone in renamed else first
+                for zone, first in subject.passage.stays.items()
+            }
+        for key in [key for key in subject.open if key not in holding]:
+            yield from subject.open.pop(key).end()
+        for (zone, label), first in holding.items():
+            if (zone, label) not in subject.open:
+                start = _event("start", camera, subject, label, first, zone=zone)
+                subject.open[zone, label] = _OpenEvent(start, self._wall_clock(), first, sighting)
                 yield start
-            event = subject.open[label]
-            if label in subject.scores:
-                event.extend(subject.scores[label], sighting, subject.crop)
-            is_due = event.start.track is not None or sighting.clock - event.sent >= RETAKE_S
-            if event.unsent and is_due:
+            event = subject.open[zone, label]
+            if subject.shows(zone, label):
+                event.extend(subject.scores.get(label, subject.result.score), sighting, subject.crop)
+            is_rare = event.start.track is not None and not subject.crop.place.found
+            if event.unsent and (is_rare or sighting.clock - event.sent >= RETAKE_S):
                 yield event.unsent
                 event.unsent = None
                 event.sent = sighting.clock
@@ -216,9 +264,9 @@ class EventMachine:
 
 
 def _subject(crop: Crop, result: Result) -> _Subject:
-    return _Subject(
-        LabelDebouncer(crop.frame.still) if crop.place.track is None else TrackVoter(), crop, result
-    )
+    has_many_labels = crop.place.found and result.labels is not None
+    is_voted = crop.place.track is not None and not has_many_labels
+    return _Subject(TrackVoter() if is_voted else LabelDebouncer(crop.frame.still), crop, result)
 
 
 def _sighting(crop: Crop, result: Result) -> Sighting:
@@ -227,14 +275,16 @@ def _sighting(crop: Crop, result: Result) -> Sighting:
     return Sighting(frame.number, frame.time, unix_time, frame.clock, frame.scene_time, result.box)
 
 
-def _start(camera: str, subject: _Subject, label: str, first: Sighting) -> Event:
+def _event(
+    kind: Literal["start", "cross"], camera: str, subject: _Subject, label: str, first: Sighting, **where: Any
+) -> Event:
     """Its id follows from what was seen, so a video that is run again gives the same ids."""
     frame, place, _, _ = subject.crop
     model, version = subject.model
-    score = subject.scores[label]
-    seen = camera, place.key, label, score, frame.number, frame.unix_time, frame.captured, version
+    score = subject.scores.get(label, subject.result.score)
+    seen = camera, place.key, where, label, score, frame.number, frame.unix_time, frame.captured, version
     return Event(
-        event="start",
+        event=kind,
         id=digest_of(ascii(seen))[:16],
         source=camera,
         region=place.region,
@@ -247,4 +297,6 @@ def _start(camera: str, subject: _Subject, label: str, first: Sighting) -> Event
         box=first.box or (place.box and frame.in_full_size(place.box)),
         model=model,
         version=version,
+        object=subject.result.object,
+        **where,
     )

@@ -56,6 +56,8 @@ class Adapter:
 
     def suited_to(self, bundle: Bundle) -> "Adapter":
         """Every method takes it that a crop has one class, so a multi-label model goes without."""
+        if bundle.manifest.is_detector:
+            return Adapter(batch=1)
         return Adapter(self.batch) if bundle.manifest.multi_label else self
 
     def add_rows(self, images: memoryview, size: Size, manifest: Manifest) -> None:
@@ -116,7 +118,7 @@ class Tact(StreamingLame):
         return gear.tact
 
     def suited_to(self, bundle: Bundle) -> Adapter:
-        if not (bundle.has_graph("tact") or bundle.manifest.multi_label):
+        if not (bundle.has_graph("tact") or bundle.manifest.multi_label or bundle.manifest.is_detector):
             raise GearshiftError(
                 f"TACT trims a classifier's weights, and the model in {bundle.name} does not end in a "
                 "linear head. Use --adapt stream."

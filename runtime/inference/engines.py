@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import partial
 
-from ...bundle import RESTORE, Bundle, Gear
+from ...bundle import CROWD, RESTORE, Bundle, Gear
 from ...core import EngineError, GearshiftError, WrongResults, digest_of, log
 from ...devices.backends import Backend, Engine
 from ...devices.backends.probes import check_probes
@@ -22,6 +22,7 @@ class Engines:
         self.backend = backend
         self.adapter = adapter
         self.most_rows = adapter.rows or (MOST_ROWS[backend.form] if batched else 1)
+        self._last = ("top", CROWD) if bundle.manifest.is_detector else ("top",)
         self.failed: set[str] = set()  # gears
         self._loaded: dict[str, Engine] = {}
 
@@ -50,7 +51,7 @@ class Engines:
         """The first `most` gears that this machine can run."""
         loaded, failed = [], []
         for gear in gears:
-            for name in filter(None, (self.adapter.graph_for(gear), "top")):
+            for name in filter(None, (self.adapter.graph_for(gear), *self._last)):
                 self._load(name, self.most_rows)
             try:
                 self._load(gear.name, self.rows(gear))
@@ -81,7 +82,7 @@ class Engines:
 
     def _graphs(self, gear: Gear) -> list[str]:
         return list(
-            filter(None, (gear.name, gear.head, self.adapter.graph_for(gear), "top", gear.ood_scorer))
+            filter(None, (gear.name, gear.head, self.adapter.graph_for(gear), *self._last, gear.ood_scorer))
         )
 
     def _load(self, name: str, rows: int) -> None:
@@ -93,7 +94,11 @@ class Engines:
     def _check_shapes(self, gear: Gear) -> None:
         engine = self[gear.name]
         labels = len(self.bundle.manifest.labels)
-        classes = self[gear.head or gear.name].outputs["probs"].shape[1]
+        is_detector = self.bundle.manifest.is_detector
+        scores = (
+            self["top"].inputs["wanted"] if is_detector else self[gear.head or gear.name].outputs["probs"]
+        )
+        classes = scores.shape[1]
         if labels != classes or engine.inputs["image"].shape[1:3] != gear.size:
             raise GearshiftError(
                 f"The manifest of {self.bundle.name} gives {gear.name} {labels} labels and size {gear.size}, "

@@ -13,16 +13,16 @@ from ...core import Cache, EngineError, GearshiftError, StrPath
 from ...devices.backends import Backend
 from ...devices.backends.engine_cache import forget_failures
 from ...devices.camera_config import CameraConfig
+from ..detectors import with_detector
 from ..gearbox import Load
 from ..governor.budget import Budget
 from ..governor.latency import Latencies
 from ..governor.selection import suitable_gears
 from ..inference.adapters import adapter_of
-from ..inference.chain import Chain
 from ..inference.state import StatePool
-from ..model import Model, chain_for
+from ..model import Model, chain_for, chain_of
 from ..scheduler import Scheduler
-from ..types import FrameResult
+from ..types import CameraStatus, FrameResult
 
 if TYPE_CHECKING:
     from ...devices.sources import Stream
@@ -67,7 +67,8 @@ def check_up(
 ) -> Checkup:
     opened = Bundle(bundle)
     opened.verify()
-    streams = [] if source is None else _streams_of(source)  # a typing error shows before the builds
+    config = with_detector(CameraConfig(), {None: opened})
+    streams = [] if source is None else _streams_of(source, config)  # a typing error shows before the builds
     forget_failures(cache)
     with closing(Model(opened, adapter_of(), None, backend(), cache)) as model:
         suitable = best_first(suitable_gears(opened, model.backend))
@@ -77,10 +78,10 @@ def check_up(
     return Checkup(passed=passed, backend=model.backend.name, gears=gears, source=watched)
 
 
-def _streams_of(source: StrPath | int) -> "list[Stream]":
+def _streams_of(source: StrPath | int, config: CameraConfig) -> "list[Stream]":
     from ...devices.sources import Source, find_streams
 
-    return find_streams([Source(source, CameraConfig(), "The source")])  # its address stays out of the report
+    return find_streams([Source(source, config, "The source")])  # its address stays out of the report
 
 
 def _check_gear(bundle: Bundle, gear: Gear, backend: Backend) -> GearCheck:
@@ -93,7 +94,7 @@ def _check_gear(bundle: Bundle, gear: Gear, backend: Backend) -> GearCheck:
 
     def timed() -> Times:
         with tempfile.TemporaryDirectory() as scratch:  # a run must not go by times without CUDA graphs
-            chains = (Chain(each, StatePool(backend)) for each in engines)
+            chains = (chain_of(each, StatePool(backend)) for each in engines)
             timings = [Latencies(chain, Cache(scratch)).measure([gear])[gear.name] for chain in chains]
         alone, full = timings[0], timings[-1]
         return Times(alone_ms=alone.latency_ms, batch=full.batch, batched_ms=full.of(full.batch) / full.batch)
@@ -151,8 +152,8 @@ def _answers(model: Model, streams: "list[Stream]", root: Path) -> Iterator[tupl
             for record in records:
                 if isinstance(record, FrameResult):
                     height, width, _ = record.frame.picture.shape
-                    yield f"{width}x{height}", record.results[0].gear, record.results[0].latency_ms
-                else:
+                    yield f"{width}x{height}", record.detector_gear or record.results[0].gear, record.busy_ms
+                elif isinstance(record, CameraStatus):
                     reason = record.reason or reason
             if time.monotonic() >= ends:
                 break

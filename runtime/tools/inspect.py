@@ -31,6 +31,7 @@ class BundleReport(TypedDict):
     backend: str | None
     labels: list[str]
     multi_label: bool
+    finds_objects: bool  # it is an object detector
     detector: dict[str, Any] | None
     recall: dict[str, float] | None  # by label
     default: str  # the gear that runs without a budget
@@ -67,6 +68,7 @@ def inspect(bundle: StrPath, *, backend: str = "auto", cache: StrPath | None = N
         "backend": device.name if device else None,
         "labels": manifest.labels,
         "multi_label": manifest.multi_label,
+        "finds_objects": manifest.is_detector,
         "detector": msgspec.to_builtins(manifest.ood_scorer),
         "recall": {manifest.labels[recall.index]: recall.share} if (recall := manifest.recall) else None,
         "default": default.name,

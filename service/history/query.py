@@ -54,9 +54,11 @@ class Query(Struct, kw_only=True, forbid_unknown_fields=True):
         if self.newest is not None and not 1 <= self.newest < 1 << 31:
             raise GearshiftError(f"--newest is a number of events, not {self.newest}.")
 
-    @property
-    def columns(self) -> Sequence[str]:
-        return TOTAL_COLUMNS if self.by else GAP_COLUMNS if self.gaps else EVENT_COLUMNS
+    def columns(self, history: History) -> Sequence[str]:
+        columns = [*(TOTAL_COLUMNS if self.by else GAP_COLUMNS if self.gaps else EVENT_COLUMNS)]
+        if not self.gaps and any(place.direction for place in history.places.values()):
+            columns.insert(columns.index("label"), "direction")
+        return columns
 
     def entries(self, history: History) -> Iterator[Entry]:
         """A mistake is raised at once, and the entries are read as they are taken."""
@@ -84,7 +86,10 @@ class Query(Struct, kw_only=True, forbid_unknown_fields=True):
 
     def places(self, history: History) -> list[int]:
         """In the order of their names. A name that the history has never had is a mistake."""
-        places = sorted(history.places.values(), key=lambda place: (place.camera, place.region or ""))
+        places = sorted(
+            history.places.values(),
+            key=lambda place: (place.camera, place.region or "", place.direction or ""),
+        )
         for what, wanted in (("camera", self.camera), ("region", self.region)):
             known = [*dict.fromkeys(filter(None, (getattr(place, what) for place in places)))]
             if wanted is not None and wanted not in known:
@@ -128,7 +133,7 @@ def _totals(
             if place.id in by_place or (first < end and last > start):
                 for name, (count, ms) in _shares(place, by_place.get(place.id, {}), end - start):
                     if label in (None, name):
-                        where = {"period": period.name, "camera": place.camera, "region": place.region}
+                        where = {"period": period.name, **place.fields()}
                         yield where | {"label": name, "count": count, "seconds": ms / 1000}
 
 

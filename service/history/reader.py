@@ -153,8 +153,7 @@ class History:
             goes_on = is_live and (self._is_running or bool(row.rule))
         return {
             "id": row.id,
-            "camera": place.camera,
-            "region": place.region,
+            **place.fields(),
             "label": row.label,
             "score": row.score,
             "start": row.start / 1000,

@@ -22,7 +22,8 @@ SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS places (
-    id INTEGER PRIMARY KEY, camera TEXT, region TEXT, origin TEXT, has_overlaps INT, is_watched INT);
+    id INTEGER PRIMARY KEY, camera TEXT, region TEXT, origin TEXT, has_overlaps INT, is_watched INT,
+    kind TEXT, direction TEXT);
 CREATE TABLE IF NOT EXISTS heartbeats (
     run INT, camera TEXT, heard INT, is_live INT, PRIMARY KEY (run, camera)) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS events (
@@ -48,14 +49,29 @@ class Setting(NamedTuple):
 
 
 class PlaceRow(NamedTuple):
-    """A region, or a camera as a whole."""
+    """A region, a zone, one direction of a line, or a camera as a whole."""
 
     id: int
     camera: str
-    region: str | None
+    region: str | None  # its name
     origin: str | None  # the first file of a recording, which is the same however its path is spelt
     has_overlaps: bool  # several of its events may be open at once
     is_watched: bool  # by the live service, as it last ran
+    kind: str | None = None  # "zone" or "line"
+    direction: str | None = None
+
+    def named(self, kind: str) -> str | None:
+        return self.region if self.kind == kind else None
+
+    def fields(self) -> dict[str, str | None]:
+        """For an entry. A zone's or a line's name is its `region` too, so that one filter finds all."""
+        own = {self.kind: self.region} if self.kind else {}
+        return {
+            "camera": self.camera,
+            "region": self.region,
+            **own,
+            **({"direction": self.direction} if self.direction else {}),
+        }
 
 
 class Heartbeat(NamedTuple):
@@ -78,7 +94,7 @@ class EventRow(NamedTuple):
     model: str
     version: str
     rule: str | None
-    details: str  # JSON: its box, track and count
+    details: str  # JSON: its box, track, count and object
 
 
 class Span(NamedTuple):
@@ -113,8 +129,8 @@ def in_ms(seconds: float) -> int:
     return round(1000 * seconds)
 
 
-def place_id(camera: str, region: str | None) -> int:
-    return int(digest_of(ascii((camera, region)))[:11], 16)
+def place_id(camera: str, region: str | None, direction: str | None = None) -> int:
+    return int(digest_of(ascii((camera, region, direction)))[:11], 16)
 
 
 def lock_of(path: Path) -> Path:

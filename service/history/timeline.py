@@ -8,7 +8,7 @@ from ...runtime.types import NONE
 from ..local_time import local
 from .query import Query
 from .reader import History
-from .schema import in_ms
+from .schema import PlaceRow, in_ms
 
 STEPS = 288  # five minutes each, in a day
 
@@ -18,6 +18,7 @@ class Timeline(TypedDict):
     end: float
     regions: dict[str, list[str | None]]  # the label that held longest in each step; None for no answer
     counts: dict[str, list[float | None]]  # by label: how many regions had it, on average while answered
+    totals: list[dict[str, object]]  # of each zone's stays and each line's crossings, in all that time
 
 
 def cameras_of(history: History) -> list[dict[str, object]]:
@@ -47,19 +48,25 @@ def timeline_of(history: History, query: Query) -> Timeline:
     places = query.places(history)
     longest = defaultdict[int, list[str | None]](lambda: [None] * STEPS)
     steps: list[Counter[str] | None] = []
+    totals = Counter[int]()
     for step, sums in enumerate(history.sums(edges, places)):
         answered = {place: total.ms for (place, label), total in sums.items() if label is None and total.ms}
         idle = dict(answered)
         most = dict.fromkeys(answered, 0)
         shares = Counter[str]()
-        for (place, label), (_, ms) in sums.items():
+        crossed = set()
+        for (place, label), (events, ms) in sums.items():
             if label is not None and place in answered:
-                shares[label] += ms / answered[place]  # pyright: ignore
+                totals[place] += events
+                if query.region or not history.places[place].kind:  # a track in a zone is the camera's too
+                    shares[label] += ms / answered[place]  # pyright: ignore
                 idle[place] -= ms
-                if ms > most[place]:
+                if history.places[place].direction and events:
+                    crossed.add(place)
+                if ms > most[place] or place in crossed:
                     most[place] = ms
                     longest[place][step] = label
-        for place in answered:
+        for place in answered.keys() - crossed:
             if idle[place] > most[place]:
                 longest[place][step] = NONE
         steps.append(shares if answered else None)
@@ -67,8 +74,17 @@ def timeline_of(history: History, query: Query) -> Timeline:
     return Timeline(
         start=start,
         end=end,
-        regions={history.places[place].region or "": longest[place] for place in places if place in longest},
+        regions={_name_of(history.places[place]): longest[place] for place in places if place in longest},
+        totals=[
+            {"name": _name_of(history.places[place]), "count": totals[place]}
+            for place in places
+            if history.places[place].kind and place in longest
+        ],
         counts={
             label: [None if each is None else round(each[label], 2) for each in steps] for label in labels
         },
     )
+
+
+def _name_of(place: PlaceRow) -> str:
+    return " ".join(filter(None, (place.region, place.direction)))

@@ -50,7 +50,9 @@ class HistoryRoutes:
         with ExitStack() as stack:
             history = await asyncio.to_thread(lambda: stack.enter_context(self.opened()))
             entries = await asyncio.to_thread(query.entries, history)
-            pieces = as_csv(entries, query.columns, history.zone) if form == "csv" else as_json(entries)
+            pieces = (
+                as_csv(entries, query.columns(history), history.zone) if form == "csv" else as_json(entries)
+            )
             response = web.StreamResponse(headers={"Content-Type": f"{TYPES[form]}; charset=utf-8"})
             if form == "csv":
                 response.headers["Content-Disposition"] = 'attachment; filename="history.csv"'

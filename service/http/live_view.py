@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from aiohttp import web
 
 from ...core import Box, restarts
+from ...devices.shapes import NO_SHAPES
 from ...devices.vision import as_jpeg, seen_part
 from ..camera_state import CameraState
 from ..request_queue import RequestQueue
@@ -129,11 +130,13 @@ class LiveView:
         last = camera.last
         results = camera.results
         places = [crop.place for crop in (*last.crops, *last.skipped)] if last else []
+        own = [results[part] for part in camera.config.parts if part in results]
+        shapes = (last and last.shapes) or NO_SHAPES
         boxes = {place.region: place.box for place in places if place.region}
         return {
             **camera.status.fields(),
             "stale": camera.is_silent_for(max(STALE_S, STALE_FRAMES * camera.interval_s)),
-            "results": [results[part] for part in camera.config.parts if part in results],
+            "results": last.results if last and camera.config.tracking else own,
             "counts": self._state.counts(camera),
             "alerts": self._state.alerts.starts(camera.name),
             "size": last and last.frame.picture.shape[1::-1],
@@ -141,6 +144,19 @@ class LiveView:
             "regions": {name: boxes[name] for name in camera.config.regions if name in boxes},
             "dropped": last.frame.dropped if last else 0,
             "seen": {} if camera.has_tracks else self._seen(camera),
+            "tracks": bool(camera.config.tracking),
+            "lines": {
+                name: {"points": points, **camera.totals.of_line(name)}
+                for name, points in shapes.lines.items()
+            },
+            "zones": {
+                name: {
+                    "points": points,
+                    "count": sum(camera.in_zones.get(name, {}).values()),
+                    "stays": camera.totals.of(name).total(),
+                }
+                for name, points in shapes.zones.items()
+            },
         }
 
     def _seen(self, camera: CameraState) -> dict[str, Box]:

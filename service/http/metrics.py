@@ -31,6 +31,9 @@ class Metrics(Sink):
             "still_frames", "Frames and regions in which nothing moved", ["camera"], **ours
         )
         self._events = Counter("events", "Events started", ["camera", "label"], **ours)
+        self._crossings = Counter("crossings", "Of a line", ["camera", "line", "direction", "label"], **ours)
+        self._stays = Counter("stays", "Stays started in a zone", ["camera", "zone", "label"], **ours)
+        self._inside = Gauge("zone_count", "Tracks in a zone now", ["camera", "zone"], **ours)
         self._alerts = Counter("alerts", "Alerts raised", ["camera", "rule"], **ours)
         self._active = Gauge("active_alerts", "Alerts that have not ended", ["camera", "rule"], **ours)
         self._counts = Gauge("label_count", "Regions or tracks with a label now", ["camera", "label"], **ours)
@@ -43,9 +46,7 @@ class Metrics(Sink):
 
     def send(self, item: FrameResult | Event) -> None:
         if isinstance(item, Event):
-            counter = self._alerts if item.rule else self._events
-            counter.labels(item.source, item.rule or item.label).inc(item.event == "start")
-            return
+            return self._count(item)
         for result in item.results:
             self._answers.labels(item.camera, result.gear).inc()
             self._latency.observe(result.latency_ms / 1000)
@@ -54,17 +55,30 @@ class Metrics(Sink):
         self._skipped.labels(item.camera).inc(len(item.skipped))
         self._raise_to(self._dropped.labels(item.camera), item.frame.dropped)
 
+    def _count(self, event: Event) -> None:
+        if event.rule:
+            counter = self._alerts.labels(event.source, event.rule)
+        elif event.line:
+            counter = self._crossings.labels(event.source, event.line, event.direction, event.label)
+        elif event.zone:
+            counter = self._stays.labels(event.source, event.zone, event.label)
+        else:
+            counter = self._events.labels(event.source, event.label)
+        counter.inc(event.event != "end")
+
     def count_reply(self, status: int) -> None:
         self._replies.labels(status).inc()
 
     def text(self, dropped: Mapping[str, int]) -> bytes:
         """A camera that was removed keeps its totals, but does not count as offline."""
-        for gauge in (self._online, self._active, self._counts):
+        for gauge in (self._online, self._active, self._counts, self._inside):
             gauge.clear()
         for name, camera in self._state.cameras.items():
             self._online.labels(name).set(camera.is_online)
             for label, count in self._state.counts(camera).items():
                 self._counts.labels(name, label).set(count)
+            for zone in camera.shapes.zones if camera.is_online else ():
+                self._inside.labels(name, zone).set(sum(camera.in_zones.get(zone, {}).values()))
             active = [start.rule for start in self._state.alerts.starts(name)]
             for rule in self._state.alerts.rules(name):
                 self._active.labels(name, rule.name).set(active.count(rule.name))

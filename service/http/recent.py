@@ -44,12 +44,12 @@ class Recent(Sink):
     def send(self, item: FrameResult | Snapshot) -> None:
         if isinstance(item, Snapshot):
             self._on_snapshot(item)
-        elif item.results:
+        elif item.results or item.detector_ms:
             now = int(time.monotonic())
             if not self._seconds or self._seconds[-1].time != now:
                 self._seconds.append(Second(now))
-            self._seconds[-1].gear = item.results[-1].gear
-            self._seconds[-1].load += sum(result.latency_ms for result in item.results) / 1000
+            self._seconds[-1].gear = self._state.cameras[item.camera].gear or ""
+            self._seconds[-1].load += item.busy_ms / 1000
 
     def forget_events(self) -> None:
         self.events = {}
@@ -61,6 +61,9 @@ class Recent(Sink):
                 "id": key,
                 "camera": e.source,
                 "region": e.region,
+                "zone": e.zone,
+                "line": e.line,
+                "direction": e.direction,
                 "label": e.label,
                 "rule": e.rule,
                 "time": e.moment,

@@ -54,6 +54,8 @@ class Requests:
 
     def model(self, name: str | None) -> str | None:
         models, config = self.served()
+        if not models:
+            raise web.HTTPNotFound(text="Requests are for classifiers, and this service runs none.")
         if name is None and config.model in models.values():
             return config.model
         if name is None:

@@ -15,6 +15,7 @@ from ...bundle import Manifest
 from ...runtime.types import NONE, UNKNOWN
 from ..camera_state import CameraState
 from ..state import FEW_LABELS, SiteState
+from ..totals import DIRECTIONS
 from .broker import Broker
 
 PREFIX = "homeassistant"
@@ -45,6 +46,7 @@ def configs(broker: Broker, site: SiteState) -> dict[str, bytes]:
         }
         entities = [
             *_of_camera(broker, camera, site),
+            *_of_shapes(broker, camera),
             *_of_rules(broker, camera, site),
             *_diagnostics(broker, camera),
         ]
@@ -97,16 +99,35 @@ def _of_part(broker: Broker, camera: CameraState, part: str | None, site: SiteSt
 
 def _of_camera(broker: Broker, camera: CameraState, site: SiteState) -> Iterator[Entity]:
     counts, started = broker.topic(camera.name, "counts"), broker.topic(camera.name, "started")
-    for label in site.counted_labels(camera) if len(camera.config.regions) > 1 else ():
+    for label in (
+        site.counted_labels(camera) if len(camera.config.regions) > 1 or camera.config.tracking else ()
+    ):
         name = f"{SHOWN_AS.get(label, label)} count"
         value = f"value_json.get({_literal(label)})"
         yield _reading("sensor", name, counts, label, value, state_class="measurement")
-    if types := [
-        *dict.fromkeys(label for model in camera.models for label in site.events.settings.labels(model))
-    ]:
+    if types := site.labels(camera):
         yield "event", started, {"name": "Event", "state_topic": started, "event_types": types}
     picture = picture_topic(broker, camera.name)
     yield "image", picture, {"name": "Last event", "image_topic": picture, "content_type": "image/jpeg"}
+
+
+def _of_shapes(broker: Broker, camera: CameraState) -> Iterator[Entity]:
+    """Home Assistant takes a total that falls, as these do at midnight, for the start of a new count."""
+    total = partial(_reading, "sensor", state_class="total_increasing")
+    for line in camera.shapes.lines:
+        today = broker.topic(camera.name, "lines", line, "today")
+        for direction in DIRECTIONS:
+            yield total(f"{line} {direction} today", today, direction, f"value_json['{direction}']")
+    for zone in camera.shapes.zones:
+        count = broker.topic(camera.name, "zones", zone, "count")
+        yield _reading(
+            "sensor", f"{zone} count", count, None, "value_json['count']", state_class="measurement"
+        )
+        yield total(f"{zone} stays today", count, "today", "value_json.today")
+        value = "'ON' if value_json['count'] else 'OFF'"
+        yield _reading(
+            "binary_sensor", f"{zone} occupied", count, "occupied", value, device_class="occupancy"
+        )
 
 
 def _of_rules(broker: Broker, camera: CameraState, site: SiteState) -> Iterator[Entity]:
@@ -125,7 +146,7 @@ def _diagnostics(broker: Broker, camera: CameraState) -> Iterator[Entity]:
     figures, status = broker.topic(camera.name, "diagnostics"), broker.topic(camera.name, "status")
     reading = partial(_reading, "sensor", entity_category="diagnostic")
     yield reading("Gear", figures, "gear", "value_json.get('gear')")
-    if not camera.has_tracks:
+    if not camera.is_foreign:
         yield reading("Rate", figures, "fps", "value_json.get('fps')", unit_of_measurement="fps")
     value = "value_json.view_change or value_json.status"
     own = [{"topic": broker.availability}]  # without the camera's, or it could never say offline

@@ -31,10 +31,10 @@ class AlertKey(NamedTuple):
 
 
 class _Sight(NamedTuple):
-    """A camera's labels, by region or track."""
+    """The labels that a rule looks at, by region or track."""
 
-    held: dict[Subject, list[str]]  # those that have events
-    shown: dict[Subject, list[str]]  # less those that only linger
+    held: Held  # those that have events
+    shown: Held  # less those that only linger
     is_settled: bool
 
 
@@ -84,22 +84,19 @@ class Alerts:
         self._outdated = []
         return [*ended]
 
-    def see(self, camera: CameraState, moment: float) -> list[News]:
-        """What follows from its open events or, while it gives no answer, from the passing of time."""
+    def see(self, camera: CameraState, moment: float, news: Sequence[News] = ()) -> list[News]:
+        """What follows from its open events and the `news` or, while it gives no answer, from time alone."""
         timers = self._timers.get(camera.name, ())
         since = camera.coverage.since
         for timer in timers:
             has_jumped = since is None and abs(moment - (timer.last or moment)) > AWAY_S  # the clock was set
             if since == moment or has_jumped:
                 timer.interrupt()
-        if since is None or not timers:
-            return [*self._judge(camera, timers, moment, None)]
-        sight = _Sight(defaultdict(list), defaultdict(list), camera.is_settled(self._events.settings))
-        for event in self._events.open_events(camera.name):
-            sight.held[_subject_of(event)].append(event.label)
-            if event.track is not None or self._events.latest(event)[1]:
-                sight.shown[_subject_of(event)].append(event.label)
-        return [*self._judge(camera, timers, moment, sight)]
+        for event in (each for each in news if isinstance(each, Event) and each.event != "end"):
+            for timer in timers:
+                if timer.rule.window_s and _counts_towards(timer.rule, event):
+                    timer.note(moment)
+        return [*self._judge(camera, timers, moment, is_answering=since is not None)]
 
     def pass_gap(self, camera: CameraState, start: float, end: float) -> list[News]:
         """In a recording, where time without answers passes at once."""
@@ -107,7 +104,7 @@ class Alerts:
         start = max(start, self._passed.get(camera.name, start))
         self._passed[camera.name] = end
         moments = steps_between(start, end) if timers and start < end else ()
-        return [each for moment in moments for each in self._judge(camera, timers, moment, None)]
+        return [each for moment in moments for each in self._judge(camera, timers, moment, False)]
 
     def end_all(self, camera: CameraState) -> list[News]:
         """Its recording has ended."""
@@ -116,11 +113,25 @@ class Alerts:
         moment = camera.coverage.last or time.time()
         return [self._end(AlertKey.of(start), moment, camera) for start in self.starts(camera.name)]
 
+    def _sight(self, camera: CameraState, timer: RuleTimer, moment: float, starts: Sequence[Event]) -> _Sight:
+        rule = timer.rule
+        if rule.window_s:
+            lately = timer.lately(moment)
+            return _Sight(lately, lately, moment - (camera.coverage.since or moment) >= rule.window_s)
+        held, shown = defaultdict[Subject, list[str]](list), defaultdict[Subject, list[str]](list)
+        for event in (each for each in starts if each.zone == rule.zone):
+            held[_subject_of(event)].append(rule.label_for(event.label))
+            if camera.is_foreign or self._events.latest(event)[1]:
+                shown[_subject_of(event)].append(rule.label_for(event.label))
+        return _Sight(held, shown, camera.is_settled(self._events.settings))
+
     def _judge(
-        self, camera: CameraState, timers: Sequence[RuleTimer], moment: float, sight: _Sight | None
+        self, camera: CameraState, timers: Sequence[RuleTimer], moment: float, is_answering: bool
     ) -> Iterator[News]:
+        open_events = self._events.open_events(camera.name) if timers else []
         for timer in timers:
             rule = timer.rule
+            sight = self._sight(camera, timer, moment, open_events) if is_answering else None
             verdicts = dict(rule.verdicts(sight.held, sight.is_settled) if sight else rule.verdicts(None))
             confirmed = rule.verdicts(sight.shown) if sight and sight.shown != sight.held else verdicts
             doubted = {subject for subject in verdicts if not confirmed.get(subject)}
@@ -140,16 +151,17 @@ class Alerts:
     def _awaits_its_tracker(self, key: AlertKey, camera: CameraState, moment: float) -> bool:
         """After a restart, it takes a while to speak of an object that keeps still."""
         is_early = moment - (camera.coverage.since or moment) < TRACKER_S
-        return camera.has_tracks and is_early and key in self._restored and self.active[key].label != OFFLINE
+        return camera.is_foreign and is_early and key in self._restored and self.active[key].label != OFFLINE
 
     def _start(
         self, key: AlertKey, rule: Rule, moment: float, camera: CameraState, held: Held
     ) -> Iterator[News]:
-        shown = [each for each in self._events.open_events(camera.name) if each.label == rule.label]
+        shown = [each for each in self._events.open_events(camera.name) if _counts_towards(rule, each)]
         own = next((each for each in shown if _subject_of(each) == key.subject), None)
         cause = None if rule.is_about_camera else own
-        model = camera.config.model_of(rule.parts[0]) if rule.parts else next(iter(camera.models))
-        bundle = self._events.settings.bundles[model]
+        part = rule.parts[0] if rule.parts else next(iter(camera.config.parts))
+        model = next(iter(camera.models)) if camera.is_foreign else camera.config.labelled_by(part)
+        name, version = self._events.settings.identity(model) or ("", "")
         # A recording's outage keeps its id under another `for`, so that trying that replaces it.
         seed = camera.coverage.last if rule.is_about_outage and not camera.is_live else moment
         start = Event(
@@ -158,13 +170,16 @@ class Alerts:
             rule=rule.name,
             source=camera.name,
             region=cause and cause.region,
+            zone=rule.zone,
+            line=rule.line,
+            direction=rule.direction,
             track=cause and cause.track,
-            label=rule.label,
+            label=cause.label if cause else rule.label,
             score=cause.score if cause else 1.0,
             count=rule.count(held) if rule.counts else None,
             box=cause and cause.box,
-            model=model or bundle.short_name,
-            version=bundle.version,
+            model=name,
+            version=version,
             **_when(moment, camera),
         )
         self.active = {**self.active, key: start}
@@ -186,8 +201,17 @@ def _subject_of(where: Event) -> Subject:
     return where.region if where.track is None else where.track
 
 
+def _counts_towards(rule: Rule, event: Event) -> bool:
+    is_there = rule.looks_at(event.zone, event.line, event.direction) and (
+        rule.parts is None or event.region in rule.parts
+    )
+    return is_there and rule.label_for(event.label) == rule.label
+
+
 def _is_about(rule: Rule, start: Event) -> bool:
-    if rule.label != start.label or bool(rule.counts) != (start.count is not None):
+    if not rule.looks_at(start.zone, start.line, start.direction):
+        return False
+    if rule.label != rule.label_for(start.label) or bool(rule.counts) != (start.count is not None):
         return False
     return rule.is_about_camera or rule.parts is None or start.region in rule.parts
 

@@ -15,8 +15,18 @@ def would_fire(rule: Rule, history: History, start: float, end: float) -> int:
     places = {each.id: each for each in history.places.values() if each.camera == rule.camera}
     changes = defaultdict[float, list[tuple[Span, int]]](list)
     for span in history.spans(in_ms(start), in_ms(end), [*places]):
+        place = places[span.place]
+        last = span.end / 1000
+        if span.label is not None:
+            is_elsewhere = not rule.looks_at(place.named("zone"), place.named("line"), place.direction)
+            if is_elsewhere or (
+                rule.window_s and not (span.is_first and place.region in (rule.parts or [place.region]))
+            ):
+                continue
+            last = span.start / 1000 + rule.window_s if rule.window_s else last
+            span = span._replace(label=rule.label_for(span.label))
         changes[max(span.start / 1000, start)].append((span, 1))
-        changes[min(span.end / 1000, end)].append((span, -1))
+        changes[min(last, end)].append((span, -1))
 
     timer = RuleTimer(rule)
     labels = defaultdict[Subject, Counter[str]](Counter)
@@ -24,7 +34,7 @@ def would_fire(rule: Rule, history: History, start: float, end: float) -> int:
     fired = 0
     for moment, following in pairwise(sorted({*changes, end})):
         for span, step in changes[moment]:
-            subject = span.serial if rule.parts is None else places[span.place].region
+            subject = span.serial if rule.parts is None or rule.window_s else places[span.place].region
             if span.label is None:
                 answering += step
             else:

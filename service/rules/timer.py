@@ -1,5 +1,7 @@
 """How long a rule's condition has held, and so when its alerts start and end. It reads no clock."""
 
+import math
+from collections import deque
 from collections.abc import Container, Iterator
 from typing import NamedTuple
 
@@ -8,6 +10,7 @@ from .schedule import Schedule
 
 STEP_S = 60.0  # through a gap in a recording, where nothing else marks the time
 ROUNDING_S = 1e-3
+LATE_S = 3.0  # by which an event may seem to lie ahead, before the clock is taken to have been set back
 
 
 class _Evidence(NamedTuple):
@@ -21,6 +24,19 @@ class RuleTimer:
         self.active = set[Subject]()
         self.last: float | None = None  # when it last saw verdicts
         self._evidence: dict[Subject, _Evidence] = {}
+        # When its latest events began. Any more than its count asks about would change nothing.
+        bounds = (int(each) for each in rule.counts or () if each < math.inf)
+        self._began = deque[float](maxlen=max(bounds, default=0) + 1)
+
+    def note(self, moment: float) -> None:
+        """An event has begun that a rule with a window counts."""
+        self._began.append(moment)
+
+    def lately(self, moment: float) -> dict[Subject, list[str]]:
+        """Those in its window, as if each held for that long."""
+        while self._began and not -LATE_S < moment - self._began[0] < (self.rule.window_s or 0):
+            self._began.popleft()
+        return {at: [self.rule.label] for at in range(len(self._began))}
 
     @property
     def follows_the_clock(self) -> bool:

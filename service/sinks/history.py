@@ -31,6 +31,7 @@ from ..history.upkeep import Stretch
 from ..history.writer import Writer
 from ..site import Context, Site
 from ..state import SiteState
+from ..totals import DIRECTIONS
 from .contract import Sink
 from .snapshots import picture_backlog
 
@@ -141,14 +142,24 @@ class Recorder(Sink):
 
     def _places(self, camera: _Camera, state: CameraState) -> Iterator[PlaceRow]:
         """Those whose labels are the user's own."""
+        bundles = self._state.events.settings.bundles
+
+        def row(
+            part: str | None, overlaps: bool, kind: str | None = None, direction: str | None = None
+        ) -> PlaceRow:
+            where = place_id(camera.name, part, direction), camera.name, part, camera.origin
+            return PlaceRow(*where, overlaps, state.is_live, kind, direction)
+
         for part in state.config.parts:
-            model = next(iter(state.models)) if state.has_tracks else state.config.model_of(part)
-            bundle = self._state.models[model].bundle
-            if not (bundle.manifest.is_untaught or Path(bundle.name) == self._starter):
-                overlaps = state.has_tracks or bundle.manifest.multi_label
-                yield PlaceRow(
-                    place_id(camera.name, part), camera.name, part, camera.origin, overlaps, state.is_live
-                )
+            bundle = bundles.get(
+                next(iter(state.models)) if state.is_foreign else state.config.labelled_by(part)
+            )
+            if not (bundle and (bundle.manifest.is_untaught or Path(bundle.name) == self._starter)):
+                yield row(part, state.has_tracks or bool(bundle and bundle.manifest.multi_label))
+        yield from (row(zone, True, "zone") for zone in state.shapes.zones)
+        yield from (
+            row(line, True, "line", direction) for line in state.shapes.lines for direction in DIRECTIONS
+        )
 
     def _follow(self, camera: _Camera, state: CameraState) -> None:
         coverage = state.coverage
@@ -214,19 +225,27 @@ class Recorder(Sink):
 
     def _is_recorded(self, event: Event) -> bool:
         camera = self._cameras.get(event.source)
-        return bool(event.rule or (camera and place_id(event.source, event.region) in camera.places))
+        return bool(event.rule or (camera and _place_of(event) in camera.places))
 
     def _on_event(self, event: Event) -> None:
         if event.rule:
             self._put_alert(event)
         elif event.event == "end":
             self._endings.append(event)
+        elif event.event == "cross":
+            self._put_crossing(event)
         elif camera := self._cameras.get(event.source):
-            place = event.source, event.region, event.track
-            for ending in [each for each in self._endings if (each.source, each.region, each.track) == place]:
+            place = event.source, event.part, event.track
+            for ending in [each for each in self._endings if (each.source, each.part, each.track) == place]:
                 self._endings.remove(ending)
                 self._end(ending, in_ms(event.moment))
             self._begin(camera, event)
+
+    def _put_crossing(self, event: Event) -> None:
+        if self._is_recorded(event) and not self._writer.is_full:
+            row = self._row_of(event)
+            self._writer.put(row._replace(end=row.start))
+            self._writer.put(self._open_span(row, 0)._replace(end=row.start))
 
     def _put_alert(self, event: Event) -> None:
         row = self._row_of(event)
@@ -235,7 +254,10 @@ class Recorder(Sink):
         camera = self._cameras.get(event.source)
         if not camera or row.place not in camera.places:  # as for a count, which is about no one region
             origin = camera.origin if camera else None
-            self._writer.put(PlaceRow(row.place, event.source, event.region, origin, False, False))
+            kind = "zone" if event.zone else "line" if event.line else None
+            self._writer.put(
+                PlaceRow(row.place, event.source, event.part, origin, False, False, kind, event.direction)
+            )
         self._writer.put(row)
 
     def _begin(self, camera: _Camera, start: Event, earliest: int = 0) -> None:
@@ -254,8 +276,8 @@ class Recorder(Sink):
         if not camera or not (event := camera.events.pop(ending.id, None)):
             return
         state = self._state.cameras.get(ending.source)
-        end = camera.heard + camera.hold  # a track is there until its tracker ends it, pictures or none
-        if ending.track is None:
+        end = camera.heard + camera.hold  # another program's track is there until that ends it
+        if not (state and state.is_foreign):
             end = min(end, in_ms(ending.moment + (state.coverage.usual_s if state else 0)))
         end = successor or end
         self._close_span(event, end)
@@ -263,13 +285,17 @@ class Recorder(Sink):
         self._writer.put(event.row._replace(end=end, score=ending.score))
 
     def _row_of(self, event: Event) -> EventRow:
-        given = {"box": event.box, "track": event.track, "count": event.count}
+        given = {"box": event.box, "track": event.track, "count": event.count, "object": event.object}
         details = msgspec.json.encode(
             {k: v for k, v in given.items() if v is not None}, enc_hook=str
         ).decode()
-        where = self._writer.run, place_id(event.source, event.region)
+        where = self._writer.run, _place_of(event)
         what = event.label, event.score, event.model, event.version, event.rule, details
         return EventRow(in_ms(event.moment), event.id, OPEN, *where, *what)
+
+
+def _place_of(event: Event) -> int:
+    return place_id(event.source, event.part, event.direction)
 
 
 def _origin_of(state: CameraState) -> str | None:

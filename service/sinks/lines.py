@@ -4,6 +4,7 @@ import io
 import os
 import re
 import sys
+from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,8 +16,11 @@ from ...bundle import MANIFEST
 from ...core import GearshiftError, hold, is_held, log
 from ...runtime.events.event import Event
 from ...runtime.types import NONE, UNKNOWN, FrameResult, Result
+from ..camera_state import CameraState
 from ..local_time import local
 from ..site import Site
+from ..state import Tally
+from ..totals import DIRECTIONS
 from .contract import BACKLOG, Reopen, Sink
 
 FILES = re.compile(r"(?!\w+://).*\.\w{2,5}( and \d+ more)?( \(\d+\))?")  # a stream's name
@@ -36,7 +40,7 @@ def open_sink(site: Site) -> Sink:
 
 class Lines(Sink):
     name = "results"
-    wants = (FrameResult, Event, Reopen)
+    wants = (FrameResult, Event, Reopen, Tally)
 
     def __init__(
         self, jsonl: str | None, events: bool, append: bool, sources: Collection[str], is_live: bool
@@ -57,7 +61,13 @@ class Lines(Sink):
     def backlog(self) -> int:
         return BACKLOG if self._is_live else 0
 
-    def items(self, record: FrameResult | Event | Reopen) -> Sequence[Result | Event | Reopen]:
+    def items(self, record: FrameResult | Event | Reopen | Tally) -> Sequence[Result | Event | Reopen | str]:
+        if isinstance(record, Tally):
+            if not self._as_json:
+                return _totals(record.camera)
+            for line in _totals(record.camera):
+                log.info("%s", line)
+            return []
         if not isinstance(record, FrameResult):
             # A program that reads results as JSON expects nothing else.
             is_wanted = isinstance(record, Reopen) or self._of_events or (record.rule and not self._as_json)
@@ -67,7 +77,7 @@ class Lines(Sink):
             self._outdated = self._torn = False
         return [] if self._of_events else record.results
 
-    def send(self, item: Result | Event | Reopen) -> None:
+    def send(self, item: Result | Event | Reopen | str) -> None:
         if isinstance(item, Reopen):
             self._reopen()
         else:
@@ -84,7 +94,7 @@ class Lines(Sink):
                     "Cannot reopen %s: %s. Lines go on to the old file.", earlier.name, error.strerror
                 )
 
-    def _write(self, item: Result | Event) -> None:
+    def _write(self, item: Result | Event | str) -> None:
         line = (msgspec.json.encode(item).decode() if self._as_json else _readable(item)) + "\n"
         # Unbuffered where it can be: a write that is stuck then holds no lock that exiting needs.
         stdout = getattr(sys.stdout, "buffer", None)
@@ -142,11 +152,32 @@ def _ends_in_mid_line(output: IO[Any]) -> bool:
     return False
 
 
-def _readable(item: Result | Event) -> str:
+def _totals(camera: CameraState) -> list[str]:
+    def counted(labels: Counter[str], what: str) -> str:
+        each = ", ".join(f"{count} {label}" for label, count in labels.most_common())
+        return f"{labels.total()} {what}" + f" ({each})" * (len(labels) > 1)
+
+    totals = camera.totals
+    lines = [f"Totals of {camera.name}: {totals.tracks} {'track' if totals.tracks == 1 else 'tracks'}"]
+    for line in camera.shapes.lines:
+        lines.append(f"  {line}: " + ", ".join(counted(totals.of(line, each), each) for each in DIRECTIONS))
+    for zone in camera.shapes.zones:
+        stays = totals.of(zone).total()
+        mean = f", of {totals.seconds.get(zone, 0) / stays:.1f} s on average" if stays else ""
+        lines.append(f"  {zone}: {counted(totals.of(zone), 'stay' if stays == 1 else 'stays')}{mean}")
+    return lines
+
+
+def _readable(item: Result | Event | str) -> str:
+    if isinstance(item, str):
+        return item
     part = item.track if item.region is None else item.region
     where = f"{item.source}{'' if part is None else f' [{part}]'} #{item.frame}"
     if isinstance(item, Event):
         what = f"{local(item.moment):%Y-%m-%d %H:%M:%S} alert {item.rule}" if item.rule else item.label
+        if item.event == "cross":
+            return f"{where}  {what} crossed {item.line}, {item.direction}"
+        what += f" in {item.zone}" if item.zone else ""
         return f"{where}  {what} " + (
             "started" if item.duration_s is None else f"ended after {item.duration_s:.1f} s"
         )
@@ -155,6 +186,8 @@ def _readable(item: Result | Event) -> str:
         answer = ", ".join(f"{label} {score:.0%}" for label, score in item.top[: len(item.labels)]) or NONE
     if item.ood and item.label != UNKNOWN:
         answer = f"unknown (nearest: {answer})"
+    if item.track is not None and item.box:
+        answer += " at " + ",".join(f"{number:g}" for number in item.box)
     if item.view_change:
         answer += f"  (camera {item.view_change})"
     return f"{where}  {answer}  [{item.gear}, {item.latency_ms:.1f} ms]"

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,6 +20,7 @@ from ..mqtt.broker import OFFLINE, ONLINE, REMOVED, Broker, Publication
 from ..mqtt.home_assistant import ACCEPT_VIEW
 from ..site import Site
 from ..state import SiteState
+from ..totals import DIRECTIONS
 from .contract import Sink
 
 QUEUED_MESSAGES = 32768  # an end, a start and their topics, for each of the most regions that there can be
@@ -142,15 +143,24 @@ class Mqtt(Sink):
         parts = camera.config.parts
         events = state.events.open_events(name)
         holding = defaultdict[str | None, list[Event]](list)
-        for event in sorted(events, key=lambda event: event.time):
+        for event in sorted((each for each in events if not each.zone), key=lambda event: event.time):
             holding[event.region].append(event)
         topics: dict[str, object] = {self._topic(name, "status"): camera.status.fields()}
         for part in parts:
             topics[self._topic(name, part, "label")] = holding[part][-1] if holding[part] else {"label": NONE}
             if not camera.has_tracks and state.manifest(camera.config.model_of(part)).multi_label:
                 topics[self._topic(name, part, "labels")] = {"labels": sorted(e.label for e in holding[part])}
-        if len(parts) > 1:
+        if len(parts) > 1 or camera.config.tracking:
             topics[self._topic(name, "counts")] = state.counts(camera)
+        for line in camera.shapes.lines:
+            labels = {direction: camera.totals.of(line, direction) for direction in DIRECTIONS}
+            topics[self._topic(name, "lines", line, "today")] = camera.totals.of_line(line) | {
+                "labels": labels
+            }
+        for zone in camera.shapes.zones:
+            inside = camera.in_zones.get(zone) or Counter()
+            counts = {"count": inside.total(), "labels": inside, "today": camera.totals.of(zone).total()}
+            topics[self._topic(name, "zones", zone, "count")] = counts
         for rule in state.alerts.rules(name):
             starts = [start for start in state.alerts.starts(name) if start.rule == rule.name]
             alert = {"on": bool(starts), "count": len(starts), "alerts": starts[-LISTED_ALERTS:]}
@@ -169,13 +179,13 @@ def _figures(camera: CameraState, published: _Published) -> dict[str, object] | 
     """Its gear and its rate, when they are due."""
     frames = camera.frames - published.frames
     seconds = time.monotonic() - published.since
-    is_due = camera.has_tracks or seconds >= (FIGURES_S if published.has_figures else FIRST_FIGURES_S)
-    if not (is_due and frames and camera.results):
+    is_due = camera.is_foreign or seconds >= (FIGURES_S if published.has_figures else FIRST_FIGURES_S)
+    if not (is_due and frames and (camera.results or camera.config.tracking)):
         return None
     published.frames = camera.frames
     published.since += seconds
     published.has_figures = True
-    rate = {} if camera.has_tracks else {"fps": float(f"{frames / seconds:.2g}")}
+    rate = {} if camera.is_foreign else {"fps": float(f"{frames / seconds:.2g}")}
     return {"gear": camera.gear, **rate}
 
 

@@ -78,7 +78,7 @@ class Snapshots(Sink):
         event = snapshot.start
         stamp = datetime.fromtimestamp(snapshot.began, timezone.utc).strftime("%Y%m%dT%H%M%S.%f")[:-3]
         where = "-".join(
-            re.findall(r"\w+", f"{event.source} {event.region or ''} {event.rule or ''}", re.ASCII)
+            re.findall(r"\w+", f"{event.source} {event.part or ''} {event.rule or ''}", re.ASCII)
         )[-60:]
         folder = ALERTS_FOLDER if event.rule else folder_name(event.label)
         stem = f"{stamp}Z_{where}-{event.id[:6]}"

@@ -3,14 +3,16 @@ import { button, colourOf, el, fill, keyed, onChange, percent, place, tag, UNTAU
 import { dated } from "./events.js";
 import { picture, troubleOf } from "./picture.js";
 import { address, request } from "./server.js";
+import { tracksOn } from "./tracks.js";
 
 export function cameraCard(name, { isTaught, onWrong }) {
   const view = picture(name), status = el("span.status"), trouble = el("p.trouble");
   const accept = button("This view is right", () => request(address("accept-view", { camera: name }), {}).catch(() => {}), ".accept");
   const seen = el(".boxes.seen"), cropped = el("p.quiet.cropped");
   view.append(seen);
+  const totals = tracksOn(view, onWrong && (track => onWrong({ camera: name, track })));
   const headline = el(".headline"), tally = el(".tally"), list = el(".regions"), alerts = el(".alerts");
-  const card = el("section.card.camera", {}, el(".title", {}, el("h2", {}, name), status), alerts, trouble, accept, tally, headline, view, cropped, list);
+  const card = el("section.card.camera", {}, el(".title", {}, el("h2", {}, name), status), alerts, trouble, accept, tally, headline, view, totals, cropped, list);
   let chosen = null, last;
 
   const choose = region => () => { chosen = region; card.update(last); };
@@ -37,8 +39,8 @@ export function cameraCard(name, { isTaught, onWrong }) {
     cropped.textContent = parts.length ? "The model sees only what is inside the dashed line." : "";
   });
   const showTally = onChange(counts => fill(tally, counts.map(([label, count]) => tag(label, el("b", {}, ` ${count}`)))));
-  const showAlerts = onChange(active => fill(alerts, active.map(({ rule, region, time, unix_time }) =>
-    el("p.banner", { role: "alert" }, `Alert: ${[rule, region].filter(Boolean).join(", ")}, since ${dated(unix_time ?? time)}`))));
+  const showAlerts = onChange(active => fill(alerts, active.map(({ rule, region, zone, line, time, unix_time }) =>
+    el("p.banner", { role: "alert" }, `Alert: ${[rule, region ?? zone ?? line].filter(Boolean).join(", ")}, since ${dated(unix_time ?? time)}`))));
   const answer = el("span.answer"), wrong = button("This is wrong", () => onWrong({ camera: name, region: chosen }));
   headline.append(answer, ...onWrong ? [wrong] : []);
 
@@ -52,7 +54,7 @@ export function cameraCard(name, { isTaught, onWrong }) {
   card.update = camera => {
     last = camera;
     const problem = troubleOf(camera), regions = Object.entries(camera.regions);
-    const results = new Map(problem && camera.status !== "ended" ? [] : camera.results.map(each => [each.region ?? null, each]));
+    const results = new Map(camera.tracks || (problem && camera.status !== "ended") ? [] : camera.results.map(each => [each.region ?? null, each]));
     if (!Object.hasOwn(camera.regions, chosen)) chosen = regions[0]?.[0] ?? null;
     card.classList.toggle("online", !problem);
     status.textContent = camera.stale ? "stuck" : camera.status;
@@ -72,8 +74,10 @@ export function cameraCard(name, { isTaught, onWrong }) {
       return [left + x * wide, top + y * high, width * wide, height * high];
     }));
     showList(regions.length > 1 ? states : []);
-    const isCounted = regions.length > 1 && camera.results.every(each => isTaught(each.model));
-    showTally(isCounted ? Object.entries(camera.counts).filter(([label, count]) => count || label !== "unknown").sort() : []);
+    const isCounted = camera.tracks || (regions.length > 1 && camera.results.every(each => isTaught(each.model)));
+    const counts = Object.entries(camera.counts), keepsZeros = !camera.tracks || counts.length < 5;
+    showTally(isCounted ? counts.filter(([label, count]) => count || (keepsZeros && label !== "unknown")).sort() : []);
+    totals.update(camera, !problem);
     showAlerts(camera.alerts);
 
     const result = results.get(chosen), said = answerOf(result);

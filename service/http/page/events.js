@@ -6,13 +6,13 @@ export const dated = seconds =>
   new Date(1000 * seconds).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
 
 /** A count's alert shows the whole frame, which is nothing to learn from. */
-export function eventTile({ id, camera, region, label, rule }, time, more, onWrong) {
-  const wrong = onWrong && !(rule && !region) && button("This is wrong", () => onWrong({ event: id }));
+export function eventTile({ id, camera, region, zone, line, direction, label, rule }, time, more, onWrong) {
+  const wrong = onWrong && !(rule && (!region || zone || line)) && button("This is wrong", () => onWrong({ event: id }));
   const onerror = ({ target }) => { target.replaceWith(el(".gone.quiet", {}, "No picture")); if (wrong) wrong.remove(); };
   return el("figure.tile", {},
     el("img", { src: address("picture", { event: id }), alt: label, loading: "lazy", onerror }),
     el("figcaption", {}, rule && el("b.problem", {}, `Alert: ${rule}`), tag(label),
-      el("small", {}, [camera, region].filter(Boolean).join(", ")),
+      el("small", {}, [camera, region ?? zone ?? line, direction].filter(Boolean).join(", ")),
       el("small.quiet", {}, dated(time)), more && el("small.quiet", {}, more), wrong));
 }
 

@@ -1,0 +1,106 @@
+"""Finding what differs from a fixed camera's background, with no model.
+
+Pictures are compared as logarithms, in which a change of light adds the same to all that it falls on.
+"""
+
+import math
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from ...core import Box
+from .images import Picture, shrunk
+from .tracker import Detection
+
+SIDE = 320
+LOGARITHMS = np.log(np.arange(256, dtype=np.float32) + 24)  # the offset keeps the noise of dark parts down
+CHANGED = 0.12
+RESTLESS = 4  # times its usual change, by which a pixel must change
+LEAST_AREA = 0.0006  # of the picture
+MOST_OBJECTS = 64
+# Seconds to become background: elsewhere, and under a track.
+BACKGROUND_S, STOPPED_S = 8.0, 120.0
+# What light cannot do to a surface:
+TINTED = 0.14  # change one colour much more than another,
+RETEXTURED = 0.05  # change its pattern,
+DARKEST = 0.95  # or, by day, darken it this much.
+OWN_SHARE = 0.3  # of a blob's inside, that must show one of those
+PATTERNED = 0.012  # a background whose pattern would be missed if it were covered
+SHARP = 0.25  # of a blob's change, that its outline makes in one step
+GHOST = 2  # times as clear in the background, an outline is of something that has left
+
+SPECK, GAP = np.ones((3, 3), np.uint8), np.ones((5, 5), np.uint8)
+
+
+class MovingObjects:
+    def __init__(self) -> None:
+        self._background = self._unrest = np.empty(0, np.float32)
+        self._clock = 0.0
+
+    def find(self, picture: Picture, clock: float, tracked: Sequence[Box]) -> list[Detection]:
+        """The background is slow to take in what is `tracked`."""
+        rows, columns = picture.shape[:2]
+        small = cv2.LUT(cv2.blur(shrunk(picture, SIDE), (2, 2)), LOGARITHMS)
+        if small.shape != self._background.shape:
+            self._background = small
+            self._unrest = np.zeros(small.shape[:2], np.float32)
+        light = np.median((small[::8, ::8] - self._background[::8, ::8]).reshape(-1, 3), 0)
+        self._background = cv2.add(self._background, np.array([*light, 0], float))
+        difference = small - self._background
+        blue, green, red = cv2.split(np.abs(difference))
+        change = np.maximum(np.maximum(blue, green), red)
+        limit = np.maximum(RESTLESS * self._unrest, CHANGED)
+        boxes = self._objects(small, difference, (change > limit).astype(np.uint8))
+
+        scale = small.shape[1] / columns
+        seconds = abs(clock - self._clock)
+        self._clock = clock
+        rate = np.full_like(change, 1 - math.exp(-seconds / BACKGROUND_S))
+        for box in tracked:
+            x, y, width, height = (scale * each for each in box)
+            reach = max(width, height) / 2  # it has moved since
+            top, left = (max(int(each - reach), 0) for each in (y, x))
+            rate[top : int(y + height + reach), left : int(x + width + reach)] *= BACKGROUND_S / STOPPED_S
+        self._background += rate[..., None] * (small - self._background)
+        self._unrest += rate * (np.minimum(change, limit) - self._unrest)
+        return [Detection(box.in_pixels((rows, columns), small.shape), 1.0, 0) for box in boxes]
+
+    def _objects(self, small: np.ndarray, difference: np.ndarray, changed: np.ndarray) -> list[Box]:
+        changed = cv2.morphologyEx(cv2.morphologyEx(changed, cv2.MORPH_OPEN, SPECK), cv2.MORPH_CLOSE, GAP)
+        outlines, _ = cv2.findContours(changed, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+        boxes = []
+        for outline in sorted(outlines, key=cv2.contourArea, reverse=True)[:MOST_OBJECTS]:
+            if cv2.contourArea(outline) < LEAST_AREA * changed.size:
+                break
+            x, y, width, height = cv2.boundingRect(outline)
+            around = np.s_[max(y - 2, 0) : y + height + 2, max(x - 2, 0) : x + width + 2]
+            blob = cv2.drawContours(np.zeros_like(changed), [outline], 0, (1,), cv2.FILLED)[around]
+            background = self._background[around]
+            rim = cv2.morphologyEx(blob, cv2.MORPH_GRADIENT, SPECK) > 0
+            if rim.any() and _edges(background)[rim].mean() > GHOST * _edges(small[around])[rim].mean():
+                covered = cv2.dilate(blob, SPECK) > 0
+                background[covered] = small[around][covered]
+            elif not _is_light(difference[around], background, blob, rim):
+                boxes.append(Box(x, y, width, height))
+        return boxes
+
+
+def _edges(logarithms: np.ndarray) -> np.ndarray:
+    """How much each pixel's neighbours differ."""
+    return cv2.morphologyEx(np.ascontiguousarray(logarithms), cv2.MORPH_GRADIENT, SPECK).max(2) / 2
+
+
+def _is_light(difference: np.ndarray, background: np.ndarray, blob: np.ndarray, rim: np.ndarray) -> bool:
+    """Or a shadow. On a plain surface, only a soft outline tells those from a plain object."""
+    inside = cv2.erode(blob, GAP) > 0
+    if not (inside.any() and rim.any()):
+        return not rim.any()
+    edges = _edges(difference)
+    values = difference[inside]
+    is_own = (np.ptp(values, 1) > TINTED) | (edges[inside] > RETEXTURED) | (values.max(1) < -DARKEST)
+    if is_own.mean() > OWN_SHARE:
+        return False
+    pattern = np.median(_edges(background)[inside])
+    shows_through = pattern > PATTERNED and np.median(edges[inside]) < 0.7 * pattern
+    return bool(shows_through or edges[rim].mean() < SHARP * np.abs(values).mean())
