@@ -1,7 +1,7 @@
 """Finding, following and counting people, with YOLOX-nano and default flags. About 25 minutes.
 
 Name parts to run only those: boxes, counts, stays, live, speed, still, hour, motion.
-`speed` needs supervision.
+`speed` needs supervision 0.26, which has ByteTrack.
 """
 
 import csv
@@ -25,9 +25,9 @@ import numpy as np
 from common import CHECKOUT, TINY, WORK, data, report, run_parts, sized
 
 from gearshift.calibration import evaluate
-from gearshift.calibration.boxes import overlaps
 from gearshift.cli.busy_processes import BusyProcesses
 from gearshift.devices.sources.files import read_video
+from gearshift.devices.vision import overlaps
 from gearshift.export import calibrate, export
 from gearshift.runtime import Classifier, build, run
 
@@ -147,7 +147,8 @@ def counts() -> None:
 
 def stays() -> None:
     (config := WORK / "stays.toml").write_text(
-        "zones.room = [0, 0.3, 1, 0.3, 1, 1, 0, 1]\n[rules.lingers]\nzone = 'room'\nlabel = 'person'\nfor = '5s'\n"
+        "zones.room = [0, 0.3, 1, 0.3, 1, 1, 0, 1]\n"
+        "[rules.lingers]\nzone = 'room'\nlabel = 'person'\nfor = '5s'\n"
     )
     events = lines_of(bundle(), ONE_BY_ONE, config=config, events=True)
     starts = [

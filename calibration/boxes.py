@@ -5,9 +5,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from ..bundle import Letterbox, Size
-from ..core import Box
 from ..devices.tracking import SURE_SCORE
-from ..devices.vision import Detection, Picture, letterbox_into
+from ..devices.vision import Detection, Picture, letterbox_into, overlaps
 
 SAME_BOX = 0.5  # intersection over union
 LENIENT_SCORE = 0.3  # a box that a near tie took below the sure score is still there
@@ -18,15 +17,6 @@ def letterboxed(picture: Picture, size: Size, kind: Letterbox) -> np.ndarray:
     image = np.empty((1, *size, 3), np.uint8)
     letterbox_into(image.data, picture, size, kind)
     return image
-
-
-def overlaps(boxes: Sequence[Box], others: Sequence[Box]) -> np.ndarray:
-    """Each pair's intersection over union."""
-    own = np.array(boxes, float).reshape(-1, 1, 4)
-    theirs = np.array(others, float).reshape(1, -1, 4)
-    ends = np.minimum(own[..., :2] + own[..., 2:], theirs[..., :2] + theirs[..., 2:])
-    both = (ends - np.maximum(own[..., :2], theirs[..., :2])).clip(0).prod(2)
-    return both / (own[..., 2:].prod(2) + theirs[..., 2:].prod(2) - both)
 
 
 def box_agreement(pairs: Iterable[tuple[Sequence[Detection], Sequence[Detection]]]) -> tuple[float, int]:

@@ -50,11 +50,11 @@ def explain(
     out = Path(out)
     if out.suffix.lower() != ".png" or (out.exists() and out.samefile(image)):
         raise GearshiftError(f"Cannot write {out}. Name a .png file other than the image.")
+    opened = Bundle(bundle)
+    opened.check_is_classifier("explain")
     with Classifier(bundle, gear=gear, backend=backend, adapt="off", cache=cache) as classifier:
         result = _answer(classifier, picture, True) if as_region else classifier(image)
         heat = heat_of(classifier, picture, result.label, as_region=as_region)
-    opened = Bundle(bundle)
-    opened.check_is_classifier("explain")
     framing = opened.manifest.region_framing if as_region else opened.manifest.framing
     seen = seen_part(picture.shape[:2], opened.gear(result.gear).size, framing)
     write_atomically(out, cv2.imencode(".png", _darkened_around(seen, painted(picture, heat)))[1].tobytes())

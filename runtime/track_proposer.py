@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from ..devices.sources import Frame
     from ..devices.vision import Track
 
-LEAST_TRAVEL = 0.5  # of its size, before what moves is an object; leaves sway by less
 SEARCH_FPS = 2  # in a still scene, for a track that is lost
 BUSIEST_S = 1.0  # the governor plans for the most crops of this time, or every look would shift gears
 
@@ -32,7 +31,7 @@ class TrackProposer(Proposer):
         self.reconfigure(config, scheduler)
         tracking = self._tracking
         self._background = MovingObjects() if tracking.detector == MOTION else None
-        self._tracker = Tracker(tracking.score, LEAST_TRAVEL if self._background else 0)
+        self._tracker = Tracker(tracking.score, must_travel=bool(self._background))
         self._motion = MotionDetector()
         self._labels = defaultdict[object, TrackLabel](TrackLabel)  # by track
         self._ended: list[int] = []
@@ -142,6 +141,8 @@ class TrackProposer(Proposer):
         return abs(frame.clock - self._searched) >= 1 / min(rates) - 0.499 / frame.fps
 
     def _search(self, frame: "Frame") -> None:
+        from ..devices.vision import distinct
+
         start = time.monotonic()
         if self._background:
             tracked = [track.box_at(frame.clock) for track in self._tracker.tracks if track.id]
@@ -151,6 +152,8 @@ class TrackProposer(Proposer):
                 self._tracking.detector, frame.picture, self._classes
             )
         self._unreported_ms += 1000 * (time.monotonic() - start)
+        if not frame.still or any(self._tracking.shapes):  # a photo's boxes stay the detector's own
+            detections = distinct(detections)
         self._ended += self._tracker.update(detections, frame.picture, frame.clock)
         self._searched = frame.clock
 

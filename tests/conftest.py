@@ -13,6 +13,7 @@ import standin
 import torch
 from helpers import LABELS, OPENVINO, colour_network, write_photos
 from hypothesis import settings
+from squares import KINDS, write_detector
 
 from gearshift.cli import main
 from gearshift.core.cache import Cache
@@ -70,6 +71,15 @@ def guarded(calibrated, known_photos):
     out = shutil.copytree(calibrated, calibrated.with_name("guarded.bundle"))
     fit_ood(out, known_photos, method="knn")
     return out
+
+
+@pytest.fixture(scope="session")
+def detector(tmp_path_factory):
+    """It finds red and blue squares."""
+    folder = tmp_path_factory.mktemp("detector")
+    file = write_detector(folder / "squares.onnx", "yolox")
+    export(file, folder / "squares.bundle", labels=KINDS, resolutions=[160], fp16=False)
+    return folder / "squares.bundle"
 
 
 @pytest.fixture

@@ -37,12 +37,13 @@ class TrackTruth(NamedTuple):
             truth._add(dict(zip(headings(header), cells, strict=True)), shapes, f"{path}, line {line}")
         if not (truth.boxes or truth.counts):
             raise GearshiftError(f"{path} has nothing under its header.")
-        for name in shapes.lines.keys() - {name for name, _ in truth.counts} if truth.counts else ():
+        listed = {name for name, _ in truth.counts} if truth.counts else shapes.lines.keys()
+        for name in shapes.lines.keys() - listed:
             raise GearshiftError(f"{path} has no counts for the line '{name}'. Add them.")
         return truth
 
     def crossings(self, shapes: Shapes, rows: int) -> Crossings:
-        """True tracks are counted by the same rule as ours. `shapes` are in the pixels of frames of `rows`."""
+        """True tracks are counted by our own rule. `shapes` are in the pixels of frames of `rows`."""
         if self.boxes is None:
             return self.counts or Counter()
         passages = defaultdict[object, Passage](Passage)

@@ -9,10 +9,11 @@ from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from ...core import Box, Cache, GearshiftError, StrPath, needs_extra
+from ...core import Box, Cache, GearshiftError, StrPath
 from ...devices.camera_config import CameraConfig
 from ...devices.shapes import NO_SHAPES, Shapes
 from ...devices.sources import Source, find_streams
+from ...devices.vision import best_pairs, overlaps
 from ...runtime.detectors import Bundles
 from ...runtime.events.event import Event, EventSettings
 from ...runtime.events.machine import EventMachine
@@ -23,7 +24,7 @@ from ...runtime.model import Model
 from ...runtime.pipeline import Pipeline
 from ...runtime.scheduler import Scheduler
 from ...runtime.types import FrameResult
-from ..boxes import SAME_BOX, overlaps
+from ..boxes import SAME_BOX
 from .track_truth import Boxes, Crossings, TrackTruth
 
 
@@ -118,13 +119,10 @@ def _tracks_of(boxes: Boxes) -> dict[object, int]:
 
 def _idf1(found: Boxes, true: Boxes) -> float:
     """Each true track gets at most one of ours, so that the most boxes agree (Ristani et al., 2016)."""
-    with needs_extra("teach"):
-        from scipy.optimize import linear_sum_assignment
-
     rows, columns = _tracks_of(true), _tracks_of(found)
     shared = np.zeros((len(rows), len(columns)), np.float32)
     for frame in true.keys() & found.keys():
         pairs = np.ix_([rows[each] for each in true[frame]], [columns[each] for each in found[frame]])
         shared[pairs] += overlaps([*true[frame].values()], [*found[frame].values()]) >= SAME_BOX
     boxes = sum(len(frame) for each in (found, true) for frame in each.values())
-    return round(float(2 * shared[linear_sum_assignment(shared, maximize=True)].sum() / boxes), 6)
+    return round(float(2 * sum(shared[pair] for pair in best_pairs(shared)) / boxes), 6)

@@ -3,10 +3,11 @@
 from ...core import needs_extra
 
 with needs_extra("cpu"):
+    from .assignment import best_pairs
     from .augmentations import add_views
     from .depth import Scale
     from .freeze_detector import FreezeDetector
-    from .geometry import cropped, turned
+    from .geometry import cropped, overlaps, turned
     from .images import (
         Picture,
         as_jpeg,
@@ -24,4 +25,4 @@ with needs_extra("cpu"):
     from .moving_objects import MovingObjects
     from .resize import resize, resize_into, seen_part
     from .tamper_detector import TamperDetector, ViewChange
-    from .tracker import Detection, Track, Tracker
+    from .tracker import Detection, Track, Tracker, distinct

@@ -10,7 +10,8 @@ import cv2
 import numpy as np
 
 from ...core import Box
-from .images import Picture, shrunk
+from ..tracking import LEAST_SCORE
+from .images import Picture
 from .tracker import Detection
 
 SIDE = 320
@@ -29,8 +30,9 @@ OWN_SHARE = 0.3  # of a blob's inside, that must show one of those
 PATTERNED = 0.012  # a background whose pattern would be missed if it were covered
 SHARP = 0.25  # of a blob's change, that its outline makes in one step
 GHOST = 2  # times as clear in the background, an outline is of something that has left
+NEW_SHARE = 0.25  # of a blob, for it to start a track
 
-SPECK, GAP = np.ones((3, 3), np.uint8), np.ones((5, 5), np.uint8)
+SPECK, GAP, SWAY = (np.ones((side, side), np.uint8) for side in (3, 5, 17))
 
 
 class MovingObjects:
@@ -41,7 +43,9 @@ class MovingObjects:
     def find(self, picture: Picture, clock: float, tracked: Sequence[Box]) -> list[Detection]:
         """The background is slow to take in what is `tracked`."""
         rows, columns = picture.shape[:2]
-        small = cv2.LUT(cv2.blur(shrunk(picture, SIDE), (2, 2)), LOGARITHMS)
+        scale = min(SIDE / max(rows, columns), 1)
+        double = cv2.resize(picture, [2 * max(round(scale * side), 1) for side in (columns, rows)])
+        small = cv2.LUT(cv2.resize(double, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), LOGARITHMS)
         if small.shape != self._background.shape:
             self._background = small
             self._unrest = np.zeros(small.shape[:2], np.float32)
@@ -51,9 +55,8 @@ class MovingObjects:
         blue, green, red = cv2.split(np.abs(difference))
         change = np.maximum(np.maximum(blue, green), red)
         limit = np.maximum(RESTLESS * self._unrest, CHANGED)
-        boxes = self._objects(small, difference, (change > limit).astype(np.uint8))
+        found = self._objects(small, difference, (change > limit).astype(np.uint8))
 
-        scale = small.shape[1] / columns
         seconds = abs(clock - self._clock)
         self._clock = clock
         rate = np.full_like(change, 1 - math.exp(-seconds / BACKGROUND_S))
@@ -64,12 +67,16 @@ class MovingObjects:
             rate[top : int(y + height + reach), left : int(x + width + reach)] *= BACKGROUND_S / STOPPED_S
         self._background += rate[..., None] * (small - self._background)
         self._unrest += rate * (np.minimum(change, limit) - self._unrest)
-        return [Detection(box.in_pixels((rows, columns), small.shape), 1.0, 0) for box in boxes]
+        return [each._replace(box=each.box.in_pixels((rows, columns), small.shape)) for each in found]
 
-    def _objects(self, small: np.ndarray, difference: np.ndarray, changed: np.ndarray) -> list[Box]:
+    def _objects(self, small: np.ndarray, difference: np.ndarray, changed: np.ndarray) -> list[Detection]:
         changed = cv2.morphologyEx(cv2.morphologyEx(changed, cv2.MORPH_OPEN, SPECK), cv2.MORPH_CLOSE, GAP)
         outlines, _ = cv2.findContours(changed, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-        boxes = []
+        found = []
+        if not outlines:
+            return found
+        is_new = _is_new(small, self._background)
+        is_gone = _is_new(self._background, small)
         for outline in sorted(outlines, key=cv2.contourArea, reverse=True)[:MOST_OBJECTS]:
             if cv2.contourArea(outline) < LEAST_AREA * changed.size:
                 break
@@ -78,12 +85,22 @@ class MovingObjects:
             blob = cv2.drawContours(np.zeros_like(changed), [outline], 0, (1,), cv2.FILLED)[around]
             background = self._background[around]
             rim = cv2.morphologyEx(blob, cv2.MORPH_GRADIENT, SPECK) > 0
-            if rim.any() and _edges(background)[rim].mean() > GHOST * _edges(small[around])[rim].mean():
+            is_ghost = (
+                rim.any() and _edges(background)[rim].mean() > GHOST * _edges(small[around])[rim].mean()
+            )
+            if is_ghost and is_gone[around][blob > 0].mean() > NEW_SHARE:
                 covered = cv2.dilate(blob, SPECK) > 0
                 background[covered] = small[around][covered]
-            elif not _is_light(difference[around], background, blob, rim):
-                boxes.append(Box(x, y, width, height))
-        return boxes
+            elif not (is_ghost or _is_light(difference[around], background, blob, rim)):
+                is_sure = is_new[around][blob > 0].mean() > NEW_SHARE
+                found.append(Detection(Box(x, y, width, height), 1.0 if is_sure else LEAST_SCORE, 0))
+        return found
+
+
+def _is_new(small: np.ndarray, background: np.ndarray) -> np.ndarray:
+    """Which pixels have a colour that the background lacks near them. What sways brings none."""
+    beyond = np.maximum(small - cv2.dilate(background, SWAY), cv2.erode(background, SWAY) - small)
+    return np.maximum.reduce(cv2.split(beyond)) > CHANGED
 
 
 def _edges(logarithms: np.ndarray) -> np.ndarray:

@@ -1,8 +1,8 @@
 """Following boxes from frame to frame, as ByteTrack does (Zhang et al., 2022), but by the clock.
 
 Each track has a Kalman filter that steps by the seconds since the last frame, so dropped frames cost no id.
-Sure boxes are matched first, and doubtful ones then keep alive the tracks that are left. Our additions: a
-match is judged by the filter's own spread and by colours, and not by overlap.
+Sure boxes start tracks, and doubtful ones keep them alive. Our changes: both kinds are matched at once, and
+by the filter's own spread and by colours, not by overlap.
 """
 
 import math
@@ -15,7 +15,8 @@ import cv2
 import numpy as np
 
 from ...core import Box
-from .geometry import cropped
+from .assignment import best_pairs
+from .geometry import cropped, intersections, overlaps
 from .images import Picture
 
 PATIENCE_S = 2.5  # for a track that is not found
@@ -24,7 +25,10 @@ SURE_FRAMES = 3  # before a track gets an id
 JITTER = 0.17  # of a box's middle
 FIRST_SPEED = 2.5  # a second, that a new object may have
 SWERVE = 0.35  # by which the speed changes in a second
-STRAIGHT = 0.7  # of its path, that a track which must travel has to have gained
+SAME_OBJECT = 0.8  # the overlap from which two boxes are one thing, whatever their classes
+SUDDEN = 3.0  # spreads from where a track was expected
+TRAVEL, TRAVEL_OF_FRAME = 0.4, 0.07  # where a track must travel
+MOSTLY = 0.6  # of its path, that it must have gained; and of its frames, that must be sure
 # A match's cost.
 GROWTH = 0.3  # the spread of the logarithm of a box's side, beside the track's
 COLOUR_LEVELS = 3.0  # of difference, that add 1
@@ -56,6 +60,7 @@ class Track:
     spread: tuple[float, float, float] = (JITTER**2, 0, FIRST_SPEED**2)
     id: int = 0  # until it is confirmed
     is_lost: bool = False
+    frames: int = 0
     sure_frames: int = 0
     clear_views: int = 0
     path: float = 0  # its length
@@ -72,6 +77,23 @@ class Track:
         across, down = (self.speed * (clock - self.seen)).tolist()
         return Box(round(x + across), round(y + down), width, height)
 
+    def is_gone(self, shape: tuple[int, ...], clock: float) -> bool:
+        """One that has walked out of the frame must not pass its id to the next that comes in there."""
+        if not self.is_lost:
+            return False
+        x, y = _middle(self.box_at(clock))
+        return clock - self.seen > PATIENCE_S or not (0 < x < shape[1] and 0 < y < shape[0])
+
+    def has_travelled(self, frame_side: int) -> bool:
+        """Further than leaves sway, and with both of its ends, as a blob that only grows does not."""
+        first, last = self.first, self.found.box
+        near = np.subtract(last[:2], first[:2])
+        far = near + np.subtract(last[2:], first[2:])
+        gained = np.hypot(*np.minimum(abs(near), abs(far)) * (near * far > 0))
+        least = max(TRAVEL * math.sqrt(last.width * last.height), TRAVEL_OF_FRAME * frame_side)
+        is_straight = math.dist(_middle(first), _middle(last)) >= MOSTLY * self.path
+        return gained >= least and is_straight and self.sure_frames >= MOSTLY * self.frames
+
     def spread_at(self, clock: float) -> tuple[float, float, float]:
         seconds = clock - self.seen
         place, both, speed = self.spread
@@ -85,9 +107,14 @@ class Track:
     def correct(self, found: Detection, measured: np.ndarray, clock: float, is_alone: bool) -> None:
         seconds = clock - self.seen
         place, both, speed = self.spread_at(clock)
-        total = place + JITTER**2
         expected = self.middle + self.speed * seconds
         surprise = measured[:2] - expected
+        sizes = math.hypot(*surprise) / math.exp(self.log_sides.mean())
+        if sizes > SUDDEN * math.sqrt(place + JITTER**2):  # it has started or stopped, so its speed is open
+            place += sizes**2
+            both += sizes * FIRST_SPEED / 2
+            speed += FIRST_SPEED**2
+        total = place + JITTER**2
         self.middle = expected + surprise * (place / total)
         self.speed = self.speed + surprise * (both / total)
         self.spread = place - place**2 / total, both - place * both / total, speed - both**2 / total
@@ -102,11 +129,11 @@ class Track:
 
 
 class Tracker:
-    def __init__(self, sure_score: float, least_travel: float = 0) -> None:
-        """A track starts from a box with the `sure_score`. To count, it must move by `least_travel` sizes."""
+    def __init__(self, sure_score: float, must_travel: bool = False) -> None:
+        """A track starts from a box with the `sure_score`. It may have to travel before it gets an id."""
         self.tracks: list[Track] = []
         self._sure_score = sure_score
-        self._least_travel = least_travel
+        self._must_travel = must_travel
         self._ids = count(1)
         self._is_fresh = True
 
@@ -120,7 +147,7 @@ class Tracker:
 
     def update(self, detections: Sequence[Detection], picture: Picture, clock: float) -> list[int]:
         """Returns the ids of the tracks that have ended."""
-        ended = self._drop([t for t in self.tracks if t.is_lost and clock - t.seen > PATIENCE_S])
+        ended = self._drop([track for track in self.tracks if track.is_gone(picture.shape, clock)])
         measured = np.array([_measured(each.box, picture) for each in detections])
         matches = self._matches(detections, measured, clock) if detections and self.tracks else {}
         is_alone = self._alone(detections, matches, clock) if matches else {}
@@ -136,7 +163,7 @@ class Tracker:
                 self.tracks.append(track)
             else:
                 continue
-            self._count(track)
+            self._count(track, max(picture.shape))
         self._is_fresh = False
         return ended + self._drop([track for track in self.tracks if track.is_lost and not track.id])
 
@@ -157,22 +184,20 @@ class Tracker:
     ) -> dict[int, bool]:
         """For each matched box: whether no other track is, or should be, in it."""
         found = {track: detections[at].box for at, track in matches.items()}
-        own = np.array([*found.values()], float)
-        boxes = np.array([found.get(track) or track.box_at(clock) for track in self.tracks], float)
-        starts = np.maximum(own[:, None, :2], boxes[:, :2])
-        ends = np.minimum(own[:, None, :2] + own[:, None, 2:], boxes[:, :2] + boxes[:, 2:])
-        covered = (ends - starts).clip(0).prod(2).sum(1) / own[:, 2:].prod(1) - 1
+        boxes = [found.get(track) or track.box_at(clock) for track in self.tracks]
+        shared = intersections([*found.values()], boxes).sum(1)
+        covered = shared / [box.width * box.height for box in found.values()] - 1
         return dict(zip(matches, (covered < COVERED).tolist(), strict=True))
 
-    def _count(self, track: Track) -> None:
-        box, score, index = track.found
+    def _count(self, track: Track, frame_side: int) -> None:
+        _, score, index = track.found
         track.is_lost = False
+        track.frames += 1
         track.sure_frames += score >= self._sure_score
         track.votes[index] = track.votes.get(index, 0) + score
-        if not track.id and (self._is_fresh or track.sure_frames >= SURE_FRAMES):
-            least = max(self._least_travel * math.sqrt(box.width * box.height), STRAIGHT * track.path)
-            if not self._least_travel or math.dist(_middle(track.first), _middle(box)) >= least:
-                track.id = next(self._ids)
+        is_sure = self._is_fresh or track.sure_frames >= SURE_FRAMES
+        if not track.id and is_sure and (not self._must_travel or track.has_travelled(frame_side)):
+            track.id = next(self._ids)
 
     def _drop(self, tracks: Sequence[Track]) -> list[int]:
         self.tracks = [track for track in self.tracks if track not in tracks]
@@ -181,20 +206,23 @@ class Tracker:
     def _matches(
         self, detections: Sequence[Detection], measured: np.ndarray, clock: float
     ) -> dict[int, Track]:
-        """Each box's track, the cheapest pairs first."""
+        """Each box's track."""
         tracks = self.tracks
         costs = _costs(tracks, detections, measured, clock)
         is_doubtful = np.array([each.score < self._sure_score for each in detections])
         is_new = np.array([[not track.id] for track in tracks])
-        rows, columns = np.nonzero(costs < np.where(is_doubtful, DEAREST_IF_DOUBTFUL, DEAREST))
-        order = np.argsort((costs + DOUBTFUL_WAITS * is_doubtful + NEW_WAITS * is_new)[rows, columns])
-        matches: dict[int, Track] = {}
-        taken = set()
-        for row, column in zip(rows[order].tolist(), columns[order].tolist(), strict=True):
-            if row not in taken and column not in matches:
-                taken.add(row)
-                matches[column] = tracks[row]
-        return matches
+        is_possible = costs < np.where(is_doubtful, DEAREST_IF_DOUBTFUL, DEAREST)
+        gains = DEAREST + DOUBTFUL_WAITS * ~is_doubtful - NEW_WAITS * is_new - costs
+        return {column: tracks[row] for row, column in best_pairs(np.where(is_possible, gains, 0))}
+
+
+def distinct(detections: Sequence[Detection]) -> list[Detection]:
+    """Of those that are sorted by score. A detector may give a van twice, as a car and as a truck."""
+    if len({each.class_id for each in detections}) < 2:
+        return list(detections)
+    boxes = [each.box for each in detections]
+    is_double = np.triu(overlaps(boxes, boxes) > SAME_OBJECT, 1).any(0)
+    return [each for each, double in zip(detections, is_double, strict=True) if not double]
 
 
 def _middle(box: Box) -> tuple[float, float]:

@@ -42,7 +42,8 @@ def detector_of(network: Network, size: Size | None) -> Detector | None:
     for each in dict.fromkeys([network.size, size or network.size]):
         with suppress(GearshiftError):
             image = letterboxed(sample_photos()[0], each, "squash")
-            if found := layout_of(network.outputs((network.pixels or Card("")).normalise(image)), each):
+            outputs = network.outputs((network.pixels or Card("")).normalise(image))
+            if found := layout_of(outputs, each, len(network.labels)):
                 return Detector(network, found[0], found[1].classes)
     return None
 

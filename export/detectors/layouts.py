@@ -12,6 +12,7 @@ from ..graphs.builder import FLOAT, Op, constant
 
 STRIDES = (8, 16, 32)
 YOLO_OVERLAP = 0.45
+NEVER = 2.0  # an overlap that no boxes reach
 UNDECODED = 20  # YOLOX's raw numbers are offsets and logarithms, and stay far below this
 
 Outputs = Sequence[np.ndarray]
@@ -117,13 +118,10 @@ def _decode_dfine(op: Op, outputs: Sequence[ir.Value], _: Size) -> Decoded:
 
 
 def _match_queries(outputs: Outputs, has_nothing: bool) -> Match | None:
-    """Most queries find nothing. With a softmax the last class says so, and with sigmoids all stay low."""
     for order in ([0, 1], [1, 0]) if _tables(outputs, 2) else ():
         [boxes], [logits] = (outputs[at] for at in order)
         if boxes.shape == (len(logits), 4) and _are_shares(boxes) and not _are_shares(logits):
-            says_nothing = (logits.argmax(1) == logits.shape[1] - 1) & (logits[:, -1] > 0)
-            if (says_nothing.mean() > 0.5) == has_nothing:
-                return Match(order, len(boxes), logits.shape[1] - has_nothing)
+            return Match(order, len(boxes), logits.shape[1] - has_nothing)
     return None
 
 
@@ -143,13 +141,28 @@ BYTES = Card("", mean=(0, 0, 0), std=(1 / 255, 1 / 255, 1 / 255), bgr=True)
 LAYOUTS = (
     Layout("YOLOv8", UNIT, "centre", YOLO_OVERLAP, _match_yolov8, _decode_yolov8),
     Layout("YOLOX", BYTES, "corner", YOLO_OVERLAP, _match_yolox, _decode_yolox),
-    Layout("D-FINE", UNIT, "squash", 1, _match_dfine, _decode_dfine),
-    Layout("DETR", Card(""), "squash", 1, lambda outputs, _: _match_queries(outputs, True), _decode_detr),
+    Layout("D-FINE", UNIT, "squash", NEVER, _match_dfine, _decode_dfine),
+    Layout("DETR", Card(""), "squash", NEVER, lambda outputs, _: _match_queries(outputs, True), _decode_detr),
     Layout(
-        "RF-DETR", Card(""), "squash", 1, lambda outputs, _: _match_queries(outputs, False), _decode_rf_detr
+        "RF-DETR",
+        Card(""),
+        "squash",
+        NEVER,
+        lambda outputs, _: _match_queries(outputs, False),
+        _decode_rf_detr,
     ),
 )
 
 
-def layout_of(outputs: Outputs, size: Size) -> tuple[Layout, Match] | None:
-    return next(((each, match) for each in LAYOUTS if (match := each.match(outputs, size))), None)
+def layout_of(outputs: Outputs, size: Size, classes: int) -> tuple[Layout, Match] | None:
+    """DETR and RF-DETR look alike. The number of `classes` that the model states, if any, tells them apart.
+
+    Otherwise the logits do: most queries find nothing, which DETR says with its last class.
+    """
+    found = [(each, match) for each in LAYOUTS if (match := each.match(outputs, size))]
+    found = [each for each in found if each[1].classes == classes] or found
+    if [layout.name for layout, _ in found] == ["DETR", "RF-DETR"]:
+        [logits] = outputs[found[0][1].order[1]]
+        says_nothing = (logits.argmax(1) == logits.shape[1] - 1) & (logits[:, -1] > 0)
+        return found[0 if says_nothing.mean() > 0.5 else 1]
+    return next(iter(found), None)

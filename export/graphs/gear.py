@@ -163,6 +163,8 @@ def _normalise(op: Op, image: ir.Value, card: Card) -> ir.Value:
     # The cast comes first: TensorRT does nothing else with uint8.
     planes = op.Transpose(op.Cast(image, to=FLOAT), perm=[0, 3, 1, 2])
     planes = planes if card.bgr else op.Gather(planes, [2, 1, 0], axis=1)
+    if card.bgr and not any(card.mean) and np.allclose(card.std, 1 / 255):  # it takes the bytes as they are
+        return planes
     centred = op.Sub(planes, per_channel("mean", 255 * np.array(card.mean)))
     return op.Mul(centred, per_channel("scale", 1 / (255 * np.array(card.std))))
 

@@ -11,7 +11,6 @@ import onnx_ir as ir
 from .builder import FLOAT, Op, constant, trace
 
 ROUNDS = 10  # each settles one more link in a chain of overlapping boxes
-SAME_OBJECT = 0.85  # the overlap from which two boxes are one thing, whatever their classes
 
 
 def suppression_graph(candidates: int, classes: int, best: int, overlap: float) -> onnx.ModelProto:
@@ -38,10 +37,9 @@ def suppression_graph(candidates: int, classes: int, best: int, overlap: float) 
         area = op.Mul(op.Sub(right, left), op.Sub(bottom, top))
         both = op.Mul(shared(left, right), shared(top, bottom))
         either = op.Sub(op.Add(area, row(area)), both)
-        limit = op.Where(op.Equal(kinds, row(kinds)), min(overlap, SAME_OBJECT), SAME_OBJECT)
         rank = constant(op, "rank", np.arange(best)[:, None])
-        suppresses = op.And(op.Greater(both, op.Mul(limit, either)), op.Less(rank, row(rank)))
-        suppresses = op.Cast(suppresses, to=FLOAT)
+        are_rivals = op.And(op.Equal(kinds, row(kinds)), op.Less(rank, row(rank)))
+        suppresses = op.Cast(op.And(are_rivals, op.Greater(both, op.Mul(either, float(overlap)))), to=FLOAT)
         stays = constant(op, "all", np.ones((1, best)))
         for _ in range(ROUNDS):
             stays = op.Relu(op.Sub(1.0, op.MatMul(stays, suppresses)))

@@ -88,9 +88,9 @@ def look(page, name):
         page.screenshot(path=f"{folder}/{page.viewport_size['width']}-{name}.png", full_page=True)
 
 
-def drag(page, start, end):
+def drag(page, start, end, layer=".boxes"):
     """Between two places on the picture, in fractions: with a finger where the screen takes one."""
-    (view := page.locator(".editor .boxes")).scroll_into_view_if_needed()
+    (view := page.locator(f".editor {layer}:visible")).scroll_into_view_if_needed()
     area = view.bounding_box()
     first, last = (
         {"x": area["x"] + x * area["width"], "y": area["y"] + y * area["height"]} for x, y in (start, end)
