@@ -196,7 +196,7 @@ class Api:
             when = entry["start"]
         else:
             camera, region = given.camera, given.region
-            crop = self._last_crop(camera, PlaceKey(region, given.track))
+            crop = self._last_crop(camera, region, given.track)
             model = crop.place.model
             picture = crop.picture
             when = time.time()
@@ -208,11 +208,11 @@ class Api:
         file = self._models.examples_to_fill(model).add(picture, when, f"{camera} {region or ''}", "wrong")
         return {"model": model, "file": file}
 
-    def _last_crop(self, camera: str, place: PlaceKey) -> Crop:
+    def _last_crop(self, camera: str, region: str | None, track: int | None) -> Crop:
         state = self._service.state.cameras.get(camera)
         last = state and state.last
         for crop in (*last.crops, *last.skipped) if last else ():
-            if crop.place.key == place:
+            if crop.place.region == region and track in (None, crop.place.track):
                 return crop
         raise GearshiftError("That picture is gone. Try a newer one.")
 

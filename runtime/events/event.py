@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import msgspec
 
@@ -10,8 +10,10 @@ from ...bundle import Bundle
 from ...core import GearshiftError
 from ...devices.camera_config import CameraConfig
 from ...devices.tracking import MOTION
-from ...devices.vision import Picture
 from ..types import MIN_SCORE, UNKNOWN, Result
+
+if TYPE_CHECKING:
+    from ...devices.vision import Picture
 
 DEBOUNCE_S = 0.5
 
@@ -54,7 +56,7 @@ class Snapshot(NamedTuple):
 
     start: Event
     began: float  # Unix time
-    picture: Picture
+    picture: "Picture"
 
 
 class Sighting(NamedTuple):
