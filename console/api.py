@@ -11,7 +11,7 @@ from aiohttp import web
 
 from ..core import Box, GearshiftError
 from ..devices.vision import as_jpeg, decoded, read_image
-from ..runtime.types import Crop, PlaceKey
+from ..runtime.types import Crop
 from ..service.http.live_view import PREVIEW_SIDE
 from ..service.http.requests import Handler
 from ..service.http.server import jpeg_reply, json_reply

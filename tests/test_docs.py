@@ -13,6 +13,7 @@ import tiny
 import torch
 from helpers import LABELS, colour_network, picture, strange, write_image, write_video
 from servers import free_port, self_signed
+from squares import KINDS, film_of, walk, write_detector
 from tensorrt_rules import file_suits_tensorrt
 from torch import nn
 
@@ -29,6 +30,8 @@ INSTEAD = {
     r"timm:resnet18\S*": tiny.BACKBONE,
     r"(rtsp|csi)://[^\s\"]+|/dev/video0|night\.mp4": "feeder.mp4",
     r"\b8080\b": "0",
+    r"yolox_nano.onnx": "squares.onnx --labels kinds.txt",
+    r"\bperson\b": "blue",
     'label = "open"': 'label = "green"',
     "--min-accuracy 0.85": "--min-accuracy 0.2",  # two steps of training reach no more
     r"//([^\s/]*@)?(broker|frigate|home)\b(:\d+)?": f"//127.0.0.1:{free_port()}",
@@ -51,6 +54,9 @@ def readers_files(known_photos, tmp_path, monkeypatch):
     for name in ("photo.jpg", "frame.jpg", "squirrels/a.jpg"):
         write_image(Path(name), strange())
     write_video(Path("a.avi"), [picture("red")] * 3).rename("feeder.mp4")
+    film_of(Path("a.avi"), walk("blue", (160, 60), (160, 230))).rename("door.mp4")
+    write_detector(Path("squares.onnx"), "yolox")
+    Path("kinds.txt").write_text("\n".join(KINDS))
     self_signed(tmp_path, "/CN=*")[0].rename("frigate.pem")
     Path("labels.txt").write_text("\n".join(LABELS))
     torch.save(timm.create_model("tiny_resnet", num_classes=3).state_dict(), "best.pth")

@@ -1,5 +1,6 @@
 """Each guide's own commands and files, from an empty folder, with a tiny model and servers on loopback."""
 
+import json
 import re
 import shlex
 import shutil
@@ -14,6 +15,7 @@ from helpers import LABELS, colour_network, film, picture, write_video
 from servers import Service, broker, mjpeg_camera, retained, wait_for
 from servers.console import Console
 from servers.frigate import Frigate
+from squares import KINDS, film_of, scene, walk, write_detector
 
 from gearshift.export import export
 from gearshift.runtime import inspect
@@ -105,3 +107,30 @@ def test_birds_beside_frigate(cli, tmp_path):
         with Console(site) as console:
             assert is_named("second")
             assert wait_for(lambda: console.post("collect", model="birds", count=1))
+
+
+def test_count_people_at_a_door(cli, tmp_path):
+    write_detector(Path("squares.onnx"), "yolox")
+    Path("kinds.txt").write_text("\n".join(KINDS))
+    steps = walk("blue", (160, 60), (160, 220), seconds=2)
+    film_of(Path("a.avi"), steps).rename("door.mp4")
+    view = film(tmp_path / "view.jpg", scene())
+    with mjpeg_camera(view) as camera:
+        swaps = {
+            "export yolox_nano.onnx": "export squares.onnx --labels kinds.txt",
+            "person": "blue",
+            "rtsp://USER:PASSWORD@camera/live": camera.url,
+            "30s": "1s",
+        }
+        (make, trial, (_, site), totals), files = read("door", **swaps)
+        assert cli(*make).code == 0
+        assert "1 in" in cli(*trial).err and Path("seen.mp4").exists()
+        Path(site, "site.toml").write_text(files["toml"])
+        with Console(site) as console:
+            wait_for(lambda: console.latest()["entrance"]["status"] == "online")
+            for step in steps:
+                film(view, scene(step))
+                time.sleep(0.2)
+            wait_for(lambda: console.latest()["entrance"]["alerts"])
+    rows = json.loads(cli(*totals, "--json").out)
+    assert [(row["direction"], row["count"]) for row in rows if row["count"]] == [("in", 1)]

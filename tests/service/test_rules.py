@@ -15,7 +15,7 @@ from servers.webhook import receiver
 from gearshift.runtime import history
 from gearshift.service.history.reader import open_history
 from gearshift.service.rules.replay import would_fire
-from gearshift.service.rules.rule import RuleSection, rules_of
+from gearshift.service.rules.rule import Choices, RuleSection, rules_of
 from gearshift.service.rules.schedule import Schedule
 
 FRIDAY = datetime(2024, 5, 3, 21, 30)
@@ -125,7 +125,7 @@ def test_alerts_are_a_plain_references_and_the_history_replays_them(alerts, tmp_
     with open_history(tmp_path / "h.db") as opened:
         for name, section in rules.items():
             [rule] = rules_of(
-                name, RuleSection(label="red", **section), {"yard": dict.fromkeys("abc", ("red",))}
+                name, RuleSection(label="red", **section), {"yard": Choices(dict.fromkeys("abc", ("red",)))}
             )
             fired = sum(each[0] == name for each in wanted)
             # In the history, a photo stands until the next.

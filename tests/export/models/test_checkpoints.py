@@ -223,10 +223,10 @@ def test_fused_attention_is_exported_plain(tmp_path):
 
 
 def test_hugging_face_models_that_are_no_classifiers(tmp_path):
-    transformers.YolosConfig().save_pretrained(tmp_path / "detector")
+    transformers.BertConfig().save_pretrained(tmp_path / "text")
     (tmp_path / "empty").mkdir()
     for name, message in {
-        "detector": "not an image classifier",
+        "text": "not an image classifier",
         "empty": "cannot load",
     }.items():
         with pytest.raises(GearshiftError, match=message):

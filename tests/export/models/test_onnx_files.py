@@ -258,7 +258,7 @@ def test_labels_in_the_metadata(tmp_path):
 @pytest.mark.parametrize(
     ("takes", "gives", "options", "message"),
     [
-        ("float[1, 3, 16, 24]", "float[1, 16, 14, 22] r", {}, "like a detector"),
+        ("float[1, 3, 16, 24]", "float[1, 16, 14, 22] r", {}, "detector of another kind"),
         ("float[1, 3, 16, 24]", "float[1, 16, 14, 22] r, float[1, 16] features", {}, "name it with --output"),
         ("float[1, 3, 16, 24]", "float[1, 3] probs", {"output": "r"}, "'r' is no list of float scores"),
         (
