@@ -27,7 +27,7 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.test: pyproject.toml | $(BIN)/pip
-	$(INSTALL) -e ".[cpu,export,hf,serve,teach,tflite,dev]"
+	$(INSTALL) -e ".[cpu,export,hf,modbus,serve,teach,tflite,dev]"
 	touch $@
 
 # Backends that clash with the environment's own or that `auto` would pick, each in a folder apart. Their tests skip elsewhere.

@@ -1,6 +1,7 @@
 """The bundle format: its schema, and reading and checking it. Internal."""
 
 from .framing import Fit, Framing, Interpolation, Letterbox, Size, size_name
+from .inspector import ANGLES, ANOMALY, RINGS, Inspector, Pose
 from .manifest import (
     ABOUT_FEATURES,
     CROWD,

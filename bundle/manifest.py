@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field, structs
 
 from .framing import Framing, Letterbox
+from .inspector import Inspector
 
 FORMAT = 3
 ASSUMED_IMAGES = 200  # behind a figure that comes with no count
@@ -113,7 +114,7 @@ class Gear(Struct, frozen=True):
     class_token: Annotated[int, Meta(ge=0)] = 0  # its first features; as many more are its patches' mean
     needs_head: bool = False  # it was cut short with no images to fit a head on, so only `teach` uses it
     shortfall: Share | None = None  # the accuracy that it is expected to lose against the best gear
-    misses_objects: bool = False  # a detector's, whose boxes `calibrate` found too unlike the largest's
+    misses_too_much: bool = False  # a detector's or an inspector's, which runs only when it is pinned
 
     def on(self, form: Form) -> "Gear":
         """With the figures of that form."""
@@ -148,10 +149,16 @@ class Manifest(Struct, frozen=True):
     taught: bool = False  # its classes came from `teach`
     compared_on: Annotated[int, Meta(ge=0)] = 0  # the crops behind its gears' shortfalls
     letterbox: Letterbox | None = None  # of a detector, whose gears find objects
+    patch_gears: list[Gear] = []  # give every patch's features. They wait for `teach` to make an inspector
+    inspector: Inspector | None = None  # whose gears are some of those
 
     @property
     def is_detector(self) -> bool:
         return self.letterbox is not None
+
+    @property
+    def is_classifier(self) -> bool:
+        return not (self.is_detector or self.inspector)
 
     @property
     def region_framing(self) -> Framing:
@@ -164,7 +171,7 @@ class Manifest(Struct, frozen=True):
     @property
     def usable_gears(self) -> list[Gear]:
         """Those that can give this bundle's answers, and flag what it flags."""
-        gears = [gear for gear in self.gears if not (gear.needs_head or gear.misses_objects)]
+        gears = [gear for gear in self.gears if not (gear.needs_head or gear.misses_too_much)]
         return [gear for gear in gears if gear.ood_scorer or not self.ood_scorer]
 
     @property
@@ -181,13 +188,15 @@ class Manifest(Struct, frozen=True):
             if self.ood_scorer and self.ood_scorer.size
             else []
         )
-        return math.ceil(max(max(size) / framing.crop for size, framing in looks))
+        widest = math.ceil(max(max(size) / framing.crop for size, framing in looks))
+        return self.inspector.short_side if self.inspector else widest
 
     def __post_init__(self) -> None:
         graphs = {graph.name: graph for graph in self.graphs}
         scorers = [gear.ood_scorer for gear in self.gears if gear.ood_scorer]
         heads = [gear.head for gear in self.gears if gear.head]
-        for name in ("top", *(gear.name for gear in self.gears), *heads, *scorers):
+        ends = [] if self.inspector else ["top"]
+        for name in (*ends, *(gear.name for gear in (*self.gears, *self.patch_gears)), *heads, *scorers):
             if name not in graphs:
                 raise ValueError(f"it has no graph named '{name}'")
         for name in used_files(self.graphs):
@@ -197,6 +206,8 @@ class Manifest(Struct, frozen=True):
             raise ValueError("its class ids and labels differ in number")
         if bool(scorers) != bool(self.ood_scorer):
             raise ValueError("its gears and its detector do not match")
+        if self.inspector and (len(self.labels) != 2 or len(scorers) < len(self.gears)):
+            raise ValueError("an inspector has two labels, and a bank for each gear")
         if self.recall and self.recall.index >= len(self.labels):
             raise ValueError("its operating point is for a class that it does not have")
         for gear in self.gears:

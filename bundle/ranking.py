@@ -66,6 +66,8 @@ def worth_running(
 
 def why_chosen(gear: Gear, manifest: Manifest) -> str:
     """A sentence on the gear that runs without a budget."""
+    if manifest.inspector:
+        return f"{gear.name} runs by default, since it sees most."
     if manifest.is_untaught and gear.shortfall is not None:
         return f"{gear.name} runs until the bundle is taught, since it is the fastest."
     if gear.shortfall is None:

@@ -59,9 +59,14 @@ class Bundle:
                 "Teach the bundle, or export it with --images that show every class."
             )
 
-    def check_is_classifier(self, command: str) -> None:
+    def check_is_no_detector(self, command: str) -> None:
         if self.manifest.is_detector:
             raise GearshiftError(f"{self.name} is a detector, and `{command}` takes a classifier.")
+
+    def check_is_classifier(self, command: str) -> None:
+        self.check_is_no_detector(command)
+        if self.manifest.inspector:
+            raise GearshiftError(f"{self.name} is an inspector, and `{command}` takes a classifier.")
 
     def has_graph(self, name: str) -> bool:
         return any(graph.name == name for graph in self.manifest.graphs)

@@ -69,12 +69,17 @@ class Split(NamedTuple):
         can_err = sum(count >= FEWEST_TO_LEARN for count in distinct) > 1
         if not can_err or trials < (FEWEST if only is None else FEWEST_OF_A_CLASS):
             return Estimate(held_back=trials, accuracy=None, range=None, in_words=TOO_FEW)
-        # The rule of succession, which never gives 100%, and Wilson's interval.
-        accuracy, middle = (hits + 1) / (trials + 2), (hits + Z**2 / 2) / (trials + Z**2)
-        spread = Z * math.sqrt(max(hits * (1 - hits / trials), 0) + Z**2 / 4) / (trials + Z**2)
-        low, high = round(middle - spread, 4), round(middle + spread, 4)
+        accuracy = (hits + 1) / (trials + 2)  # the rule of succession, which never gives 100%
+        low, high = likely_range(hits, trials)
         words = f"{min(accuracy, 0.999):.1%} ({math.floor(100 * low)} to {math.ceil(100 * high)})"
         return Estimate(held_back=trials, accuracy=round(accuracy, 6), range=[low, high], in_words=words)
+
+
+def likely_range(hits: float, trials: int) -> list[float]:
+    """Of the true share: Wilson's interval."""
+    middle = (hits + Z**2 / 2) / (trials + Z**2)
+    spread = Z * math.sqrt(max(hits * (1 - hits / trials), 0) + Z**2 / 4) / (trials + Z**2)
+    return [abs(round(middle - spread, 4)), round(middle + spread, 4)]
 
 
 def examples_in(images: Dataset, labels: Mapping[str, str]) -> list[Example]:

@@ -11,6 +11,7 @@ from urllib.parse import unquote
 from ..bundle import Framing, Size
 from ..core import (
     ALERTS_FOLDER,
+    HEAT_FOLDER,
     SNAPSHOT_NAME,
     GearshiftError,
     StrPath,
@@ -27,7 +28,7 @@ from .copies import originals_among, rings_of
 
 NO_LABEL = -1
 UNLABELLED = "_unlabelled"  # the folder that `collect` fills
-NO_CLASSES = (UNLABELLED, ALERTS_FOLDER)
+NO_CLASSES = (UNLABELLED, ALERTS_FOLDER, HEAT_FOLDER)
 FINGERPRINTS = 64
 TRAINING = ("train", "training")
 HELD_OUT = ("val", "valid", "validation", "test", "testing")

@@ -4,6 +4,7 @@ This is the occlusion map of Zeiler and Fergus (ECCV 2014), on the answer's odds
 """
 
 import math
+from contextlib import closing
 from itertools import product
 from pathlib import Path
 from typing import TypedDict
@@ -12,11 +13,15 @@ import cv2
 import numpy as np
 
 from ..bundle import Bundle
-from ..core import Box, GearshiftError, StrPath, write_atomically
-from ..devices.vision import Picture, cropped, read_image, seen_part, shrunk
+from ..core import Box, Cache, GearshiftError, StrPath, write_atomically
+from ..devices.backends import open_backend
+from ..devices.vision import Picture, cropped, painted, read_image, seen_part, shrunk
 from ..runtime import Classifier, Result
+from ..runtime.model import usual_gears
+from .parts import judge_of
 
 CELLS = 8  # along each side; the cover is two cells wide
+PART_CELLS = 32
 GREY = 124
 ALL = Box(0, 0, 1, 1)
 LEAST_SIDE = 256  # of the map's longer side
@@ -30,6 +35,7 @@ class Explanation(TypedDict):
     gear: str
     heat: list[list[float]]  # from 0 to 1, for each cell of the picture
     seen: Box | None  # the part of the picture that the model gets, in fractions, unless that is all
+    spot: Box | None  # an inspector's strangest place, in pixels
 
 
 def explain(
@@ -51,15 +57,22 @@ def explain(
     if out.suffix.lower() != ".png" or (out.exists() and out.samefile(image)):
         raise GearshiftError(f"Cannot write {out}. Name a .png file other than the image.")
     opened = Bundle(bundle)
-    opened.check_is_classifier("explain")
-    with Classifier(bundle, gear=gear, backend=backend, adapt="off", cache=cache) as classifier:
-        result = _answer(classifier, picture, True) if as_region else classifier(image)
-        heat = heat_of(classifier, picture, result.label, as_region=as_region)
-    framing = opened.manifest.region_framing if as_region else opened.manifest.framing
-    seen = seen_part(picture.shape[:2], opened.gear(result.gear).size, framing)
-    write_atomically(out, cv2.imencode(".png", _darkened_around(seen, painted(picture, heat)))[1].tobytes())
-    cells = heat.round(3).tolist()
-    return {"label": result.label, "score": result.score, "gear": result.gear, "heat": cells, "seen": seen}
+    opened.check_is_no_detector("explain")
+    if opened.manifest.inspector:
+        found, heat = _of_a_part(opened, read_image(Path(image)), gear, backend, Cache(cache))
+    else:
+        with Classifier(bundle, gear=gear, backend=backend, adapt="off", cache=cache) as classifier:
+            result = _answer(classifier, picture, True) if as_region else classifier(image)
+            heat = heat_of(classifier, picture, result.label, as_region=as_region)
+        framing = opened.manifest.region_framing if as_region else opened.manifest.framing
+        seen = seen_part(picture.shape[:2], opened.gear(result.gear).size, framing)
+        cells = heat.round(3).tolist()
+        found = Explanation(
+            label=result.label, score=result.score, gear=result.gear, heat=cells, seen=seen, spot=None
+        )
+    drawn = _darkened_around(found["seen"], painted_large(picture, heat))
+    write_atomically(out, cv2.imencode(".png", drawn)[1].tobytes())
+    return found
 
 
 def heat_of(
@@ -85,13 +98,33 @@ def heat_of(
     return falls / max(falls.max(), FAINT)
 
 
-def painted(picture: Picture, heat: np.ndarray) -> Picture:
+def painted_large(picture: Picture, heat: np.ndarray) -> Picture:
     scale = LEAST_SIDE / max(picture.shape[:2])
     if scale > 1:
         picture = cv2.resize(picture, None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC)
-    heat = cv2.resize(heat.astype(np.float32), picture.shape[1::-1], interpolation=cv2.INTER_CUBIC).clip(0, 1)
-    colours = cv2.applyColorMap((120 + 135 * heat).astype(np.uint8), cv2.COLORMAP_TURBO)
-    return cv2.blendLinear(np.ascontiguousarray(picture), colours, 1 - 0.65 * heat, 0.65 * heat)
+    return painted(picture, heat)
+
+
+def _of_a_part(
+    bundle: Bundle, picture: Picture, gear: str | None, backend: str, cache: Cache
+) -> tuple[Explanation, np.ndarray]:
+    """An inspector has a map of its own."""
+    with closing(open_backend(backend, cache, bundle, gear)) as device:
+        chosen = bundle.gear(gear) if gear else usual_gears(bundle, device, cache)[0]
+        [answer] = judge_of(bundle, chosen, device)(picture).answers
+    assert answer.heat
+    (index, _), (score, _) = answer.raw
+    heat = answer.heat.over(picture.shape)
+    cells = (
+        cv2.resize(heat, (PART_CELLS, PART_CELLS), interpolation=cv2.INTER_AREA)
+        .astype(float)
+        .round(3)
+        .tolist()
+    )
+    label = bundle.manifest.labels[int(index)]
+    return Explanation(
+        label=label, score=score, gear=chosen.name, heat=cells, seen=None, spot=answer.spot
+    ), heat
 
 
 def _answer(classifier: Classifier, picture: Picture, as_region: bool) -> Result:

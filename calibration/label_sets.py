@@ -3,11 +3,10 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from ..bundle import Manifest
+from ..bundle import ANOMALY, Manifest
 from ..runtime.types import NONE, PRESENT_FROM, Result, labels_of
 from .dataset import ClassNames
 
-FAULTY = "anomaly"  # another name for what a model of one class must flag
 JOINED_BY = re.compile(r"\s*[+;|,]\s*")
 
 
@@ -47,5 +46,5 @@ class LabelSets(ClassNames):
 
 def classes_of(manifest: Manifest) -> ClassNames:
     if manifest.is_one_class:
-        return ClassNames(labels_of(manifest), [manifest.labels[0], FAULTY])
+        return ClassNames(labels_of(manifest), [manifest.labels[0], ANOMALY])
     return (LabelSets if manifest.multi_label else ClassNames)(manifest.labels, manifest.class_ids)

@@ -31,8 +31,7 @@ def recall_of(asked: str | Mapping[str, float], manifest: Manifest) -> Recall | 
         raise GearshiftError(
             f"--recall takes one label and the share of it to find, such as defect=0.99, not {asked!r}."
         ) from None
-    if not 0.5 <= share <= HIGHEST:
-        raise GearshiftError(f"--recall is a share from 0.5 to {HIGHEST}, not {share:g}. Write 0.99 for 99%.")
+    checked_share(share)
     indices = ClassNames(manifest.labels, manifest.class_ids).matching(str(label))
     if len(indices) != 1:
         raise GearshiftError(
@@ -40,6 +39,12 @@ def recall_of(asked: str | Mapping[str, float], manifest: Manifest) -> Recall | 
             "`inspect --json` lists the model's labels."
         )
     return Recall(min(indices), share)
+
+
+def checked_share(share: float) -> float:
+    if not 0.5 <= share <= HIGHEST:
+        raise GearshiftError(f"--recall is a share from 0.5 to {HIGHEST}, not {share:g}. Write 0.99 for 99%.")
+    return share
 
 
 def fewest_images(share: float) -> int:

@@ -6,10 +6,12 @@ import warnings
 
 import typer
 
-from ..core import GearshiftError, log
+from ..core import FailedGate, GearshiftError, log
 from . import device, teaching, workstation
 from .logs import Stderr, in_words
 from .signals import unwind_on_sigterm
+
+FAILED_GATE = 3  # the exit status; a mistake's is 1
 
 app = typer.Typer(
     help="Export an image classifier as many gears, and run the best one that fits.",
@@ -30,5 +32,8 @@ def main() -> None:
     warnings.filterwarnings("ignore", module=r"PIL\.")  # its own size limit, and damaged metadata
     try:
         app()
+    except FailedGate as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(FAILED_GATE)
     except (GearshiftError, OSError) as error:
         sys.exit(f"error: {in_words(error)}")

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Context, Option
 
 from .. import runtime
-from ..core import GearshiftError, log
+from ..core import FailedGate, GearshiftError, log
 from ..core.options import with_parameters
 from ..runtime.types import UNKNOWN
 from ..service.command import started
@@ -150,9 +150,12 @@ def evaluate(
     ] = None,
     views: Views = None,
     augment: Augment = None,
-    ood: Annotated[Path | None, Option(help="Unknown images, to measure the detector on.")] = None,
+    ood: Annotated[Path | None, Option(help="Unknown images, to measure their flagging on.")] = None,
     min_accuracy: Annotated[
         float | None, Option(help="Fail if the first gear is below 0.85 or 85, say.")
+    ] = None,
+    max_misses: Annotated[
+        float | None, Option(help="Fail if an inspector misses more than this share of the faulty parts.")
     ] = None,
     as_json: Json = False,
     report: Annotated[Path | None, Option(help="Also write this HTML page.")] = None,
@@ -168,9 +171,14 @@ def evaluate(
     show(summary, as_json, print_evaluation)
     if not summary["passed"]:
         first = summary["gears"][0]
-        unknown = first.get("recall", {}).get(UNKNOWN)
+        missed = max(gear.get("miss_rate") or 0 for gear in summary["gears"])
+        if max_misses is not None and missed > max_misses:
+            raise FailedGate(
+                f"It misses {missed:.1%} of the faulty parts, above --max-misses {max_misses:g}."
+            )
+        unknown = 1 - missed if missed else first.get("recall", {}).get(UNKNOWN)
         flagged = "" if unknown is None else f", and flags {unknown:.1%} of the unknown"
-        raise GearshiftError(
+        raise FailedGate(
             f"{first['name']} scores {first['accuracy']:.1%}{flagged}, below --min-accuracy {min_accuracy:g}."
         )
 

@@ -15,8 +15,10 @@ from ..runtime.tools.inspect import BundleReport
 from .plot import print_trade_off
 
 if TYPE_CHECKING:
+    from ..calibration.evaluation.parts import PartSummary
     from ..calibration.evaluation.summary import OodFigures, Summary
     from ..calibration.evaluation.tracks import TrackSummary
+    from ..teaching.inspector_report import InspectorReport
     from ..teaching.report import Report
 
 BAR = 24
@@ -40,7 +42,9 @@ def print_gears(report: BundleReport) -> None:
     classes = "no classes yet" if {*report["labels"]} == {UNTAUGHT} else f"{len(report['labels'])} classes"
     classes += ", whose objects it finds" * report["finds_objects"]
     print(f"{report['model']}: {classes}")
-    if scorer := report["detector"]:
+    if report["inspects"]:
+        print(f"It inspects parts, and calls one that is unlike '{report['labels'][0]}' an anomaly")
+    elif scorer := report["detector"]:
         print(f"{scorer['method']} flags unknown frames, at {scorer['false_alarms']:.1%} false alarms")
     for label, share in (report["recall"] or {}).items():
         print(f"'{label}' is the answer from a score that finds {100 * share:g}% of it")
@@ -48,6 +52,7 @@ def print_gears(report: BundleReport) -> None:
     for gear in gears:
         ms = f"not for {backend}" if gear["runs_here"] is False else shown(gear["latency_ms"], ".2f")
         ms = "needs `teach`" if gear["needs_head"] else ms
+        ms = "only if pinned" if gear["misses_too_much"] else ms
         star = "*" if gear["frontier"] else ""
         rows.append([gear["name"], f"{gear['macs'] / 1e6:,.1f}", shown(gear[figure], ".1%"), ms, star])
     print_table(["gear", "MMACs", figure, f"ms on {backend}" if timed else "ms", "frontier"], rows)
@@ -59,26 +64,26 @@ def print_gears(report: BundleReport) -> None:
     if classes != "no classes yet":
         print_trade_off([gear for gear in gears if gear["runs_here"] is not False], report["default"])
     print(report["why"])
+    if report["can_inspect"] and not report["inspects"]:
+        print("Taught from good parts alone, it becomes an inspector.")
 
 
-def print_fit_report(report: "Report") -> None:
+def print_fit_report(report: "Report | InspectorReport") -> None:
     """The tables of what `teach` returned."""
     from ..calibration.cross_validation import FEWEST
 
+    if "misses" in report:
+        return _print_inspector(report)
     examples = report["examples"]
-    if len(examples) == 1:
-        [(label, count)] = examples.items()
-        print(f"Taught '{label}' from {count:,} examples. Whatever differs from them is unknown.")
-    else:
-        print(f"{report['gear']} on {report['held_back']:,} held-back examples: {report['in_words']}")
-        print_table(
-            ["class", "examples", "accuracy"],
-            ([label, f"{examples[label]:,}", each["in_words"]] for label, each in report["classes"].items()),
-        )
-        print()
-        print_table(["gear", "accuracy"], ([gear["name"], gear["in_words"]] for gear in report["gears"]))
-        print_trade_off(report["gears"], report["gear"])
-        print(report["why"])
+    print(f"{report['gear']} on {report['held_back']:,} held-back examples: {report['in_words']}")
+    print_table(
+        ["class", "examples", "accuracy"],
+        ([label, f"{examples[label]:,}", each["in_words"]] for label, each in report["classes"].items()),
+    )
+    print()
+    print_table(["gear", "accuracy"], ([gear["name"], gear["in_words"]] for gear in report["gears"]))
+    print_trade_off(report["gears"], report["gear"])
+    print(report["why"])
     if report["held_back"] < FEWEST:
         print("It has seen few different pictures, so it may call many ordinary ones unknown.")
     else:
@@ -91,13 +96,43 @@ def print_fit_report(report: "Report") -> None:
         print(f"  {each['file']} looks like '{each['guess']}'")
 
 
-def print_evaluation(summary: "Summary | TrackSummary") -> None:
-    """The tables of what `evaluate` returned."""
-    from ..calibration.evaluation.tables import tables_of, track_tables_of
+def _print_inspector(report: "InspectorReport") -> None:
+    print(f"Taught an inspector from {report['held_back']:,} different good parts.")
+    print(report["in_words"], end="\n\n")
+    rows = (
+        [
+            gear["name"],
+            f"{gear['agreement']:.0%}",
+            shown(gear["missed"], "d"),
+            "yes" if gear["is_used"] else "if pinned",
+        ]
+        for gear in report["gears"]
+    )
+    print_table(["gear", "same verdict", "missed", "runs"], rows)
+    strangest = max(
+        (each for each in report["scores"] if not each["is_faulty"]), key=lambda each: each["score"]
+    )
+    print(f"\nThe strangest good part is {strangest['file']}. If it is faulty, take it out and teach again.")
+    for each in report["scores"]:
+        if each["is_faulty"] and each["score"] <= 1:
+            print(f"  {each['file']} is missed, at {each['score']:.2f} of the threshold")
 
-    measured = f"{summary['frames']} frames" if "frames" in summary else f"{summary['images']} images"
+
+def print_evaluation(summary: "Summary | TrackSummary | PartSummary") -> None:
+    """The tables of what `evaluate` returned."""
+    from ..calibration.evaluation.tables import part_tables_of, tables_of, track_tables_of
+
+    if "frames" in summary:
+        measured, tables = f"{summary['frames']} frames", track_tables_of(summary)
+    elif "good" in summary:
+        measured, tables = (
+            f"{summary['images']} parts, {summary['good']} of them good,",
+            part_tables_of(summary),
+        )
+    else:
+        measured, tables = f"{summary['images']} images", tables_of(summary)
     print(f"{summary['model']}: {measured} on {summary['backend']}")
-    for title, headers, rows in track_tables_of(summary) if "frames" in summary else tables_of(summary):
+    for title, headers, rows in tables:
         print(f"\n{title}")
         print_table(headers, rows)
     if "frames" not in summary and (ood := summary["gears"][0].get("ood")):

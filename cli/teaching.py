@@ -71,12 +71,15 @@ def teach(
         float | None,
         Option(help="The share of known pictures called unknown. Default: 0.01; 0.05 for one class."),
     ] = None,
+    recall: Annotated[
+        str | None, Option(help="For one class: the share of the faulty parts in anomaly/ to catch.")
+    ] = None,
     replace: Replace = False,
     as_json: Json = False,
     backend: Backend = "auto",
     cache: Cache = None,
 ) -> None:
-    """Give a bundle your own classes, in seconds and with no torch."""
+    """Give a bundle your own classes, in seconds and with no torch. One class makes an inspector."""
     from ..teaching import teach
 
     show(teach(**given(context)), as_json, print_fit_report)

@@ -141,7 +141,7 @@ def fit_ood(
     auxiliary: Annotated[Path | None, Option(help="BiRDM: any other images, unlabelled.")] = None,
     backbone: Annotated[str | None, Option(help="BiRDM's encoder. Default: timm:resnet18.a1_in1k.")] = None,
 ) -> None:
-    """Add a detector that flags unknown frames."""
+    """Make a bundle flag unknown frames."""
     from ..export import fit_ood
 
     print_fit(fit_ood(**given(context)))

@@ -15,6 +15,7 @@ from ..devices.backends import Backend, open_backend
 from ..devices.vision import Picture, read_image
 from ..teaching.examples import DISCARDED
 from ..teaching.features import outputs_of, picking_gear
+from ..teaching.inspector import is_inspection
 from ..teaching.picker import check_count, pick
 from ..teaching.sample_pool import SamplePool
 from .example_store import ExampleStore, Label
@@ -113,13 +114,13 @@ class Models:
         config = self._file.config()
         versions = self.versions(model)
         store = self.examples(model)
-        if not any(group["label"] and group["files"] for group in store.listing()):
+        labels = [group["label"] for group in store.listing() if group["label"] and group["files"]]
+        if not labels:
             raise GearshiftError("No picture has a label yet. Label some first.")
         bundle = self._bundle(model).name
         in_use = versions.number_of(bundle)
         origin = versions.summary(in_use).origin if in_use else self._file.bundle_as_written(model)
-        is_outdated = self._site / origin == self._starter.path and not has_depths(Bundle(bundle))
-        start = str(self._starter.path) if is_outdated and self._starter.has_depths else bundle
+        start = self._start_for(Bundle(bundle), self._site / origin, is_inspection([*map(str, labels)]))
         with self._teaching_lock:
             if self._teaching:
                 self._check_idle(self._teaching.model)
@@ -176,7 +177,7 @@ class Models:
                 known[keys[path]] = {
                     "label": label,
                     "score": float(row.max()),
-                    "unknown": bool(ood_score > 1),
+                    "unknown": bool(ood_score > 1) and not bundle.manifest.inspector,
                 }
         self._guesses = known
         return {file: guess for (_, file), guess in known.items()}
@@ -184,6 +185,20 @@ class Models:
     def close(self) -> None:
         if self._teaching:
             self._teaching.job.stop()
+
+    def _start_for(self, in_use: Bundle, origin: Path, inspects: bool) -> str:
+        """The version in use, whose gears are built already, unless only the starter has what is needed."""
+        manifest = in_use.manifest
+        if inspects and not manifest.patch_gears:
+            if not self._starter.is_up_to_date:
+                raise GearshiftError(
+                    "One class makes an inspector, which this site's starter cannot be. Press 'Get the new "
+                    "starter', or add another class."
+                )
+            return str(self._starter.path)
+        is_outdated = origin == self._starter.path and not has_depths(in_use)
+        wants_the_starter = not inspects and (manifest.inspector or is_outdated)
+        return str(self._starter.path) if wants_the_starter and self._starter.is_up_to_date else in_use.name
 
     def _is_learning(self, model: str) -> bool:
         return bool(self._teaching and self._teaching.model == model and self._teaching.job.running)

@@ -28,11 +28,12 @@ class Starter:
         return (self.path / MANIFEST).is_file()
 
     @property
-    def has_depths(self) -> bool:
+    def is_up_to_date(self) -> bool:
         try:
-            return has_depths(Bundle(self.path))
+            bundle = Bundle(self.path)
         except GearshiftError:
             return False
+        return has_depths(bundle) and bool(bundle.manifest.patch_gears)
 
     @property
     def is_being_made(self) -> bool:
@@ -61,8 +62,8 @@ class Starter:
             log.warning("%s %s", self.advice(), COMMAND)
 
     def offer(self) -> dict[str, object] | None:
-        """For a site whose starter has no depth gears."""
-        if not self.exists or self.has_depths:
+        """For a site whose starter has no depth gears, or cannot inspect parts."""
+        if not self.exists or self.is_up_to_date:
             return None
         return {"running": self.is_being_made, "error": self._job and self._job.error}
 

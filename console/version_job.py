@@ -13,8 +13,9 @@ from ..devices.backends import open_backend
 from ..runtime.model import usual_gears
 from ..service.console_file import FORMAT
 from ..teaching.command import fit_bundle
-from ..teaching.examples import example_digest
+from ..teaching.examples import classes_in, example_digest
 from ..teaching.features import outputs_of
+from ..teaching.inspector import fit_inspector, is_inspection
 from ..teaching.report import FitResult
 from .versions import Answer, Mistake, Record, Versions
 
@@ -37,6 +38,11 @@ def teach_version(
     cache = Cache(cache_folder)
     earlier = versions.number_of(in_use)
     out = versions.bundle(number)
+    if is_inspection(classes_in(folder)):
+        report = fit_inspector(Bundle(start), folder, out, progress=_print_progress, link=True)
+        return versions.save(number, Record(FORMAT, time.time(), origin, {**report}, [], answers=[]))
+    if Bundle(in_use).manifest.inspector:  # whose verdicts say nothing of these classes
+        earlier = None
     fit = fit_bundle(Bundle(start), folder, out, None, backend, cache, _print_progress, link=True)
     examples = fit.examples
     guesses = fit.guesses()

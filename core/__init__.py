@@ -8,6 +8,7 @@ from .children import Crashed, call_in_child, encode_call, make_call, python_com
 from .errors import (
     FROM_JETPACK,
     EngineError,
+    FailedGate,
     GearshiftError,
     OutOfMemory,
     WrongResults,
@@ -22,6 +23,7 @@ from .progress import LOG_EVERY_S, log, track
 from .tables import read_table
 from .text import (
     ALERTS_FOLDER,
+    HEAT_FOLDER,
     SNAPSHOT_NAME,
     WHOLE_LABEL,
     folder_name,

@@ -35,6 +35,10 @@ class GearshiftError(Exception):
         super().__init__(message)
 
 
+class FailedGate(GearshiftError):
+    """The model was measured, and is not as good as was asked."""
+
+
 class EngineError(GearshiftError):
     """One graph cannot run on this backend. Another gear still may."""
 

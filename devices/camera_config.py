@@ -11,6 +11,7 @@ from ..core import Box, GearshiftError
 from .tracking import MOTION, Tracking
 
 MAX_REGIONS = 256
+JUDGE = ("parts", "triggers", "frames")
 TRACKS_AT_FIRST = 2  # to be ready for; any more than one run in batches
 LEAST_FRAME = 640  # pixels along a shrunk frame, for the preview
 WORTH_SHRINKING = 0.8
@@ -30,8 +31,11 @@ class CameraConfig:
     model: str | None = None
     moving: bool = False  # so it has no usual view to lose
     tracking: Tracking | None = None
+    judge: str = JUDGE[0]  # what an inspector gives a verdict on
 
     def __post_init__(self) -> None:
+        if self.judge not in JUDGE:
+            raise GearshiftError(f"--judge takes {', '.join(JUDGE)}, not {self.judge!r}.")
         if self.rotate not in (0, 90, 180, 270):
             raise GearshiftError(f"--rotate takes 0, 90, 180 or 270 degrees clockwise, not {self.rotate!r}.")
         if self.capture_size is not None and not self.capture:

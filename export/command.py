@@ -36,6 +36,8 @@ from .writer import BundleWriter, check_nothing_taught_is_lost, write_bundle
 if TYPE_CHECKING:
     from torch import nn
 
+    from .patch_gears import PatchGear
+
 Model: TypeAlias = "StrPath | nn.Module"
 
 PARITY = 1e-3  # the largest difference allowed between a gear's probabilities and the original's
@@ -123,7 +125,9 @@ def export(
         if traced[0].network.rescaled:
             log.warning("The model's probabilities do not sum to 1. Here they are scaled so that they do.")
         width = max(each.network.width for each in traced)
-        forms = _write_gears(writer, traced, width, pooling, fp16)
+        is_starter = is_untaught or any(each.needs_head for each in variants)
+        patches = _patch_gears(variants[0], fp16) if is_starter else []
+        forms, shared = _write_gears(writer, traced, width, pooling, fp16, patches)
         gears = [each.gear for each in traced]
         if dataset:
             paths = {name: writer.path(form.file) for name, form in forms.items()}
@@ -144,7 +148,8 @@ def export(
             class_ids=class_ids,
             framing=card.framing,
             gears=gears + halves + int8,
-            graphs=graphs + int8_graphs + methods + tact,
+            graphs=graphs + int8_graphs + methods + tact + shared,
+            patch_gears=[each.gear for each in patches],
             trained_on=card.trained_on,
             multi_label=is_multi,
             even_views=True,
@@ -219,11 +224,25 @@ class _Traced:
         log.info("Exported %s, within %.0e of the original", self.variant.name, difference)
 
 
+def _patch_gears(variant: Variant, fp16: bool) -> "list[PatchGear]":
+    if variant.backbone is None or variant.prefix:
+        return []
+    from .patch_gears import patch_gears  # it needs torch
+
+    return patch_gears(variant, fp16)
+
+
 def _write_gears(
-    writer: BundleWriter, traced: list[_Traced], width: int, pooling: Pooling | None, fp16: bool
-) -> dict[str, GraphForm]:
-    """The gears of one family and precision share a weights file."""
+    writer: BundleWriter,
+    traced: list[_Traced],
+    width: int,
+    pooling: Pooling | None,
+    fp16: bool,
+    patches: "list[PatchGear]",
+) -> tuple[dict[str, GraphForm], list[Graph]]:
+    """The gears of one family and precision share a weights file. Also gives the `patches`' graphs."""
     forms = {}
+    shared = []
     for family, members in groupby(traced, lambda each: each.variant.family):
         protos: dict[Precision, dict[_Traced, onnx.ModelProto]] = {"fp32": {}, "fp16": {}}
         for each in members:
@@ -234,11 +253,15 @@ def _write_gears(
         for precision, models in protos.items():
             for each, model in models.items():
                 set_temperature(model, each.gear.temperature)
-            weights = writer.add_weights(f"{family}-{precision}", list(models.values()))
+            own = [each for each in patches if each.gear.precision == precision]
+            weights = writer.add_weights(f"{family}-{precision}", [*models.values(), *(e.model for e in own)])
+            shared += [each.written(writer, weights) for each in own]
             for each, model in models.items():
                 name = f"{each.gear.stem}-{precision}"
                 probes = gear_probes(each.gear.size, each.framing)
                 forms[name] = writer.add_graph(name, model, probes, precision, weights)
                 if precision == "fp32":
                     each.check_parity(writer.path(forms[name].file), pooling)
-    return forms
+    int8 = [each for each in patches if each.gear.precision == "int8"]
+    weights = writer.add_weights("patches-int8", [each.model for each in int8])
+    return forms, shared + [each.written(writer, weights) for each in int8]

@@ -6,7 +6,7 @@ from itertools import count
 
 from ..bundle import Bundle
 from ..core import GearshiftError, log, plain
-from ..devices.camera_config import CameraConfig
+from ..devices.camera_config import JUDGE, CameraConfig
 from ..devices.tracking import MOTION, Tracking
 
 LISTED = 12
@@ -41,6 +41,8 @@ def with_detector(
         raise GearshiftError(
             "A camera has regions or a detector, not both. Use a --zone, or two cameras with one source."
         )
+    if own and own.manifest.inspector and (any(tracking.shapes) or config.judge != JUDGE[0]):
+        raise GearshiftError("An inspector counts each track by itself. Drop --line, --zone and --judge.")
     known = [MOTION] if tracking.detector == MOTION else bundles[tracking.detector].manifest.labels
     labels = (label for given in tracking.labels for label in _spelt(given, known))
     return replace(config, tracking=replace(tracking, labels=tuple(dict.fromkeys(labels))))

@@ -17,6 +17,7 @@ from .inference.adapters import Adapter, Auto
 from .inference.chain import Chain
 from .inference.detector_chain import DetectorChain
 from .inference.engines import Engines
+from .inference.inspector_chain import InspectorChain
 from .inference.state import StatePool
 
 UNTIMED = Timing(1.0)  # with one gear and no deadline, its time decides nothing
@@ -29,6 +30,8 @@ class Rung(NamedTuple):
 
 
 def chain_of(engines: Engines, states: StatePool) -> Chain:
+    if engines.bundle.manifest.inspector:
+        return InspectorChain(engines, states)
     return (DetectorChain if engines.bundle.manifest.is_detector else Chain)(engines, states)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from ..core.options import about
-from ..devices.camera_config import CameraConfig
+from ..devices.camera_config import JUDGE, CameraConfig
 from ..devices.regions import regions_of
 from ..devices.shapes import NO_SHAPES, Shapes
 from ..devices.tracking import SURE_SCORE, Tracking
@@ -42,6 +42,9 @@ class ClassifierOptions(Struct, kw_only=True, forbid_unknown_fields=True):
     detect_labels: Annotated[str | list[str] | None, about("Which objects, such as person,car.")] = None
     detect_score: Annotated[float, about("For a box to start a track.")] = SURE_SCORE
     detect_fps: Annotated[float | None, about("Look for objects only this often a second.")] = None
+    judge: Annotated[
+        str, about("What gets an inspector's verdict: parts as they come and go, triggers, or all frames.")
+    ] = JUDGE[0]
     cache: Annotated[str | None, about("For engines and timings. Default: $GEARSHIFT_CACHE.", path=True)] = (
         None
     )
@@ -64,5 +67,6 @@ class ClassifierOptions(Struct, kw_only=True, forbid_unknown_fields=True):
             self.capture_size,
             self.motion,
             moving=self.moving,
+            judge=self.judge,
             tracking=None if tracking == Tracking() else tracking,
         )

@@ -14,13 +14,16 @@ from ..devices.camera_config import CameraConfig, Demand
 from ..devices.sources import Frame, Offline, Reader, Status, Stream
 from ..devices.view_store import ViewStore
 from ..devices.vision import FreezeDetector, TamperDetector
+from .belt_proposer import BeltProposer
 from .gearbox import Load
 from .inference.adapters import Adapter
 from .inference.state import MAX_STATES
 from .proposers import MotionFilter, Proposer, RegionProposer, cut
 from .scheduler import Scheduler
+from .station_proposer import StationProposer
 from .track_proposer import TrackProposer
-from .types import CameraStatus, Crop, FrameResult, PlaceKey, Proposal, TrackEnd
+from .triggers import Triggers
+from .types import CameraStatus, Crop, FrameResult, PlaceKey, Proposal, TrackEnd, Verdict
 
 BATCH_WAIT_S = 1.0  # a live batch goes unfilled after this long
 UPKEEP_STEPS = 9  # that the time around the answers is judged from
@@ -52,11 +55,18 @@ class _Input:
     shape: tuple[int, ...] = ()  # of a live camera's frames, before turning
 
 
-def proposer_for(config: CameraConfig, scheduler: Scheduler) -> Proposer:
+def proposer_for(stream: Stream, scheduler: Scheduler, triggers: Triggers) -> Proposer:
+    config = stream.config
+    inspects = _inspects(config, scheduler)
     if config.tracking:
-        return TrackProposer(config, scheduler)
+        return BeltProposer(stream.name, config, scheduler) if inspects else TrackProposer(config, scheduler)
     regions = RegionProposer(config, is_one_stream=True)
-    return MotionFilter(regions) if config.motion else regions
+    proposer = MotionFilter(regions) if config.motion else regions
+    return StationProposer(proposer, stream.name, config, scheduler, triggers) if inspects else proposer
+
+
+def _inspects(config: CameraConfig, scheduler: Scheduler) -> bool:
+    return any(map(scheduler.inspector, config.crops_by_model()))
 
 
 def greatest_load(streams: Sequence[Stream], adapter: Adapter) -> Load:
@@ -80,6 +90,7 @@ class Pipeline:
         views: ViewStore | None = None,
         interlude: Callable[[], None] | None = None,
         is_patient: bool = False,
+        triggers: Triggers | None = None,
     ) -> None:
         """`interlude` is called now and then during a long step, between its batches.
 
@@ -91,11 +102,12 @@ class Pipeline:
         self._scheduler = scheduler
         self._views = views or ViewStore()
         self._interlude = interlude
+        self._triggers = triggers or Triggers()
         self._inputs = {stream.name: self._input_of(stream, scheduler) for stream in streams}
         self._upkeep_ms: deque[float] = deque([0], UPKEEP_STEPS)  # for each crop
         self._started = 0.0  # the last step
 
-    def steps(self) -> Iterator[list[FrameResult | TrackEnd | CameraStatus]]:
+    def steps(self) -> Iterator[list[FrameResult | Verdict | TrackEnd | CameraStatus]]:
         """Each step takes frames that are due until they fill a batch.
 
         A camera is online before its first result, and gone only after its last.
@@ -131,7 +143,8 @@ class Pipeline:
                 self._scheduler.forget(lambda key, name=name: key.owner is self and key.camera == name)
             answered = time.monotonic()
             online = [each for each in statuses if each.status == "online"]
-            yield [*online, *results, *ends, *(each for each in statuses if each not in online)]
+            verdicts = [verdict for each in ready for verdict in each.proposer.take_verdicts()]
+            yield [*online, *results, *verdicts, *ends, *(each for each in statuses if each not in online)]
             # To keep a frame rate, there must be time for what is done with the results too.
             if self._scheduler.gearbox.budget.fps and self._interval_ms():
                 upkeep_s += time.monotonic() - answered
@@ -152,10 +165,12 @@ class Pipeline:
                 if stream.config.tracking:
                     stream.config.tracking.shapes.in_pixels(stream.name, upright, upright)
 
-    def switch(self, scheduler: Scheduler, streams: Sequence[Stream]) -> tuple[list[FrameResult], Outdated]:
+    def switch(
+        self, scheduler: Scheduler, streams: Sequence[Stream]
+    ) -> tuple[list[FrameResult | Verdict], Outdated]:
         """Between steps. What did not change keeps its connection and its state."""
         self._started = time.monotonic()
-        results = self._answer([_take_waiting(source) for source in self._inputs.values()])
+        results: list[FrameResult | Verdict] = [*self._answer([*map(_take_waiting, self._inputs.values())])]
         wanted = {stream.name: stream for stream in streams}
         outdated = {
             (name, PlaceKey(part))
@@ -167,6 +182,7 @@ class Pipeline:
             if not self._keeps_its_tracks(source.stream, wanted.get(name), scheduler):
                 source.proposer.restart()
             outdated |= {(name, PlaceKey(track=track)) for track in source.proposer.take_ended()}
+            results += source.proposer.take_verdicts()
         self._scheduler.forget(lambda key: key.owner is self and (key.camera, key.place) in outdated)
         self._inputs = {stream.name: self._carried_over(stream, scheduler) for stream in streams}
         self._scheduler = scheduler
@@ -193,25 +209,31 @@ class Pipeline:
 
     def _input_of(self, stream: Stream, scheduler: Scheduler) -> _Input:
         config = stream.config
-        proposer = proposer_for(config, scheduler)
-        return _Input(stream, proposer, self._views.detector(stream), config.crops_by_model())
+        proposer = proposer_for(stream, scheduler, self._triggers)
+        is_all_parts = _inspects(config, scheduler) and not config.regions  # which would pass for a new view
+        tampering = None if is_all_parts else self._views.detector(stream)
+        return _Input(stream, proposer, tampering, config.crops_by_model())
 
     def _keeps_its_tracks(self, old: Stream, new: Stream | None, scheduler: Scheduler) -> bool:
         """Lines and zones may change under them. For any other camera: whether it is the same."""
-        if not (new and old.config.tracking and new.config.tracking):
-            return old == new
-        tracking = replace(new.config.tracking, shapes=old.config.tracking.shapes)
+        if not new:
+            return False
         same_models = all(
             self._scheduler.models[name].bundle.version == scheduler.models[name].bundle.version
-            for name in old.config.crops_by_model().keys() & scheduler.models.keys()
+            for name in old.config.crops_by_model().keys()
+            & scheduler.models.keys()
+            & self._scheduler.models.keys()
         )
+        if not (old.config.tracking and new.config.tracking):
+            inspects = any(_inspects(old.config, each) for each in (self._scheduler, scheduler))
+            return old == new and (same_models or not inspects)
+        tracking = replace(new.config.tracking, shapes=old.config.tracking.shapes)
         return same_models and old == new._replace(config=replace(new.config, tracking=tracking))
 
     def _carried_over(self, stream: Stream, scheduler: Scheduler) -> _Input:
         old = self._inputs.get(stream.name)
         if old and self._keeps_its_tracks(old.stream, stream, scheduler):
-            if isinstance(old.proposer, TrackProposer):
-                old.proposer.reconfigure(stream.config, scheduler)
+            old.proposer.reconfigure(stream.config, scheduler)
             return replace(old, stream=stream)
         new = self._input_of(stream, scheduler)
         if not old or (stream.live and stream.origin != old.stream.origin):
@@ -247,7 +269,8 @@ class Pipeline:
         if not source.waiting:
             return False
         first, last = source.waiting[0], source.waiting[-1]
-        is_full = len(source.waiting) >= self._scheduler.adapter.for_frames(last.frame.still).frames
+        frames = self._scheduler.adapter.for_frames(last.frame.still).frames
+        is_full = len(source.waiting) >= frames or _inspects(source.stream.config, self._scheduler)
         is_overdue = source.stream.live and last.frame.clock - first.frame.clock >= BATCH_WAIT_S
         return is_full or is_overdue or not last.crops or source.interval_ms is None
 

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, Protocol
 from ..core import Box, GearshiftError
 from ..devices.camera_config import CameraConfig
 from .inference.state import MAX_STATES
-from .types import Crop, FrameResult, Place, PlaceKey, Proposal, Result, StateKey
+from .types import Crop, FrameResult, Place, PlaceKey, Proposal, Result, StateKey, Verdict
 
 if TYPE_CHECKING:
     from ..devices.sources import Frame
     from ..devices.vision import TamperDetector
+    from .scheduler import Scheduler
 
 
 class Proposer(Protocol):
@@ -35,6 +36,13 @@ class Proposer(Protocol):
     def take_ended(self) -> Sequence[Hashable]:
         """The tracks of its own that have ended since the last call."""
         return ()
+
+    def take_verdicts(self) -> Sequence[Verdict]:
+        """Likewise. Call it after `take_ended`."""
+        return ()
+
+    def reconfigure(self, config: CameraConfig, scheduler: "Scheduler") -> None:
+        """After a reload that left its camera as it was."""
 
 
 def cut(
@@ -61,7 +69,8 @@ def cut(
         key = place.key
         is_nameless_box = place.box and key == (None, None, None)
         state = StateKey(*states, key) if states and not is_nameless_box else None
-        crop = Crop(frame, place, cropped(frame.picture, place.box), state)
+        picture = cropped(frame.picture, place.box) if place.picture is None else place.picture
+        crop = Crop(frame, place, picture, state)
         (proposal.skipped if place.is_still else proposal.crops).append(crop)
     return proposal
 

@@ -1,5 +1,6 @@
 """What runs next: crops go in batches through the gear that the governor picks for the whole load."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -7,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, cast
 
-from ..bundle import Manifest
+from ..bundle import Inspector, Manifest
 from ..core import GearshiftError
 from .gearbox import Gearbox, Load, Models
 from .governor.budget import Budget
@@ -15,6 +16,7 @@ from .governor.latency import Pause, taking_turns
 from .inference.adapters import Adapter
 from .inference.chain import Answer
 from .inference.detector_chain import DetectorChain
+from .inference.inspector_chain import InspectorChain
 from .types import BEST, PRESENT_FROM, Crop, Result, StateKey, labels_of
 
 if TYPE_CHECKING:
@@ -41,7 +43,7 @@ class Scheduler:
     ) -> None:
         self.models = models
         self._root = root
-        adapters = (model.adapter for model in models.values() if not model.bundle.manifest.is_detector)
+        adapters = (model.adapter for model in models.values() if model.bundle.manifest.is_classifier)
         self.adapter = max(adapters, key=lambda each: bool(each.graph), default=Adapter())
         self.widest_look = max((model.bundle.manifest.widest_look for model in models.values()), default=0)
         self.gearbox = Gearbox(models, budget, load, root, pause)
@@ -54,6 +56,13 @@ class Scheduler:
         """The crops that fill a batch now."""
         sizes = (model.chain.capacity(self.gearbox.gear(name)) for name, model in self.models.items())
         return max(sizes, default=1)
+
+    def inspector(self, name: str | None) -> Inspector | None:
+        return self.models[name].bundle.manifest.inspector if name in self.models else None
+
+    def is_past_the_deadline(self, seconds: float) -> bool:
+        """For a verdict. A frame rate says how often to look, and not how soon a verdict is needed."""
+        return 1000 * seconds > (self.gearbox.budget.deadline_ms or math.inf)
 
     def find(
         self, name: str | None, picture: "Picture", classes: Sequence[int]
@@ -192,7 +201,12 @@ class Scheduler:
             manifest = self.models[name].bundle.manifest
             uncropped = manifest.whole_regions and not part[0].place.is_whole_frame
             grey = _without_colour(part, manifest)
-            batch = chain.run(gear, adapter, pictures[start:end], states, times, upcoming, uncropped, grey)
+            if isinstance(chain, InspectorChain):
+                batch = chain.judge(gear, pictures[start], part[0].place.is_box)
+            else:
+                batch = chain.run(
+                    gear, adapter, pictures[start:end], states, times, upcoming, uncropped, grey
+                )
             self.gearbox.observe(name, batch)
             latency_ms = round((batch.host_ms + batch.graphs_ms) / len(part), 3)
             outcomes = (_Outcome(answer, gear.name, latency_ms) for answer in batch.answers)
@@ -215,7 +229,11 @@ class Scheduler:
         frame, place, _, _ = crop
         manifest = self.models[place.model].bundle.manifest
         labels = labels_of(manifest)
-        raw, (indices, scores), ood, ood_score = outcome.answer
+        raw, (indices, scores), ood, ood_score, heat, spot = outcome.answer
+        if heat and spot:
+            frame.heat_maps[place.key] = heat
+            x, y, _, _ = place.box or (0, 0, 0, 0)
+            spot = frame.in_full_size(spot._replace(x=x + spot.x, y=y + spot.y))
         top = [(labels[int(index)], score) for index, score in zip(indices, scores, strict=True)]
         present = None
         if manifest.multi_label:
@@ -245,6 +263,7 @@ class Scheduler:
             model=place.model,
             view_change=frame.view_change,
             labels=present,
+            spot=spot,
         )
 
 

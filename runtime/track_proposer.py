@@ -83,7 +83,7 @@ class TrackProposer(Proposer):
         frame = proposal.frame
         for crop, result in zip(proposal.crops, results, strict=True):
             if box := crop.place.box:
-                self._labels[result.track].add(result, box, frame.still or _is_whole(box, frame))
+                self._labels[result.track].add(result, box, frame.still or is_whole(box, frame))
         latencies = {result.track: result.latency_ms for result in results}
         now = time.monotonic()
         late = self._scheduler.judge_tracked(frame, self._tracking.detector, started, now)
@@ -161,14 +161,17 @@ class TrackProposer(Proposer):
         box = track.box_at(frame.clock).in_pixels(frame.picture.shape, frame.picture.shape)
         if not (box.width and box.height):  # it is expected to have left
             return None
-        last, first = map(frame.in_full_size, (track.found.box, track.first))
-        found = Found(self._names[track.class_id], track.class_id, track.found.score, last, first, self._gear)
+        found = self._found(track, frame)
         is_fresh = is_moving and self._searched == frame.clock
         label = self._labels[track.id] if self._tracking.classifies else None
         is_looked_at = label and (is_fresh or not label.answer) and label.wants_a_look(box, frame.clock)
         return Place(
             track=track.id, box=box, model=self._config.model, is_still=not is_looked_at, found=found
         )
+
+    def _found(self, track: "Track", frame: "Frame") -> Found:
+        last, first = map(frame.in_full_size, (track.found.box, track.first))
+        return Found(self._names[track.class_id], track.class_id, track.found.score, last, first, self._gear)
 
     def _answer(self, crop: Crop) -> Result:
         frame, place, _, _ = crop
@@ -193,6 +196,6 @@ class TrackProposer(Proposer):
         )
 
 
-def _is_whole(box: Box, frame: "Frame") -> bool:
+def is_whole(box: Box, frame: "Frame") -> bool:
     rows, columns = frame.picture.shape[:2]
     return min(box.x, box.y, columns - box.x - box.width, rows - box.y - box.height) > 0

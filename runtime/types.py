@@ -12,8 +12,10 @@ from ..devices.shapes import Shapes
 if TYPE_CHECKING:
     from ..devices.sources import Frame, Status
     from ..devices.vision import Picture, ViewChange
+    from .triggers import Trigger
 
 UNKNOWN = "unknown"  # the label of an unknown frame's events and snapshots
+UNJUDGED = "unjudged"  # the verdict for a part that was not seen whole, or not in time
 NONE = "none"  # where no label holds
 BACKGROUND = "background"  # the class that some models have for nothing in particular
 MIN_SCORE = 0.5  # for a label to count in events, by default
@@ -47,6 +49,12 @@ class Place(NamedTuple):
     model: str | None = None
     is_still: bool = False  # nothing moved there, so its last answer holds
     found: Found | None = None
+    picture: "Picture | None" = None  # of it, where an earlier frame showed it better
+
+    @property
+    def is_box(self) -> bool:
+        """So it is as large as what is in it."""
+        return self.box is not None and self.region is None
 
     @property
     def key(self) -> "PlaceKey":
@@ -108,6 +116,12 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     view_change: str | None = None  # of a camera: "moved", "covered", "blurred" or "frozen"
     labels: list[str] | None = None  # of a multi-label model: all that hold, the likeliest first
     object: str | None = None  # the detector's label, where a classifier follows it
+    spot: tuple[float, float, float, float] | None = None  # an inspector's strangest place, in the frame
+
+    @property
+    def shown_label(self) -> str:
+        """An unknown frame's own label is only the nearest class."""
+        return UNKNOWN if self.ood and self.spot is None else self.label
 
     def to_json(self) -> str:
         return msgspec.json.encode(self, enc_hook=str).decode()  # a track may be anything
@@ -157,3 +171,15 @@ class CameraStatus(NamedTuple):
 class TrackEnd(NamedTuple):
     camera: str
     track: Hashable
+
+
+class Verdict(NamedTuple):
+    """On one part. Without a result, it could not be judged."""
+
+    camera: str
+    place: Place
+    frame: "Frame | None"  # in which it was decided
+    picture: "Picture | None" = None
+    result: Result | None = None
+    is_late: bool = False  # for a deadline
+    trigger: "Trigger | None" = None

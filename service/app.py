@@ -42,7 +42,12 @@ class Service:
             site = self._site
             is_patient = self.context.host_sinks is not None
             self._pipeline = Pipeline(
-                site.scheduler, site.streams, self._state.views, self._interlude, is_patient
+                site.scheduler,
+                site.streams,
+                self._state.views,
+                self._interlude,
+                is_patient,
+                self._state.triggers,
             )
             stack.callback(self._pipeline.close)
             stack.callback(self._wind_up)
@@ -98,6 +103,7 @@ class Service:
             if self._stopping:
                 break
             self._update_state(self.context.queue.take_turn(self._site.scheduler, self._pipeline.gap()))
+            self._update_state(self._state.unanswered(self._site.config.deadline_ms))
             self._state.pace = self._site.scheduler.gearbox.overload.pace
             self._tell_sinks([*self._state.tick(), self._state])
             self._state.views.sync()

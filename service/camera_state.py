@@ -10,7 +10,7 @@ from ..devices.camera_config import CameraConfig
 from ..devices.shapes import NO_SHAPES, Shapes
 from ..devices.sources import Stream
 from ..runtime.events.debouncer import LINGER
-from ..runtime.events.event import EventSettings
+from ..runtime.events.event import Event, EventSettings
 from ..runtime.events.machine import AWAY_S
 from ..runtime.types import CameraStatus, FrameResult, Result
 from .totals import Totals
@@ -79,6 +79,7 @@ class CameraState:
     stream: Stream | None  # None for a camera of another program, which sends pictures of its tracks
     last: FrameResult | None = None
     results: Mapping[str | None, Result] = field(default_factory=dict)  # by region; replaced, never changed
+    verdicts: Mapping[str | None, Event] = field(default_factory=dict)  # the last of each region; likewise
     gear: str | None = None  # of its last result
     frames: int = 0
     heard: float = 0  # the monotonic time of its last frame or status

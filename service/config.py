@@ -27,7 +27,7 @@ MAX_BYTES = 1 << 20
 MAX_DOTS = 16  # the parser's memory grows with the square of a key's depth
 DEEP_KEY = re.compile(rf"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*){{{MAX_DOTS}}}""")
 REPLACES = {"fps": "deadline_ms", "deadline_ms": "fps", "bundle": "model"}  # two ways to say one thing
-OUTWARD = {"frigate", "mqtt", "http", "snapshots", "webhook"}
+OUTWARD = {"frigate", "mqtt", "http", "snapshots", "webhook", "modbus"}
 SIGNS_OF_A_SITE = {"cameras", *OUTWARD}
 SITES_OWN = {*OUTWARD, "jsonl", "annotate", "history", "realtime", "mqtt_ca", "frigate_labels", "frigate_ca"}
 HISTORY = "history.sqlite"  # in a console's site
@@ -49,6 +49,7 @@ class CameraSection(Struct, forbid_unknown_fields=True):
     detect_labels: str | list[str] | None = None
     detect_score: float | None = None
     detect_fps: float | None = None
+    judge: str | None = None
     lines: Outlines | None = None
     zones: Outlines | None = None
 

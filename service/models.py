@@ -61,6 +61,8 @@ class SiteModels:
                 raise GearshiftError(
                     f"{who} needs a classifier, and {self.bundles[name].name} is a detector."
                 )
+        for name in others.get("--frigate", ()):
+            self.bundles[name].check_is_classifier("run --frigate")
         crops = {name: 0 if streams else BURST for names in (picks | others).values() for name in names}
         if not (crops or streams):
             raise GearshiftError("A detector needs a source. Name a camera or a video.")

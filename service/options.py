@@ -29,6 +29,10 @@ class RunOptions(ClassifierOptions, kw_only=True, forbid_unknown_fields=True):
         Text, about("The certificate authority of an mqtts broker.", path=True, sink="mqtt")
     ] = None
     webhook: Annotated[Text, about("Post each event, as JSON, to this address.", sink="webhook")] = None
+    modbus: Annotated[
+        Text,
+        about("Signal verdicts on a PLC's coils: HOST, or modbus://HOST:502/UNIT?coil=0.", sink="modbus"),
+    ] = None
     jsonl: Annotated[Text, about("Write JSON lines to this file; - is stdout.", path=True, sink="lines")] = (
         None
     )

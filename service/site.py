@@ -80,7 +80,7 @@ class Site:
         self.rules = site_rules(config, self.streams, self.settings, self.choice, bool(context.sources))
         check(self.streams)
         self.served = Served(named.public_names(load.crops), for_requests)
-        self.totals = totals_so_far(config.history, self.streams)
+        self.totals = totals_so_far(config.history, self.streams, self.settings)
 
         self._parts: dict[Hashable, Any] = {}  # all that has a `close`, by what it was opened with
         self._running = running

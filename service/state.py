@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..bundle import Manifest
-from ..core import log
+from ..core import GearshiftError, log
 from ..devices.camera_config import CameraConfig
 from ..devices.sources import Stream
 from ..devices.view_store import ViewStore
@@ -16,12 +16,14 @@ from ..runtime.events.machine import EventMachine, News
 from ..runtime.governor.overload import Pace
 from ..runtime.model import Model
 from ..runtime.pipeline import Outdated
-from ..runtime.types import CameraStatus, FrameResult, TrackEnd
+from ..runtime.triggers import Trigger, Triggers
+from ..runtime.types import CameraStatus, FrameResult, Place, TrackEnd, Verdict
 from .camera_state import CameraState
 from .rules.alerts import Alerts
 from .totals import Totals, today
 
 FEW_LABELS = 32  # a model with more gets no count, and no entity, for a label that does not hold
+TRIGGER_S = 3.0  # that a trigger waits for a frame, unless there is a deadline
 TRACKED = CameraConfig(moving=True)  # a picture of one object has no regions and no usual view
 
 
@@ -33,12 +35,12 @@ class TrackedCameras(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """A recording in which objects were followed has ended."""
+    """A recording has ended, in which objects were followed or parts were judged."""
 
     camera: CameraState
 
 
-Record = FrameResult | CameraStatus | TrackEnd | TrackedCameras
+Record = FrameResult | Verdict | CameraStatus | TrackEnd | TrackedCameras
 
 
 class SiteState:
@@ -49,6 +51,7 @@ class SiteState:
         self.events = EventMachine(EventSettings({}), time.monotonic, time.time)
         self.alerts = Alerts(self.events)
         self.views = ViewStore()
+        self.triggers = Triggers()
         self.pace = Pace()
         self.revision = 0  # counts the changes of which cameras and models there are
         self.outdated: Outdated = set()  # by the last of those changes
@@ -68,10 +71,14 @@ class SiteState:
     def counted_labels(self, camera: CameraState) -> list[str]:
         """Those that have a count even when it is zero."""
         settings = self.events.settings
+        if settings.inspected(camera.config) == camera.config.parts:
+            return []
         if camera.config.tracking:
             labels = settings.labels_in(camera.config, None)
             return labels if len(labels) <= FEW_LABELS else []
-        models = [model for model in camera.models if model in settings.bundles]
+        models = [
+            model for model in camera.models if model in settings.bundles and not settings.inspects(model)
+        ]
         few = [model for model in models if len(settings.bundles[model].manifest.labels) <= FEW_LABELS]
         return [*dict.fromkeys(label for model in few for label in settings.labels(model))]
 
@@ -81,6 +88,46 @@ class SiteState:
         if camera.config.tracking:
             return settings.labels_in(camera.config, None)
         return [*dict.fromkeys(label for model in camera.models for label in settings.labels(model))]
+
+    def inspected(self, camera: CameraState) -> list[str | None]:
+        return [] if camera.is_foreign else self.events.settings.inspected(camera.config)
+
+    def verdicts_today(self, camera: CameraState) -> dict[str, int]:
+        """By label. It is empty for a camera that inspects nothing."""
+        parts = self.inspected(camera)
+        labels = (label for part in parts for label in self.events.settings.labels_in(camera.config, part))
+        return {label: camera.totals.verdicts[label] for label in labels}
+
+    def trigger(self, name: str | None, region: str | None, part: str | None) -> Trigger:
+        """Ask for a verdict, from any thread. A camera or a region that leaves no doubt need not be named."""
+        cameras = (each for each in self.cameras.values() if each.is_live and each.config.judge == "triggers")
+        places = [(camera.name, each) for camera in cameras for each in self.inspected(camera)]
+        if not places:
+            raise GearshiftError("No camera waits for triggers. Run a live inspector with --judge triggers.")
+        named = [place for place in places if name in (None, place[0]) and region in (None, place[1])]
+        if len(named) != 1:
+            listed = "; ".join(", ".join(filter(None, place)) for place in places[:12])
+            raise GearshiftError(f"Name one camera, and its region, that waits for triggers: {listed}.")
+        self.triggers.put(trigger := Trigger(*named[0], part))
+        return trigger
+
+    def unanswered(self, deadline_ms: float | None) -> list[Verdict]:
+        """For the triggers that no frame can answer in time."""
+        oldest = time.monotonic() - (deadline_ms / 1000 if deadline_ms else TRIGGER_S)
+
+        def is_lost(trigger: Trigger) -> bool:
+            camera = self.cameras.get(trigger.camera)
+            return trigger.asked < oldest or not (camera and camera.is_online) or self._is_stopping
+
+        verdicts = []
+        for trigger in self.triggers.take(is_lost):
+            camera = self.cameras.get(trigger.camera)
+            if camera and trigger.region in self.inspected(camera):
+                place = Place(trigger.region, model=camera.config.model_of(trigger.region))
+                verdicts.append(Verdict(trigger.camera, place, None, trigger=trigger))
+            else:  # a reload has removed it
+                trigger.answer.set_result(None)
+        return verdicts
 
     def go_on_from(self, totals: Mapping[str, Totals]) -> None:
         """For the cameras that have only just started."""
@@ -130,6 +177,8 @@ class SiteState:
             return [*self._on_frame(camera, record)]
         news = self.events.see(record)
         tally = []
+        if isinstance(record, Verdict):
+            news += self._on_verdict(camera, record, news)
         if isinstance(record, TrackEnd):
             camera.totals = replace(camera.totals, tracks=camera.totals.tracks + 1)
         if isinstance(record, CameraStatus) and record != camera.status:
@@ -140,9 +189,8 @@ class SiteState:
                 camera.coverage.interrupt()
             if record.status == "ended" and not (camera.is_live and self._is_stopping):
                 news += self.alerts.end_all(camera)
-                tally += [Tally(camera)] * bool(
-                    camera.config.tracking and camera.frames and not self._is_stopping
-                )
+                counts = camera.config.tracking or camera.totals.verdicts
+                tally += [Tally(camera)] * bool(counts and camera.frames and not self._is_stopping)
         return [*self._noted(news), *tally]
 
     def tick(self) -> list[News]:
@@ -163,7 +211,8 @@ class SiteState:
     def stop(self) -> list[FrameResult | News | Tally]:
         """Every event gets its end, but a live camera's alerts wait for the next start."""
         self._is_stopping = True
-        return [each for name in self.cameras for each in self.update(CameraStatus(name, "ended"))]
+        records = [*self.unanswered(None), *(CameraStatus(name, "ended") for name in self.cameras)]
+        return [each for record in records for each in self.update(record)]
 
     def clear(self) -> None:
         """Nothing runs any more."""
@@ -198,6 +247,13 @@ class SiteState:
         elif camera.is_foreign and camera.is_online:
             news += self.alerts.see(camera, time.time(), news)
         return [*self._noted(earlier), record, *self._noted(news)]
+
+    def _on_verdict(self, camera: CameraState, verdict: Verdict, news: list[News]) -> list[News]:
+        [event] = (each for each in news if isinstance(each, Event))
+        camera.verdicts = {**camera.verdicts, event.region: event}
+        if verdict.trigger:
+            verdict.trigger.answer.set_result(event)
+        return self.alerts.see(camera, event.moment, news)
 
     def _on_tracked_cameras(self, listed: TrackedCameras) -> list[FrameResult | News]:
         news = []

@@ -1,4 +1,4 @@
-"""What a camera has counted at its lines and zones: today if it is live, and else in its whole recording."""
+"""What a camera has counted and judged: today if it is live, and else in its whole recording."""
 
 import time
 from collections import Counter
@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 from datetime import date
 
 from ..core import GearshiftError
+from ..devices.camera_config import CameraConfig
 from ..devices.sources import Stream
-from ..runtime.events.event import Event
+from ..runtime.events.event import Event, EventSettings
 from .history.query import Query
 from .history.reader import open_history
 from .local_time import local
@@ -26,6 +27,7 @@ class Totals:
     # By line and direction or by zone and None, and then by label.
     counts: dict[tuple[str, str | None], Counter[str]] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)  # of each zone's stays that have ended
+    verdicts: Counter[str] = field(default_factory=Counter)  # by label
 
     def of(self, part: str, direction: str | None = None) -> Counter[str]:
         return self.counts.get((part, direction)) or Counter()
@@ -34,6 +36,8 @@ class Totals:
         return {direction: self.of(line, direction).total() for direction in DIRECTIONS}
 
     def after(self, event: Event) -> "Totals":
+        if event.event == "verdict":
+            return replace(self, verdicts=self.verdicts + Counter([event.label]))
         if event.rule or not (part := event.line or event.zone):
             return self
         if event.event == "end":
@@ -48,19 +52,23 @@ def today() -> date:
     return local(time.time()).date()
 
 
-def totals_so_far(history: str | None, streams: Sequence[Stream]) -> dict[str, Totals]:
+def totals_so_far(
+    history: str | None, streams: Sequence[Stream], settings: EventSettings
+) -> dict[str, Totals]:
     """Today's, by live camera, so that a restart does not start them from zero."""
-    cameras = (
-        each for each in streams if each.live and each.config.tracking and any(each.config.tracking.shapes)
-    )
-    found = {stream.name: Totals(today()) for stream in cameras}
+
+    def counts(config: CameraConfig) -> bool:
+        return bool(settings.inspected(config) or (config.tracking and any(config.tracking.shapes)))
+
+    found = {stream.name: Totals(today()) for stream in streams if stream.live and counts(stream.config)}
     with suppress(GearshiftError):  # the history's sink tells of it
         if history and found:
             with open_history(history) as opened:
                 for row in Query(start="today", by="day").entries(opened):
-                    if row["camera"] in found and row["count"] and ("line" in row or "zone" in row):
-                        counts = found[row["camera"]].counts.setdefault(
-                            (row["region"], row.get("direction")), Counter()
-                        )
-                        counts[row["label"]] += row["count"]
+                    totals = found.get(row["camera"])
+                    if totals and "share" in row:
+                        totals.verdicts[row["label"]] += row["count"]
+                    elif totals and row["count"] and ("line" in row or "zone" in row):
+                        own = totals.counts.setdefault((row["region"], row.get("direction")), Counter())
+                        own[row["label"]] += row["count"]
     return found

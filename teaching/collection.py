@@ -53,7 +53,7 @@ def collect(
     if not seconds > 0:
         raise GearshiftError(f"--seconds must be above zero, not {seconds:g}.")
     opened = Bundle(bundle)
-    opened.check_is_classifier("collect")
+    opened.check_is_no_detector("collect")
     store = Cache(cache)
     folder = Path(out)
     if folder.exists() and not folder.is_dir():
@@ -69,7 +69,11 @@ def collect(
     streams = find_streams([Source(source, config) for source in sources])
     with closing(open_backend(backend, store, opened)) as device:
         gears = usual_gears(opened, device, store)
-        fastest = min(gears, key=lambda gear: (gear.macs, gear.precision != "int8"))
+        fastest = (
+            gears[0]
+            if opened.manifest.inspector
+            else min(gears, key=lambda gear: (gear.macs, gear.precision != "int8"))
+        )
         with ExitStack() as stack:
             models = {
                 name: stack.enter_context(

@@ -10,25 +10,25 @@ from pathlib import Path
 import numpy as np
 from msgspec import structs
 
-from ..bundle import Bundle, Gear, OodScorer, best_first
+from ..bundle import ANOMALY, Bundle, Gear, OodScorer, best_first
 from ..calibration.cross_validation import Split, split_by_time
-from ..calibration.dataset import Dataset
 from ..calibration.heads import best_pooling, cross_validated_threshold
 from ..calibration.neighbours import fill_bank
 from ..calibration.ood import FEWEST_WITHOUT_COLOUR, check_false_alarms
+from ..calibration.recall import checked_share
 from ..calibration.shortfall import shortfalls
 from ..core import Cache, GearshiftError, StrPath
 from ..devices.backends import Backend, open_backend, runs_on
 from ..export.taught import Fitted, keep_gears, write_taught
 from ..export.writer import check_nothing_taught_is_lost, write_bundle
 from ..runtime.model import usual_gears
-from .examples import read_examples, unlabelled_sample
+from .examples import classes_in, read_examples, unlabelled_sample
 from .features import FeatureCache, Progress, built_engines
+from .inspector import fit_inspector, is_inspection
+from .inspector_report import InspectorReport
 from .report import FitResult, Report
 
 FALSE_ALARMS = 0.01
-FALSE_ALARMS_OF_ONE_CLASS = 0.05
-FEWEST_OF_ONE_CLASS = 5
 
 
 def teach(
@@ -37,23 +37,43 @@ def teach(
     out: StrPath,
     *,
     false_alarms: float | None = None,
+    recall: float | str | None = None,
     replace: bool = False,
     backend: str = "auto",
     cache: StrPath | None = None,
-) -> Report:
+) -> Report | InspectorReport:
     """Write a bundle with the gears of `bundle` and the classes of `examples`, one folder a class.
 
-    It flags the share `false_alarms` of fresh known pictures as unknown: by default 0.01, or 0.05 where
-    there is one class. Returns the accuracy on held-back examples, and those that look mislabelled.
+    It flags the share `false_alarms` of fresh known pictures as unknown, by default 0.01. Returns the
+    accuracy on held-back examples, and those that look mislabelled.
+    One class, of good parts, makes an inspector, with 0.05. Faulty parts in a folder `anomaly` measure its
+    misses, and with `recall`, the share of them to catch, they set its threshold.
     A bundle at `out` that was taught none of these classes is kept, unless `replace` is true.
     """
     folder = Path(examples)
-    if not replace and folder.is_dir():
-        listed = Dataset.listed(folder, for_training=True, of_classes=True)
-        check_nothing_taught_is_lost(out, [*listed.class_names().values()])
+    labels = classes_in(folder)
+    if not replace:
+        check_nothing_taught_is_lost(out, labels)
+    if false_alarms is not None:
+        check_false_alarms(false_alarms)
     opened = Bundle(bundle)
-    opened.check_is_classifier("teach")
+    opened.check_is_no_detector("teach")
+    if is_inspection(labels):
+        return fit_inspector(opened, folder, Path(out), false_alarms, _share_to_catch(recall, false_alarms))
+    if recall is not None:
+        raise GearshiftError("--recall is for an inspector. With several classes, give it to `calibrate`.")
     return fit_bundle(opened, folder, Path(out), false_alarms, backend, Cache(cache)).report(folder)
+
+
+def _share_to_catch(recall: float | str | None, false_alarms: float | None) -> float | None:
+    if recall is None:
+        return None
+    if false_alarms is not None:
+        raise GearshiftError("--recall and --false-alarms both set the threshold. Give one.")
+    try:
+        return checked_share(float(str(recall).removeprefix(f"{ANOMALY}=")))
+    except ValueError:
+        raise GearshiftError(f"--recall is a share such as 0.95, not '{recall}'.") from None
 
 
 def fit_bundle(
@@ -66,22 +86,19 @@ def fit_bundle(
     progress: Progress = lambda _: None,
     link: bool = False,
 ) -> FitResult:
-    if false_alarms is not None:
-        check_false_alarms(false_alarms)
+    if start.manifest.inspector:
+        raise GearshiftError(f"{start.name} is an inspector. For several classes, teach its starter.")
     with write_bundle(out) as writer, ExitStack() as stack:
         copying = stack.enter_context(ThreadPoolExecutor(1)).submit(keep_gears, writer, start, link)
         images, examples = read_examples(folder)
         labels = sorted({each.label for each in examples})
-        if len(labels) == 1 and len(examples) < FEWEST_OF_ONE_CLASS:
-            raise GearshiftError(
-                f"There is one class, '{labels[0]}', with {len(examples)} examples. Add another class or, "
-                f"to flag whatever differs from this one, at least {FEWEST_OF_ONE_CLASS} examples of it."
-            )
-        false_alarms = false_alarms or (FALSE_ALARMS if labels[1:] else FALSE_ALARMS_OF_ONE_CLASS)
+        if len(labels) == 1:
+            raise GearshiftError(f"Only the pictures of '{labels[0]}' can be read. Mend the other classes.")
+        false_alarms = false_alarms or FALSE_ALARMS
         device = stack.enter_context(closing(open_backend(backend, cache, start)))
         cpu = device if device.form == "cpu" else stack.enter_context(closing(open_backend("cpu", cache)))
         split = split_by_time(examples, labels)
-        unlabelled = unlabelled_sample(folder, images) if len(start.manifest.gears) > 1 and labels[1:] else []
+        unlabelled = unlabelled_sample(folder, images) if len(start.manifest.gears) > 1 else []
         store = FeatureCache(cache, dataclasses.replace(images, paths=images.paths + unlabelled))
         passes = _passes(start, device, cpu)
 

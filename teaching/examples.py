@@ -19,13 +19,18 @@ from ..core import GearshiftError, StrPath, file_sha256, write_atomically
 from ..devices.vision import Picture, find_images, shrunk
 
 MOST_EXAMPLES = 50_000
-SHORT_SIDE = 256  # at most; enough for a gear of 224, with what its framing cuts off
+SHORT_SIDE = 448  # at most; an inspector needs that for a scratch
 LONG_SIDE = 4096
 SAMPLE = ".sample"  # everyday crops without labels, on which `teach` compares gears
 SAMPLE_SIZE = 300
 DISCARDED = ".discarded"  # by the console, which keeps them for a while
 
 Reason = Literal["typical", "doubtful", "unknown", "wrong", "uploaded"]
+
+
+def classes_in(folder: StrPath) -> list[str]:
+    listed = Dataset.listed(folder, for_training=True, of_classes=True).without_flagged_snapshots()
+    return [*dict.fromkeys(listed.class_names().values())]
 
 
 def read_examples(folder: StrPath) -> tuple[Dataset, list[Example]]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..bundle import Bundle, Gear
 from ..calibration.dataset import Dataset
+from ..calibration.parts import judge_of
 from ..calibration.scores import session_of
 from ..core import Cache, digest_of, track
 from ..devices.backends import Backend
@@ -51,6 +52,8 @@ def outputs_of(
     bundle: Bundle, gear: Gear, backend: Backend, pictures: Iterable[Picture], to_teach: bool = False
 ) -> Outputs:
     """The pictures are framed as the bundle frames regions or, `to_teach` from them, whole."""
+    if bundle.manifest.inspector:
+        return _of_parts(bundle, gear, backend, pictures)
     engines = built_engines(bundle, gear, backend) or Engines(bundle, backend, Adapter(), batched=True)
     chain = Chain(engines, StatePool(backend), outputs=("features", "probs"))
     chain.load([gear])
@@ -63,6 +66,16 @@ def outputs_of(
         parts.append((*rows, [(answer.ood_score or 0) / threshold for answer in batch.answers]))
     columns = zip(*parts, strict=True) if parts else [[np.zeros(0)]] * 3
     return Outputs(*(np.nan_to_num(np.concatenate(column)) for column in columns))
+
+
+def _of_parts(bundle: Bundle, gear: Gear, backend: Backend, pictures: Iterable[Picture]) -> Outputs:
+    """Their heat maps stand for features."""
+    answers = [batch.answers[0] for batch in map(judge_of(bundle, gear, backend), pictures)]
+    features = [answer.heat.cells.ravel() for answer in answers if answer.heat]
+    probs = [np.take(scores, np.argsort(indices)) for indices, scores in (answer.raw for answer in answers)]
+    return Outputs(
+        *map(np.nan_to_num, map(np.array, (features, probs, [each.ood_score for each in answers])))
+    )
 
 
 def _batches(pictures: Iterable[Picture], most: int) -> Iterator[list[Picture]]:

@@ -55,7 +55,10 @@ def pick(
     there = [path for each in (folder, folder / DISCARDED) if each.is_dir() for path in find_images(each)]
     sample, hard = pool.take()
     is_taught = _knows_the_classes(bundle, folder)
-    if len(bundle.manifest.gears) > 1:
+    if bundle.manifest.inspector:  # each crop takes it long
+        sample = sample[-CHOICE * count :]
+        hard = sorted(hard, key=lambda each: not each.is_unknown)[: CHOICE * count]
+    elif len(bundle.manifest.gears) > 1:
         keep_sample(folder, [each.jpeg for each in sample])
     groups = _DuplicateGroups(len(there) + len(sample) + len(hard))
     readable = []

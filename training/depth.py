@@ -37,23 +37,26 @@ class Pooled(nn.Module):
         return torch.cat(self.parts(images), 1)
 
     def parts(self, images: Tensor) -> list[Tensor]:
-        found: dict[Cut, Tensor] = {}
+        outputs = zip(block_outputs(self.network, self.cuts, images), self.cuts, strict=True)
+        return [_pooled(output, cut) if cut.block else output for output, cut in outputs]
 
-        def keep(cut: Cut, output: Any) -> None:
-            found[cut] = _pooled(_tensor_of(output), cut)
-            # The exporter cannot follow an exception. It traces the rest, which is then dropped as unused.
-            if found.keys() == {*self.cuts} and not torch.compiler.is_exporting():
-                raise _DeepEnough
 
-        with ExitStack() as hooks, suppress(_DeepEnough):
-            for cut in self.cuts:
-                if cut.block:
-                    block = self.network.get_submodule(cut.block)
-                    hooks.enter_context(
-                        block.register_forward_hook(lambda _, __, out, cut=cut: keep(cut, out))
-                    )
-            found[Cut(None)] = self.network(images)
-        return [found[cut] for cut in self.cuts]
+def block_outputs(network: nn.Module, cuts: Sequence[Cut], images: Tensor) -> list[Tensor]:
+    found: dict[Cut, Tensor] = {}
+
+    def keep(cut: Cut, output: Any) -> None:
+        found[cut] = _tensor_of(output).clone()  # the next block may work in place
+        # The exporter cannot follow an exception. It traces the rest, which is then dropped as unused.
+        if found.keys() == {*cuts} and not torch.compiler.is_exporting():
+            raise _DeepEnough
+
+    with ExitStack() as hooks, suppress(_DeepEnough):
+        for cut in cuts:
+            if cut.block:
+                block = network.get_submodule(cut.block)
+                hooks.enter_context(block.register_forward_hook(lambda _, __, out, cut=cut: keep(cut, out)))
+        found[Cut(None)] = network(images)
+    return [found[cut] for cut in cuts]
 
 
 def checked_depths(depths: Sequence[float] | float) -> list[float]:

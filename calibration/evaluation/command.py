@@ -23,6 +23,7 @@ from ...runtime.model import chain_for, usual_gears
 from ...runtime.options import ClassifierOptions
 from ..dataset import Dataset, in_runs
 from ..label_sets import classes_of
+from .parts import Part, PartSummary, judge_all, part_figures, parts_in
 from .summary import Summary, gated_share, summary_of
 from .track_truth import TrackTruth
 from .tracks import TrackSummary, follow, track_figures
@@ -43,10 +44,11 @@ def evaluate(
     augment: str | None = None,
     ood: StrPath | None = None,
     min_accuracy: float | None = None,
+    max_misses: float | None = None,
     report: StrPath | None = None,
     backend: str = "auto",
     cache: StrPath | None = None,
-) -> Summary | TrackSummary:
+) -> Summary | TrackSummary | PartSummary:
     """Measure each gear, or only `gear`, on `images` (one folder a class), as `gearshift eval --json` prints.
 
     Gears come best ranked first. `passed` says whether the first, which runs when there is no budget,
@@ -60,6 +62,9 @@ def evaluate(
 
     A detector is measured on a video, against a `truth` of tracks or of counts. `lines` and `detect_labels`
     are as for `run`.
+
+    An inspector is measured on a folder of good parts and one for each kind of fault. It has `passed` if no
+    gear that may run misses more than the share `max_misses`.
     """
     if truth is None and regions is not None:
         raise GearshiftError("--regions cuts up a camera's frames. Give their labels with --truth.")
@@ -89,12 +94,21 @@ def evaluate(
         raise GearshiftError(
             f"--line and --detect-labels are for a detector, and {opened.name} is a classifier."
         )
+    if manifest.inspector:
+        if (truth, run_length) != (None, None):
+            raise GearshiftError(
+                "An inspector is measured on folders of parts. Drop --truth and --run-length."
+            )
+        parts = parts_in(images, ood, manifest.labels[0])
+        return _of_inspector(opened, parts, gear, floor, max_misses, report, backend, Cache(cache))
+    if max_misses is not None:
+        raise GearshiftError(f"--max-misses is for an inspector, and {opened.name} is none.")
     if run_length and manifest.multi_label:
         raise GearshiftError("--run-length compares adapters, and a multi-label model has none. Drop it.")
     with closing(open_backend(backend, Cache(cache), opened, gear)) as device:
         gears = [opened.gear(gear)] if gear else _offered(opened, device, Cache(cache))
     if ood is not None and not all(each.ood_scorer for each in gears):
-        raise GearshiftError(f"{gear or bundle} has no detector of unknown frames. Add one with `fit-ood`.")
+        raise GearshiftError(f"{gear or bundle} does not flag unknown frames. Add that with `fit-ood`.")
     if truth is not None:
         source = Footage(images, truth, regions, opened)
     else:
@@ -166,6 +180,42 @@ def _of_detector(
     return TrackSummary(
         model=bundle.manifest.model, backend=device.name, frames=frames, passed=passed, gears=rows
     )
+
+
+def _of_inspector(
+    bundle: Bundle,
+    parts: list[Part],
+    gear: str | None,
+    floor: float,
+    max_misses: float | None,
+    report: StrPath | None,
+    backend: str,
+    cache: Cache,
+) -> PartSummary:
+    good = sum(part.fault is None for part in parts)
+    if max_misses is not None and not (0 <= max_misses < 1 and good < len(parts)):
+        raise GearshiftError("--max-misses is a share such as 0.05, and needs pictures of faulty parts.")
+    with closing(open_backend(backend, cache, bundle, gear)) as device:
+        gears = [bundle.gear(gear)] if gear else _offered(bundle, device, cache)
+        trials = [judge_all(bundle, each, device, parts) for each in gears]
+    rows = [part_figures(each, judged, trials[0]) for each, judged in zip(gears, trials, strict=True)]
+    misses = [row["miss_rate"] or 0 for row in rows]
+    passed = min(rows[0]["accuracy"], 1 - misses[0]) >= floor and (
+        max_misses is None or max(misses) <= max_misses
+    )
+    summary = PartSummary(
+        model=bundle.manifest.model,
+        backend=device.name,
+        images=len(parts),
+        good=good,
+        passed=passed,
+        gears=rows,
+    )
+    if report is not None:
+        from .report import render_parts
+
+        write_atomically(Path(report), render_parts(summary, trials[0]).encode(errors="replace"))
+    return summary
 
 
 def _offered(bundle: Bundle, backend: Backend, cache: Cache) -> list[Gear]:

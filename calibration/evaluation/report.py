@@ -1,16 +1,17 @@
 """`eval --report`: one HTML page that needs no other file."""
 
 import base64
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 
 from ...core import track
 from ...devices.vision import as_jpeg
 from ...runtime import Classifier
-from ..heat_map import heat_of, painted
+from ..heat_map import heat_of, painted_large
 from . import plots
+from .parts import Judged, PartSummary, worst_of
 from .summary import Summary
-from .tables import Table, tables_of
+from .tables import Table, part_tables_of, tables_of
 from .tally import Mistake, Tally
 from .trials import Trial
 
@@ -37,37 +38,69 @@ figure { margin: 0; font-size: 13px } figure img { width: 100% }
 
 def render(summary: Summary, best: Trial, classifier: Classifier) -> str:
     """`classifier` runs the best gear, for the heat maps."""
+    about = "The score error is the mean gap between a score and the share of right answers at that score."
+    mistakes = _mistakes(best, classifier) if best.raw.confusion else ""
+    return _page(summary, about, _plots(summary, best), tables_of(summary), mistakes)
+
+
+def render_parts(summary: PartSummary, judged: Sequence[Judged]) -> str:
+    best = summary["gears"][0]
+    caption = f"How strange {best['name']} finds good parts, as known, and faulty ones."
+    figures = [_figure(plots.ood_scores(best["ood"]), caption)] if best["ood"] else []
+    worst = "".join(map(_wrong_verdict, worst_of(judged))) or "<p>It made none.</p>"
+    mistakes = f'<h2>Worst verdicts of {escape(best["name"])}</h2><div class="grid">{worst}</div>'
+    return _page(summary, "A score above 1 is a reject.", figures, part_tables_of(summary), mistakes)
+
+
+def _page(
+    summary: Summary | PartSummary, about: str, figures: Iterable[str], tables: Iterable[Table], mistakes: str
+) -> str:
     title = escape(summary["model"])
     return f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{title}</title><style>{STYLE}</style>
 <h1>{title}</h1>
 <p>{summary["images"]} images on the {summary["backend"]} backend. Latency leaves out decoding.
-The score error is the mean gap between a score and the share of right answers at that score.</p>
-<div class="grid">{"".join(_plots(summary, best))}</div>
-{"".join(map(_table, tables_of(summary)))}
-{_mistakes(best, classifier) if best.raw.confusion else ""}
+{about}</p>
+<div class="grid">{"".join(figures)}</div>
+{"".join(map(_table, tables))}
+{mistakes}
 </html>
 """
 
 
-def _plots(summary: Summary, best: Trial) -> Iterator[str]:
-    def figure(png: bytes, caption: str) -> str:
-        return f"<figure>{_image('png', png, caption)}<figcaption>{escape(caption)}</figcaption></figure>"
+def _wrong_verdict(judged: Judged) -> str:
+    part, answer, _ = judged
+    picture = part.read()
+    assert answer.heat
+    images = "".join(
+        _image("jpeg", as_jpeg(each, 448, 80), "") for each in (picture, answer.heat.painted_on(picture))
+    )
+    what = f"Missed {part.fault}" if part.fault else "False alarm"
+    return (
+        f'<figure class="mistake">{images}<figcaption><b>{escape(what)}</b> at {judged.score:.2f}'
+        f"<br><small>{escape(part.path.name)}</small></figcaption></figure>"
+    )
 
+
+def _figure(png: bytes, caption: str) -> str:
+    return f"<figure>{_image('png', png, caption)}<figcaption>{escape(caption)}</figcaption></figure>"
+
+
+def _plots(summary: Summary, best: Trial) -> Iterator[str]:
     row = summary["gears"][0]
     name = best.gear.name
     if best.raw.confusion:
         caption = "The line joins the gears that no faster gear matches."
-        yield figure(plots.frontier(summary["gears"]), caption)
+        yield _figure(plots.frontier(summary["gears"]), caption)
         tallies = {"raw": best.raw} | ({"adapted": best.adapted} if best.adapted else {})
         caption = f"Reliability of {name}. Honest scores lie on the diagonal."
-        yield figure(plots.reliability_plot(tallies), caption)
+        yield _figure(plots.reliability_plot(tallies), caption)
     if two := best.raw.second_class_scores():
         caption = f"ROC curve of {name} for '{best.raw.labels[1]}'. The area under it is {row['auroc']:.1%}."
-        yield figure(plots.roc(*two), caption)
+        yield _figure(plots.roc(*two), caption)
     if "ood" in row:
-        yield figure(plots.ood_scores(row["ood"]), f"How strange {name} finds known and unknown images.")
+        yield _figure(plots.ood_scores(row["ood"]), f"How strange {name} finds known and unknown images.")
 
 
 def _mistakes(trial: Trial, classifier: Classifier) -> str:
@@ -115,7 +148,7 @@ def _matrix(tally: Tally) -> str:
 def _mistake(mistake: Mistake, labels: list[str], classifier: Classifier) -> str:
     picture = mistake.picture
     answer = labels[mistake.answer]
-    heated = painted(picture, heat_of(classifier, picture, classifier(picture).label, HEAT_CELLS))
+    heated = painted_large(picture, heat_of(classifier, picture, classifier(picture).label, HEAT_CELLS))
     images = "".join(_image("jpeg", as_jpeg(each, 240, 75), "") for each in (picture, heated))
     return (
         f'<figure class="mistake">{images}'

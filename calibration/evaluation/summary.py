@@ -1,5 +1,6 @@
 """What `evaluate` returns. The keys that are not required come with the option that measures them."""
 
+from collections.abc import Sequence
 from typing import TypedDict
 
 import numpy as np
@@ -12,6 +13,8 @@ from .tally import Figures
 from .trials import Trial
 
 BINS = 16
+
+Flags = Sequence[tuple[float | None, bool | None]]  # each image's OOD score, and whether it was flagged
 
 
 class OodFigures(TypedDict):
@@ -65,7 +68,7 @@ def summary_of(trial: Trial, form: Form) -> GearSummary:
         "p99_latency_ms": p99,
     }
     if trial.unknown:
-        row["ood"] = _ood_figures(trial, form)
+        row["ood"] = ood_figures(trial.known, trial.unknown, trial.gear.thresholds[form])
     if trial.adapted and trial.events:
         row["adapted"] = trial.adapted.figures()
         row["events"] = trial.events.figures()
@@ -81,13 +84,13 @@ def gated_share(gear: GearSummary, is_one_class: bool) -> float:
     return min(gear["accuracy"] or 0, flagged)
 
 
-def _ood_figures(trial: Trial, form: Form) -> OodFigures:
-    (known, alarms), (unknown, flagged) = (np.array(flags, float).T for flags in (trial.known, trial.unknown))
+def ood_figures(of_known: Flags, of_unknown: Flags, threshold: float) -> OodFigures:
+    (known, alarms), (unknown, flagged) = (np.array(flags, float).T for flags in (of_known, of_unknown))
     known, unknown = (np.nan_to_num(scores, nan=np.nanmax([*known, *unknown])) for scores in (known, unknown))
     edges = np.histogram_bin_edges([*known, *unknown], BINS)
     return {
         "auroc": auroc(known, unknown),
-        "threshold": trial.gear.thresholds[form],
+        "threshold": threshold,
         "false_alarm_rate": float(alarms.mean()),
         "miss_rate": 1 - float(flagged.mean()),
         "histogram": {

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from .parts import PartSummary
 from .summary import Summary
 from .tracks import TrackSummary
 
@@ -65,6 +66,24 @@ def track_tables_of(summary: TrackSummary) -> Iterator[Table]:
     if best["lines"]:
         columns = {"direction": ("direction", "s"), "true": ("true", "d"), "counted": ("counted", "d")}
         yield _table(f"Crossings by {best['name']}", "line", best["lines"], columns)
+
+
+def part_tables_of(summary: PartSummary) -> Iterator[Table]:
+    best = summary["gears"][0]
+    columns = {"AUROC": ("auroc", SHARE), "missed": ("miss_rate", SHARE)}
+    more = {"false alarms": ("false_alarm_rate", SHARE), "spot right": ("spot_hits", SHARE)}
+    more |= {"same verdict": ("agreement", SHARE), "median ms": ("latency_ms", ".0f")}
+    yield _table("Gears", "gear", summary["gears"], columns | more)
+    if best["faults"]:
+        yield _table(
+            f"Faults, on {best['name']}", "kind", best["faults"], {"parts": ("images", "d")} | columns
+        )
+    if best["worst"]:
+        rows = [
+            [each["file"], "missed" if each["fault"] else "false alarm", f"{each['score']:.2f}"]
+            for each in best["worst"]
+        ]
+        yield Table("Worst verdicts", ["picture", "verdict", "score"], rows)
 
 
 def _table(title: str, first: str, rows: Sequence[Mapping[str, Any]], columns: Columns) -> Table:

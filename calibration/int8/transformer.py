@@ -41,7 +41,8 @@ class _Input(NamedTuple):
 def is_transformer(model: onnx.ModelProto) -> bool:
     layers = layers_of(model.graph)
     linear = sum(layer.weights.size for layer in layers if layer.node.op_type == "MatMul")
-    attentions = sum(node.op_type == "Softmax" for node in model.graph.node) - 1
+    has_classes = any(output.name == "probs" for output in model.graph.output)
+    attentions = sum(node.op_type == "Softmax" for node in model.graph.node) - has_classes
     return attentions > 0 and linear > LINEAR_SHARE * sum(layer.weights.size for layer in layers)
 
 

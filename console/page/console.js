@@ -7,7 +7,7 @@ import { label } from "./label.js";
 import { modelNamed, site, whenSiteChanges } from "./site.js";
 import { teach } from "./teach.js";
 import { watch } from "./watch.js";
-import { markWrong } from "./wrong.js";
+import { markGood, markWrong } from "./wrong.js";
 
 const main = document.querySelector("main");
 const STEPS = { draw, label, teach, watch: watchSite, history: siteHistory, alerts };
@@ -21,7 +21,7 @@ function watchSite(root, signal) {
     if (!camera) return site.has_frigate;
     return isTaught((camera.regions.find(each => each.name === event.region) ?? camera).model);
   };
-  watch(root, signal, { isTaught, isWorthShowing, onWrong: markWrong });
+  watch(root, signal, { isTaught, isWorthShowing, onWrong: markWrong, onGood: markGood });
 }
 
 const showStep = onChange((step, model, isReady) => {

@@ -5,6 +5,8 @@ import { address, request } from "./server.js";
 export const thumbnail = (model, file) =>
   el("img", { src: address("api/example", { model, file }), alt: "", loading: "lazy", draggable: false });
 
+export const ANOMALY = "anomaly";
+
 const shelves = new Map();
 
 export function examplesOf(model) {
@@ -20,6 +22,12 @@ class Examples {
   constructor(model) { this.model = model; }
 
   of(label) { return this.files.get(label) ?? []; }
+
+  /** The class of the good parts, where these examples make an inspector. */
+  good() {
+    const others = this.classes.filter(label => label.toLowerCase() !== ANOMALY);
+    return others.length === 1 ? others[0] : null;
+  }
 
   async load() {
     const [groups, discarded] = await Promise.all(["examples", "discarded"].map(route => request(address(`api/${route}`, { model: this.model }))));

@@ -4,7 +4,7 @@ import { button, choice, el, fill } from "./dom.js";
 import { eventTile } from "./events.js";
 import { address, request } from "./server.js";
 import { timelineCard } from "./timeline.js";
-import { markWrong } from "./wrong.js";
+import { markGood, markWrong } from "./wrong.js";
 
 const PAGE = 48, SPANS = [[1, "That day"], [7, "7 days up to it"], [30, "30 days up to it"]];
 
@@ -59,7 +59,7 @@ export async function siteHistory(root, signal) {
     const download = (text, more) => el("a.next.lesser", { href: address("history", query({ label: view.label, format: "csv", ...more })), download: "" }, text);
     fill(events,
       el(".title", {}, el("h2", {}, "Events"), el(".row", {}, download("Download events"), download("Download hourly totals", { by: "hour" }))),
-      listed.length ? el(".tiles.past", {}, listed.map(each => eventTile(each, each.start, lasted(each), markWrong))) : el("p.quiet", {}, "None in that time."),
+      listed.length ? el(".tiles.past", {}, listed.map(each => eventTile(each, each.start, lasted(each), { onWrong: markWrong, onGood: markGood }))) : el("p.quiet", {}, "None in that time."),
       listed.length === view.newest && button("Show more", () => set("newest")(view.newest + 2 * PAGE)));
   }
 

@@ -1,7 +1,7 @@
 // Step three: teach a new version, and choose the one that runs.
 import { askIfSure, askName, showProblem } from "./dialogs.js";
 import { button, counted, el, fill, onChange, tag } from "./dom.js";
-import { examplesOf } from "./examples.js";
+import { ANOMALY, examplesOf } from "./examples.js";
 import { address, request } from "./server.js";
 import { modelNamed, site, tryTo, whenSiteChanges } from "./site.js";
 import { versionCard } from "./version.js";
@@ -42,9 +42,9 @@ export function teach(root, signal, model) {
     spare && button(`Delete version ${spare}`, deleteVersion), !isUsed && button("Remove this model", remove)));
 
   const showOffer = onChange(faster => fill(offer, faster && el("section.card", {},
-    el(".title", {}, el("h2", {}, "Run up to ten times as fast"), !faster.running && button("Get the faster starter", () => tryTo("starter/renew", {}))),
+    el(".title", {}, el("h2", {}, "Run up to ten times as fast, and inspect parts"), !faster.running && button("Get the new starter", () => tryTo("starter/renew", {}))),
     el("p.quiet", {}, faster.running ? "Making it. That takes a few minutes; then teach again."
-      : "A newer starting bundle runs only as much network as your question needs. Your examples and versions stay, and the next version that you teach uses it."),
+      : "A newer starting bundle runs only as much network as your question needs, and can find faults from good parts alone. Your examples and versions stay, and the next version that you teach uses it."),
     faster.error && el("p.problem", {}, faster.error))));
 
   function refresh() {
@@ -55,7 +55,7 @@ export function teach(root, signal, model) {
       ? examples.classes.map(label => tag(label, el("b", {}, ` ${examples.of(label).length.toLocaleString("en")}`)))
       : el("a.next", { href: "#label" }, "Label some pictures first"));
     advice.textContent = lesson?.running ? "Teaching. The cameras are answered meanwhile."
-      : examples.classes.length === 1 ? "With one class, it learns to flag whatever differs from it."
+      : examples.good() ? `With one class, it learns to reject whatever differs from it. Show it 20 good parts. Label a few faulty ones "${ANOMALY}", to see how many it misses.`
       : examples.classes.length ? `It learns from these ${counted(examples.classes.reduce((sum, label) => sum + examples.of(label).length, 0), "picture")}, and changes nothing until you use the result.` : "";
     start.disabled = !examples.classes.length || Boolean(site.lesson?.running);
     start.classList.toggle("primary", !numbers.length || newest === version);

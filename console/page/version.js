@@ -3,6 +3,7 @@ import { showProblem } from "./dialogs.js";
 import { button, el, fill, tag } from "./dom.js";
 import { thumbnail } from "./examples.js";
 import { gearsCard } from "./gears.js";
+import { scoresCard } from "./scores.js";
 import { tryTo } from "./site.js";
 import { askLabel } from "./wrong.js";
 
@@ -19,20 +20,27 @@ export function versionCard(model, number, { report, earlier, compared_with, mis
   const said = (who, guess, label) => el(guess === label ? "small.good" : "small.problem", {}, `${who}: ${guess}`);
   const gallery = (title, hint, tiles) => tiles.length > 0 && el("section.card", {}, el("h2", {}, title), el("p.quiet", {}, hint), el(".tiles", {}, tiles));
 
+  const title = el(".title", {}, el("h2", {}, `Version ${number} `, el("small.quiet", {}, new Date(1000 * time).toLocaleString())), isInUse
+    ? el(".row", {}, el("a.next.lesser", { href: "#label" }, "Improve it with more pictures"), el("a.next", { href: "#watch" }, "Next: watch it"))
+    : button("Use this version", () => tryTo("use", { model, version: number }), ".primary"));
+
+  if (report.scores) {
+    const strangest = report.scores.toSorted((a, b) => b.score - a.score), scored = each => tile(each, el("small.quiet", {}, `Score ${each.score.toFixed(2)}`));
+    return [
+      el("section.card", {}, title, el("p.quiet", {}, `An inspector, from ${report.held_back} different good parts. It gives each part one verdict.`)),
+      scoresCard(report),
+      gallery("Faulty parts that it would pass", "Tap one to change its label.", strangest.filter(each => each.is_faulty && each.score <= 1).map(scored)),
+      gallery("The strangest good parts", "They set the threshold. If one is faulty, tap it and say so.", strangest.filter(each => !each.is_faulty).slice(0, 4).map(scored)),
+    ].filter(Boolean);
+  }
   return [
-    el("section.card", {},
-      el(".title", {}, el("h2", {}, `Version ${number} `, el("small.quiet", {}, new Date(1000 * time).toLocaleString())), isInUse
-        ? el(".row", {}, el("a.next.lesser", { href: "#label" }, "Improve it with more pictures"), el("a.next", { href: "#watch" }, "Next: watch it"))
-        : button("Use this version", () => tryTo("use", { model, version: number }), ".primary")),
+    el("section.card", {}, title,
       classes.length > 1 && el("table", {},
         el("tr", {}, el("td"), columns.map(([title]) => el("th", { scope: "col" }, title))),
         row("Right", figures => el("b", {}, figures.in_words)),
         classes.map(label => row(tag(label), figures => figures.classes[label].in_words)),
         row("Mistakes", figures => figures.mistakes)),
-      el("p.quiet", {}, classes.length === 1
-        ? `It calls whatever differs from "${classes[0]}" unknown, and ${report.held_back < 20
-          ? "perhaps many good pictures too, as it has seen so few different ones"
-          : `about ${100 * report.false_alarms} in 100 good pictures too`}.`
+      el("p.quiet", {}, classes.length === 1 ? `It calls whatever differs from "${classes[0]}" unknown. Teach it again, and it finds small faults too.`
         : report.accuracy === null
           ? `A figure needs 20 everyday pictures that differ from each other, and there are ${report.held_back}. You can use it already.`
           : `Tested on ${report.held_back} everyday pictures, each held back from teaching; the true share is probably in the range. Mistakes also count the pictures that were picked for being hard.`)),

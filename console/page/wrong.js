@@ -1,7 +1,7 @@
 // Giving one picture its right label.
 import { ask, nameInput, showProblem } from "./dialogs.js";
 import { button, el, tag } from "./dom.js";
-import { examplesOf, thumbnail } from "./examples.js";
+import { ANOMALY, examplesOf, thumbnail } from "./examples.js";
 import { request } from "./server.js";
 
 /** Whether it was given one. */
@@ -10,7 +10,7 @@ export async function askLabel(model, file, from) {
   await examples.load();
   const label = await ask("What is this?", answer => [
     el(".tile.large", {}, thumbnail(model, file)),
-    el(".row", {}, examples.classes.map(label => button(tag(label), () => answer(label)))),
+    el(".row", {}, [...new Set([...examples.classes, ...examples.good() ? [ANOMALY] : []])].map(label => button(tag(label), () => answer(label)))),
     other,
   ], { text: "Label", value: () => other.value.trim() });
   if (label) await examples.label([[file, label]], from);
@@ -20,3 +20,10 @@ export async function askLabel(model, file, from) {
 /** A live region or an event. The picture is kept first, as the scene moves on; if not labelled, it waits under Label. */
 export const markWrong = what =>
   request("api/wrong", what).then(({ model, file }) => askLabel(model, file, null)).catch(showProblem);
+
+/** A false alarm joins the good parts. Whether it did. */
+export const markGood = what => request("api/wrong", what).then(async ({ model, file }) => {
+  const examples = examplesOf(model);
+  await examples.load();
+  return examples.good() ? examples.label([[file, examples.good()]], null).then(() => true) : askLabel(model, file, null);
+}).catch(showProblem);

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Callable, Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ...core import Box
 from ..camera_config import CameraConfig
-from ..vision import Picture, ViewChange
+from ..vision import HeatMap, Picture, ViewChange
 from .cameras import Camera
 
 
@@ -48,6 +48,7 @@ class Frame:
     full_size: tuple[int, int] | None = None  # the camera's width and height, where decoding may shrink them
     box: Box | None = None  # where another program cut this picture from its camera's frame
     epoch: float = 0  # the Unix time at which its video began
+    heat_maps: dict[object, HeatMap] = field(default_factory=dict)  # that an inspector made of it, by place
 
     def full_shape(self, rotate: int) -> tuple[int, ...]:
         """What regions are drawn on. Its picture must be turned already."""

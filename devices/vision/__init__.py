@@ -23,6 +23,8 @@ with needs_extra("cpu"):
     from .letterbox import Placement, letterbox_into
     from .motion import MotionDetector
     from .moving_objects import MovingObjects
+    from .parts import HeatMap, like_the_photos, painted, view_of
     from .resize import resize, resize_into, seen_part
+    from .station import Station, detail_of
     from .tamper_detector import TamperDetector, ViewChange
     from .tracker import Detection, Track, Tracker, distinct

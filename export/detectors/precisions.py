@@ -57,7 +57,7 @@ def calibrate_detector(
             log.warning(
                 "%s will not be shifted to: only %.0f%% of its boxes agree.", gear.name, 100 * agreement
             )
-        return replace(gear, agreement=agreement, images=len(found), misses_objects=misses)
+        return replace(gear, agreement=agreement, images=len(found), misses_too_much=misses)
 
     gears = []
     graphs = [graph for graph in manifest.graphs if graph.role != "gear"]
@@ -72,7 +72,7 @@ def calibrate_detector(
             if each.precision != "fp32"
         ]
         graphs += [bundle.graph(each.name) for each in kept]
-        for precision in () if original.misses_objects else precisions:
+        for precision in () if original.misses_too_much else precisions:
             copy = replace(original, name=f"{original.stem}-{precision}", precision=precision)
             probes = [{"image": letterboxed(sample_photos()[0], copy.size, manifest.letterbox or "squash")}]
             forms, figures = {}, {}

@@ -44,7 +44,10 @@ def module_variants(
     variants = at_sizes(partial(variant_of, module, card), sizes, card.size)
     if depths:
         variants = _at_depths(module, variants, depths_for(module, variants[0].size, depths))
-    return [replace(each, grey=grey, doubts=doubts, multi_label=loaded.multi_label) for each in variants]
+    return [
+        replace(each, grey=grey, doubts=doubts, multi_label=loaded.multi_label, backbone=module)
+        for each in variants
+    ]
 
 
 def _at_depths(module: nn.Module, whole: list[Variant], depths: list[float]) -> list[Variant]:

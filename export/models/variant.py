@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Literal, get_args
 
 import numpy as np
 import onnx_ir as ir
@@ -12,6 +12,9 @@ from ...bundle import MAX_SIDE, Size, size_name
 from ...calibration.card import Card
 from ...calibration.dataset import Dataset
 from ...core import GearshiftError
+
+if TYPE_CHECKING:
+    from torch import nn
 
 Scores = Callable[[np.ndarray], np.ndarray]  # normalised RGB [N, 3, H, W] to [N, outputs]
 Doubt = Literal["range", "order", "framing"]  # --mean and --std; --bgr; --fit and --crop
@@ -41,6 +44,7 @@ class Variant:
     class_token: int = 0
     needs_head: bool = False  # its head is arbitrary, unless it can be refitted
     refit: Callable[[Card, Dataset], "Variant"] | None = None  # where its head is another size's
+    backbone: "nn.Module | None" = None  # of a PyTorch model
 
     @property
     def name(self) -> str:

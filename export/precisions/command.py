@@ -47,6 +47,7 @@ def calibrate(
             if recall is not None:
                 opened.check_is_classifier("calibrate --recall")
             return calibrate_detector(writer, opened, images, precisions, gate)
+        opened.check_is_classifier("calibrate")
         wanted = manifest.recall if recall is None else recall_of(recall, manifest)
         checks = Checks(Dataset.scan(images), manifest, wanted)
         drafter = Drafter(opened, checks, gate, precisions)

@@ -29,7 +29,7 @@ def int8_starters(
     writer: BundleWriter, gears: Sequence[Gear], forms: Mapping[str, GraphForm], framing: Framing
 ) -> tuple[list[Gear], list[Graph]]:
     quantiser = TransformerQuantiser()
-    crops = _crops()
+    crops = calibration_crops()
     copies: dict[str, tuple[Gear, dict[Form, onnx.ModelProto]]] = {}
     for gear in track(gears, "Making INT8 gears"):
         model = onnx.load(writer.path(forms[gear.name].file))
@@ -57,7 +57,7 @@ def int8_starters(
     return [gear for gear, _ in copies.values()], list(graphs.values())
 
 
-def _crops() -> list[Picture]:
+def calibration_crops() -> list[Picture]:
     """Of every size, as a camera's regions are."""
     names = [name for name in (*PHOTOS, *PHOTOS, *MORE_PHOTOS) if (files("skimage.data") / name).is_file()]
     draw = random.Random(0)

@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import msgspec
 
-from ...bundle import Bundle
+from ...bundle import ANOMALY, Bundle
 from ...core import GearshiftError
 from ...devices.camera_config import CameraConfig
 from ...devices.tracking import MOTION
-from ..types import MIN_SCORE, UNKNOWN, Result
+from ..types import MIN_SCORE, UNJUDGED, UNKNOWN, Result
 
 if TYPE_CHECKING:
-    from ...devices.vision import Picture
+    from ...devices.vision import HeatMap, Picture
 
 DEBOUNCE_S = 0.5
 
 
 class Event(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    event: Literal["start", "end", "cross"]
+    event: Literal["start", "end", "cross", "verdict"]
     id: str  # the same for a start and its end
     rule: str | None = None  # of an alert
     source: str
@@ -37,6 +37,9 @@ class Event(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     duration_s: float | None = None
     count: int | None = None  # of the regions or tracks with the label, where a rule counts them
     box: tuple[float, float, float, float] | None = None
+    trigger: str | None = None  # of a verdict: its sender's name for the part
+    ood_score: float | None = None  # of a verdict: above 1 is a reject
+    spot: tuple[float, float, float, float] | None = None
     model: str
     version: str
 
@@ -57,6 +60,11 @@ class Snapshot(NamedTuple):
     start: Event
     began: float  # Unix time
     picture: "Picture"
+    heat: "HeatMap | None" = None  # of a part that was rejected
+
+    def for_people(self) -> "Picture":
+        """With its heat map, which nothing may learn from."""
+        return self.heat.painted_on(self.picture) if self.heat else self.picture
 
 
 class Sighting(NamedTuple):
@@ -83,14 +91,26 @@ class EventSettings:
         if self.debounce_s is not None and not 0 <= self.debounce_s <= 3600:
             raise GearshiftError(f"--debounce is from 0 to 3600 seconds, not {self.debounce_s:g}.")
         labels = (label for bundle in self.bundles.values() for label in bundle.manifest.labels)
+        if any(bundle.manifest.inspector for bundle in self.bundles.values()) and ANOMALY in self.ignored:
+            raise GearshiftError(f"Cannot ignore '{ANOMALY}': every part gets its verdict.")
         if strange := self.ignored - {*labels, UNKNOWN, MOTION}:
             raise GearshiftError(f"Cannot ignore '{min(strange)}': `inspect --json` lists no such label.")
 
     def labels(self, model: str | None) -> list[str]:
         """Those that can make events."""
         manifest = self.bundles[model].manifest
+        if manifest.inspector:
+            return [*manifest.labels, UNJUDGED]
         labels = [*manifest.labels, UNKNOWN] if manifest.ood_scorer else manifest.labels
         return [label for label in dict.fromkeys(labels) if label not in self.ignored]
+
+    def inspects(self, model: str | None) -> bool:
+        """So its events are verdicts, one for each part, and nothing starts or ends."""
+        return model in self.bundles and bool(self.bundles[model].manifest.inspector)
+
+    def inspected(self, config: CameraConfig) -> list[str | None]:
+        """A camera's regions that get verdicts. None stands for its whole frame, or its tracks."""
+        return [part for part in config.parts if self.inspects(config.labelled_by(part))]
 
     def labels_in(self, config: CameraConfig, part: str | None) -> list[str]:
         """The same for a camera's region, or for its tracks."""

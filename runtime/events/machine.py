@@ -14,10 +14,11 @@ from msgspec import structs
 
 from ...core import Box, digest_of
 from ...devices.shapes import Shapes
-from ..types import NONE, UNKNOWN, CameraStatus, Crop, FrameResult, PlaceKey, Result, TrackEnd
+from ..types import NONE, UNKNOWN, CameraStatus, Crop, FrameResult, PlaceKey, Result, TrackEnd, Verdict
 from .debouncer import LabelDebouncer
 from .event import Event, EventSettings, Sighting, Snapshot
 from .passage import Passage
+from .verdicts import news_of
 from .voter import TrackVoter
 
 AWAY_S = 20.0  # for which a camera's events outlast an outage; that covers five tries to connect
@@ -122,8 +123,10 @@ class EventMachine:
         subject = self._subjects[start.source][PlaceKey(start.region, start.track)]
         return subject.crop, subject.shows(start.zone, start.label)
 
-    def see(self, record: FrameResult | CameraStatus | TrackEnd) -> list[News]:
+    def see(self, record: FrameResult | Verdict | CameraStatus | TrackEnd) -> list[News]:
         camera = record.camera
+        if isinstance(record, Verdict):
+            return [*news_of(record, self.settings, self._wall_clock())]
         if isinstance(record, TrackEnd):
             return self.end_place(camera, PlaceKey(track=record.track))
         if isinstance(record, FrameResult):
@@ -187,7 +190,8 @@ class EventMachine:
     def _on_answer(
         self, camera: str, crop: Crop, result: Result, shapes: Shapes | None = None
     ) -> Iterator[News]:
-        if not (model := self.settings.identity(result.model)):
+        model = self.settings.identity(result.model)
+        if not model or self.settings.inspects(crop.place.model):
             return
         key = crop.place.key
         subject = self._subjects[camera].get(key)

@@ -56,7 +56,7 @@ class Adapter:
 
     def suited_to(self, bundle: Bundle) -> "Adapter":
         """Every method takes it that a crop has one class, so a multi-label model goes without."""
-        if bundle.manifest.is_detector:
+        if not bundle.manifest.is_classifier:
             return Adapter(batch=1)
         return Adapter(self.batch) if bundle.manifest.multi_label else self
 
@@ -118,7 +118,7 @@ class Tact(StreamingLame):
         return gear.tact
 
     def suited_to(self, bundle: Bundle) -> Adapter:
-        if not (bundle.has_graph("tact") or bundle.manifest.multi_label or bundle.manifest.is_detector):
+        if bundle.manifest.is_classifier and not (bundle.has_graph("tact") or bundle.manifest.multi_label):
             raise GearshiftError(
                 f"TACT trims a classifier's weights, and the model in {bundle.name} does not end in a "
                 "linear head. Use --adapt stream."

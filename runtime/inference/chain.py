@@ -7,6 +7,7 @@ from collections.abc import Container, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...bundle import ELAPSED, Gear
+from ...core import Box
 from ...devices.backends import Buffer
 from ...devices.resizer import Resizer
 from .adapters import Adapter
@@ -16,7 +17,7 @@ from .state import StatePool
 from .thresholds import Ranking, decided, flagged
 
 if TYPE_CHECKING:
-    from ...devices.vision import Picture
+    from ...devices.vision import HeatMap, Picture
 
 
 class Answer(NamedTuple):
@@ -24,6 +25,8 @@ class Answer(NamedTuple):
     adapted: Ranking
     ood: bool | None
     ood_score: float | None
+    heat: "HeatMap | None" = None  # an inspector's
+    spot: Box | None = None  # in the crop
 
 
 class Batch(NamedTuple):

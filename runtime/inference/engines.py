@@ -22,7 +22,8 @@ class Engines:
         self.backend = backend
         self.adapter = adapter
         self.most_rows = adapter.rows or (MOST_ROWS[backend.form] if batched else 1)
-        self._last = ("top", CROWD) if bundle.manifest.is_detector else ("top",)
+        ends = ("top", CROWD) if bundle.manifest.is_detector else ("top",)
+        self._last = () if bundle.manifest.inspector else ends
         self.failed: set[str] = set()  # gears
         self._loaded: dict[str, Engine] = {}
 
@@ -94,11 +95,11 @@ class Engines:
     def _check_shapes(self, gear: Gear) -> None:
         engine = self[gear.name]
         labels = len(self.bundle.manifest.labels)
-        is_detector = self.bundle.manifest.is_detector
-        scores = (
-            self["top"].inputs["wanted"] if is_detector else self[gear.head or gear.name].outputs["probs"]
-        )
-        classes = scores.shape[1]
+        classes = labels  # an inspector's graphs have none
+        if self.bundle.manifest.is_detector:
+            classes = self["top"].inputs["wanted"].shape[1]
+        elif not self.bundle.manifest.inspector:
+            classes = self[gear.head or gear.name].outputs["probs"].shape[1]
         if labels != classes or engine.inputs["image"].shape[1:3] != gear.size:
             raise GearshiftError(
                 f"The manifest of {self.bundle.name} gives {gear.name} {labels} labels and size {gear.size}, "

@@ -152,7 +152,8 @@ def _answers(model: Model, streams: "list[Stream]", root: Path) -> Iterator[tupl
             for record in records:
                 if isinstance(record, FrameResult):
                     height, width, _ = record.frame.picture.shape
-                    yield f"{width}x{height}", record.detector_gear or record.results[0].gear, record.busy_ms
+                    gear = scheduler.gearbox.gear(None).name
+                    yield f"{width}x{height}", gear, record.busy_ms
                 elif isinstance(record, CameraStatus):
                     reason = record.reason or reason
             if time.monotonic() >= ends:

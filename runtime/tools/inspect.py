@@ -32,6 +32,8 @@ class BundleReport(TypedDict):
     labels: list[str]
     multi_label: bool
     finds_objects: bool  # it is an object detector
+    inspects: bool
+    can_inspect: bool  # once it is taught from good parts
     detector: dict[str, Any] | None
     recall: dict[str, float] | None  # by label
     default: str  # the gear that runs without a budget
@@ -69,6 +71,8 @@ def inspect(bundle: StrPath, *, backend: str = "auto", cache: StrPath | None = N
         "labels": manifest.labels,
         "multi_label": manifest.multi_label,
         "finds_objects": manifest.is_detector,
+        "inspects": bool(manifest.inspector),
+        "can_inspect": bool(manifest.patch_gears),
         "detector": msgspec.to_builtins(manifest.ood_scorer),
         "recall": {manifest.labels[recall.index]: recall.share} if (recall := manifest.recall) else None,
         "default": default.name,

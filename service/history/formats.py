@@ -50,6 +50,8 @@ def as_table(entries: Iterator[Entry], columns: Sequence[str], zone: Zone) -> It
             return _time(value, zone)
         if column in ("seconds", "duration_s"):
             return _length(value)
+        if column == "share":
+            return f"{value:.1%}"
         return f"{value:.2f}" if column == "score" else re.sub(r"[\x00-\x1f\x7f-\x9f]", "?", str(value))
 
     widths: dict[str, int] = {}

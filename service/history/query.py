@@ -12,7 +12,7 @@ from ...core import GearshiftError
 from ...runtime.types import NONE
 from ..local_time import DAY_S, LATEST, Period, local, midnight, moment_of, periods
 from .reader import Entry, History, Sum, Sums
-from .schema import NOT_RUNNING, PlaceRow, Span, in_ms
+from .schema import NOT_RUNNING, PARTS, PlaceRow, Span, in_ms
 
 MOST_PERIODS = 100_000
 EVENT_COLUMNS = (
@@ -58,6 +58,8 @@ class Query(Struct, kw_only=True, forbid_unknown_fields=True):
         columns = [*(TOTAL_COLUMNS if self.by else GAP_COLUMNS if self.gaps else EVENT_COLUMNS)]
         if not self.gaps and any(place.direction for place in history.places.values()):
             columns.insert(columns.index("label"), "direction")
+        if self.by and any(place.kind == PARTS for place in history.places.values()):
+            columns.insert(columns.index("seconds"), "share")
         return columns
 
     def entries(self, history: History) -> Iterator[Entry]:
@@ -131,10 +133,13 @@ def _totals(
         for place in (history.places[each] for each in places if each in lives):
             first, last = lives[place.id]
             if place.id in by_place or (first < end and last > start):
-                for name, (count, ms) in _shares(place, by_place.get(place.id, {}), end - start):
+                shares = _shares(place, by_place.get(place.id, {}), end - start)
+                parts = sum(count for _, (count, _) in shares) * (place.kind == PARTS)
+                for name, (count, ms) in shares:
                     if label in (None, name):
-                        where = {"period": period.name, **place.fields()}
-                        yield where | {"label": name, "count": count, "seconds": ms / 1000}
+                        entry = {"period": period.name, **place.fields(), "label": name, "count": count}
+                        share = {"share": round(count / parts, 4)} if parts and count else {}
+                        yield entry | share | {"seconds": ms / 1000}
 
 
 def _by_place(sums: Sums) -> dict[int, dict[str | None, Sum]]:

@@ -15,6 +15,7 @@ APPLICATION_ID = int.from_bytes(b"gear", "big")
 OPEN = 1 << 62  # the end of what has not ended
 LONG_MS = 3_600_000  # rows that last longer have an index, so that a day's rows are found without a scan
 NOT_RUNNING = "gearshift was not running."  # a span's reason
+PARTS = "parts"  # the kind of a place whose events are verdicts
 ZONE = "zone"  # the settings: the site's time zone,
 HORIZON = "horizon"  # and the time before which spans were shed for room
 
@@ -57,7 +58,7 @@ class PlaceRow(NamedTuple):
     origin: str | None  # the first file of a recording, which is the same however its path is spelt
     has_overlaps: bool  # several of its events may be open at once
     is_watched: bool  # by the live service, as it last ran
-    kind: str | None = None  # "zone" or "line"
+    kind: str | None = None  # "zone", "line", or PARTS
     direction: str | None = None
 
     def named(self, kind: str) -> str | None:
@@ -65,7 +66,7 @@ class PlaceRow(NamedTuple):
 
     def fields(self) -> dict[str, str | None]:
         """For an entry. A zone's or a line's name is its `region` too, so that one filter finds all."""
-        own = {self.kind: self.region} if self.kind else {}
+        own = {self.kind: self.region} if self.kind in ("zone", "line") else {}
         return {
             "camera": self.camera,
             "region": self.region,
@@ -94,7 +95,7 @@ class EventRow(NamedTuple):
     model: str
     version: str
     rule: str | None
-    details: str  # JSON: its box, track, count and object
+    details: str  # JSON: those of its other fields that it has
 
 
 class Span(NamedTuple):

@@ -10,11 +10,11 @@ from collections.abc import Callable, Sequence
 
 from aiohttp import web
 
-from ...core import Box, restarts
+from ...core import Box, GearshiftError, restarts
 from ...devices.shapes import NO_SHAPES
 from ...devices.vision import as_jpeg, seen_part
 from ..camera_state import CameraState
-from ..request_queue import RequestQueue
+from ..request_queue import Interrupted, RequestQueue
 from ..sinks.contract import Guard
 from ..state import SiteState
 from .classify import classify_routes
@@ -56,6 +56,7 @@ class LiveView:
             web.get("/health", self._health),
             web.get("/metrics", self._metrics),
             web.post("/accept-view", self._accept_view),
+            self._requests.route("POST", "/trigger", self._trigger),
             *self.history.routes(),
             *classify_routes(self._requests),
             *OpenInference(self._requests).routes(),
@@ -95,6 +96,15 @@ class LiveView:
             raise web.HTTPConflict(text="No camera of that name has lost its view. /latest lists them.")
         return json_reply({})
 
+    async def _trigger(self, request: web.Request) -> web.Response:
+        if strange := request.query.keys() - {"camera", "region", "id"}:
+            raise GearshiftError(f"/trigger takes camera, region and id, not '{min(strange)}'.")
+        trigger = self._state.trigger(*map(request.query.get, ("camera", "region", "id")))
+        # Shielded, since the part gets its verdict even if the sender has gone.
+        if not (verdict := await asyncio.shield(asyncio.wrap_future(trigger.answer))):
+            raise Interrupted
+        return json_reply(verdict)
+
     async def _metrics(self, _: web.Request) -> web.Response:
         return web.Response(
             body=self.metrics.text(self._dropped()), content_type="text/plain", charset="utf-8"
@@ -103,9 +113,8 @@ class LiveView:
     async def _picture(self, request: web.Request) -> web.Response:
         if "event" in request.query:
             event = self.recent.events.get(request.query["event"])
-            jpeg = (
-                event.jpeg if event else await asyncio.to_thread(self.history.picture, request.query["event"])
-            )
+            jpeg = event and ((event.heat_map if "heat" in request.query else None) or event.jpeg)
+            jpeg = jpeg or await asyncio.to_thread(self.history.picture, request.query["event"])
             if not jpeg:
                 raise web.HTTPNotFound(text="That event's picture is gone. /recent lists the last ones.")
             return jpeg_reply(jpeg)
@@ -145,6 +154,7 @@ class LiveView:
             "dropped": last.frame.dropped if last else 0,
             "seen": {} if camera.has_tracks else self._seen(camera),
             "tracks": bool(camera.config.tracking),
+            "verdicts": self._state.verdicts_today(camera),
             "lines": {
                 name: {"points": points, **camera.totals.of_line(name)}
                 for name, points in shapes.lines.items()

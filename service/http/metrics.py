@@ -33,6 +33,7 @@ class Metrics(Sink):
         self._events = Counter("events", "Events started", ["camera", "label"], **ours)
         self._crossings = Counter("crossings", "Of a line", ["camera", "line", "direction", "label"], **ours)
         self._stays = Counter("stays", "Stays started in a zone", ["camera", "zone", "label"], **ours)
+        self._verdicts = Counter("verdicts", "On parts", ["camera", "label"], **ours)
         self._inside = Gauge("zone_count", "Tracks in a zone now", ["camera", "zone"], **ours)
         self._alerts = Counter("alerts", "Alerts raised", ["camera", "rule"], **ours)
         self._active = Gauge("active_alerts", "Alerts that have not ended", ["camera", "rule"], **ours)
@@ -58,6 +59,8 @@ class Metrics(Sink):
     def _count(self, event: Event) -> None:
         if event.rule:
             counter = self._alerts.labels(event.source, event.rule)
+        elif event.event == "verdict":
+            counter = self._verdicts.labels(event.source, event.label)
         elif event.line:
             counter = self._crossings.labels(event.source, event.line, event.direction, event.label)
         elif event.zone:

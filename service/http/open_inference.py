@@ -15,7 +15,7 @@ from msgspec import Struct
 from ...core import GearshiftError
 from ...devices.camera_config import CameraConfig
 from ...runtime.proposers import RegionProposer
-from ...runtime.types import UNKNOWN, Result
+from ...runtime.types import Result
 from .requests import MAX_CROPS, Requests
 from .server import json_reply
 
@@ -175,7 +175,7 @@ def _strings(binary: memoryview) -> Iterator[memoryview]:
 
 
 def _reply(name: str, asked: _Request, results: list[Result]) -> web.Response:
-    labels = [UNKNOWN if each.ood else each.label for each in results]
+    labels = [each.shown_label for each in results]
     scores = [each.score for each in results]
     forms = {
         "label": (labels, b"".join(LENGTH.pack(len(each)) + each for each in map(str.encode, labels))),

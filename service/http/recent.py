@@ -20,6 +20,7 @@ class RecentEvent(NamedTuple):
     start: Event
     time: float  # Unix time
     jpeg: bytes
+    heat_map: bytes | None  # of a part that was rejected
 
 
 @dataclass
@@ -68,8 +69,9 @@ class Recent(Sink):
                 "rule": e.rule,
                 "time": e.moment,
                 "model": e.model,
+                "spot": e.spot,
             }
-            for key, (e, _, _) in reversed(self.events.items())
+            for key, (e, *_) in reversed(self.events.items())
             if e.source in self._state.cameras or not self._state.are_all_known
         ]
 
@@ -82,9 +84,10 @@ class Recent(Sink):
         ]
 
     def _on_snapshot(self, snapshot: Snapshot) -> None:
-        start, began, picture = snapshot
+        start, began, picture, heat = snapshot
         if began > self._since or time.time() < self._since:  # or the clock was set back
-            event = RecentEvent(start, began, as_jpeg(picture, SIDE, 95))
+            heat_map = heat and as_jpeg(snapshot.for_people(), SIDE)
+            event = RecentEvent(start, began, as_jpeg(picture, SIDE, 95), heat_map)
             events = [*(self.events | {start.id: event}).items()]
             self.events = dict(events[-EVENTS:])
             self._since = events[0][1].time if len(events) > EVENTS else self._since

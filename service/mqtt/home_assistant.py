@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from paho.mqtt.client import MQTTMessage
 
-from ...bundle import Manifest
+from ...bundle import ANOMALY, Manifest
 from ...runtime.types import NONE, UNKNOWN
 from ..camera_state import CameraState
 from ..state import FEW_LABELS, SiteState
@@ -46,7 +46,7 @@ def configs(broker: Broker, site: SiteState) -> dict[str, bytes]:
         }
         entities = [
             *_of_camera(broker, camera, site),
-            *_of_shapes(broker, camera),
+            *_of_totals(broker, camera, site),
             *_of_rules(broker, camera, site),
             *_diagnostics(broker, camera),
         ]
@@ -111,9 +111,12 @@ def _of_camera(broker: Broker, camera: CameraState, site: SiteState) -> Iterator
     yield "image", picture, {"name": "Last event", "image_topic": picture, "content_type": "image/jpeg"}
 
 
-def _of_shapes(broker: Broker, camera: CameraState) -> Iterator[Entity]:
+def _of_totals(broker: Broker, camera: CameraState, site: SiteState) -> Iterator[Entity]:
     """Home Assistant takes a total that falls, as these do at midnight, for the start of a new count."""
     total = partial(_reading, "sensor", state_class="total_increasing")
+    for label in site.verdicts_today(camera):
+        today = broker.topic(camera.name, "verdicts", "today")
+        yield total(f"{label} today", today, label, f"value_json.get({_literal(label)})")
     for line in camera.shapes.lines:
         today = broker.topic(camera.name, "lines", line, "today")
         for direction in DIRECTIONS:
@@ -159,7 +162,7 @@ def _diagnostics(broker: Broker, camera: CameraState) -> Iterator[Entity]:
 
 def _resting_first(model: Manifest, site: SiteState) -> list[str]:
     ignored = site.events.settings.ignored
-    watched = model.recall and model.labels[model.recall.index]
+    watched = ANOMALY if model.inspector else model.recall and model.labels[model.recall.index]
     return sorted(
         model.labels, key=lambda each: (each not in ignored, each == watched, not RESTING.match(each))
     )

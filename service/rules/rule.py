@@ -19,7 +19,7 @@ from .schedule import Schedule
 OFFLINE = "offline"  # the label of an alert for a camera that stays away
 OFFLINE_FOR_S = 60.0  # by default, which a restart does not take
 ANY = "anything"  # the label of a rule about a zone or a line that names none
-CROSSING_S = 10.0  # for which one counts towards a rule, by default
+INSTANT_S = 10.0  # for which a crossing or a verdict counts towards a rule, by default
 LISTED = 12
 
 Count = Annotated[int, Meta(ge=0, le=100_000)]
@@ -32,11 +32,12 @@ class Choices(NamedTuple):
 
     labels: Mapping[str | None, Collection[str]]  # that can make events, by region
     shapes: Shapes | None = None  # where it has tracks, and so no regions
+    inspected: Collection[str | None] = ()  # the regions that get verdicts
 
     @classmethod
     def of(cls, config: CameraConfig, settings: EventSettings) -> "Choices":
         labels = {part: settings.labels_in(config, part) for part in config.parts}
-        return cls(labels, config.tracking.shapes if config.tracking else None)
+        return cls(labels, config.tracking.shapes if config.tracking else None, settings.inspected(config))
 
 
 class RuleSection(Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -62,7 +63,7 @@ class RuleSection(Struct, forbid_unknown_fields=True, omit_defaults=True):
     def window_s(self) -> float | None:
         """Where it counts what has happened lately, and not what holds."""
         if self.within is None:
-            return None if self.line is None else CROSSING_S
+            return None if self.line is None else INSTANT_S
         return _seconds("within", self.within)
 
     def check(self) -> None:
@@ -187,7 +188,7 @@ def _rule(name: str, section: RuleSection, camera: str, choices: Choices) -> Rul
     def named(kind: str, given: str | int | None, known: Collection[str]) -> str | None:
         return None if given is None else _spelt(str(given), known, f"'{camera}' has no {kind}")
 
-    labels, shapes = choices
+    labels, shapes, inspected = choices
     zone = named("zone", section.zone, (shapes or NO_SHAPES).zones)
     line = named("line", section.line, (shapes or NO_SHAPES).lines)
     if region := named("region", section.region, [*filter(None, labels)]):
@@ -199,7 +200,8 @@ def _rule(name: str, section: RuleSection, camera: str, choices: Choices) -> Rul
         else _spelt(str(section.label), known, f"No event of '{camera}' can have the label")
     )
     parts = tuple(part for part, own in labels.items() if label in own) if shapes is None else None
-    window_s = section.window_s()
+    is_of_verdicts = any(label in labels.get(part, ()) for part in inspected)
+    window_s = section.window_s() or (INSTANT_S if is_of_verdicts else None)
     counts = section.at_least or 0, math.inf if section.at_most is None else section.at_most
     if section.at_least is None and section.at_most is None:
         counts = (1, math.inf) if window_s else None

@@ -9,7 +9,7 @@ from ...devices.shapes import NO_SHAPES
 from ...devices.video_writer import VideoWriter
 from ...devices.vision import shrunk
 from ...devices.vision.drawing import Drawing, colour_of
-from ...runtime.types import NONE, UNKNOWN, FrameResult, Result
+from ...runtime.types import NONE, FrameResult, Result
 from ..camera_state import CameraState
 from ..site import Site
 from ..state import SiteState
@@ -18,6 +18,7 @@ from .contract import Sink
 LONGEST_SIDE = 1920
 WAITING_FRAMES = 16
 PHOTO_FPS = 2
+SPOT_COLOUR = (0, 0, 255)
 
 
 class _Scene(NamedTuple):
@@ -69,6 +70,8 @@ class Annotation(Sink):
         for result in record.results:
             if result.box:
                 drawing.box(Box(*result.box), f"{result.track} {_said(result)}", colour_of(result.track))
+            if result.spot and result.ood:
+                drawing.box(Box(*result.spot), "", SPOT_COLOUR)
         for _, place, _, _ in (*record.crops, *record.skipped) if record.shapes is None else ():
             said = _said(item.regions[place.region]) if place.region in item.regions else ""
             if place.box:
@@ -87,9 +90,7 @@ class Annotation(Sink):
 
 
 def _said(result: Result) -> str:
-    if result.ood:
-        return UNKNOWN
-    return result.label if result.labels is None else ", ".join(result.labels) or NONE
+    return result.shown_label if result.ood or result.labels is None else ", ".join(result.labels) or NONE
 
 
 def _notes(camera: CameraState) -> list[str]:
@@ -99,4 +100,4 @@ def _notes(camera: CameraState) -> list[str]:
         f"{zone}: {sum(camera.in_zones.get(zone, {}).values())} now, {totals.of(zone).total()} in all"
         for zone in camera.shapes.zones
     )
-    return [*lines, *zones]
+    return [*lines, *zones, *(f"{label}: {count}" for label, count in sorted(totals.verdicts.items()))]

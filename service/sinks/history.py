@@ -19,6 +19,7 @@ from ..camera_state import CameraState
 from ..history.schema import (
     NOT_RUNNING,
     OPEN,
+    PARTS,
     EventRow,
     Heartbeat,
     PictureRow,
@@ -36,6 +37,7 @@ from .contract import Sink
 from .snapshots import picture_backlog
 
 PICTURE_SIDE = 640
+DETAILS = ("box", "track", "count", "object", "trigger", "ood_score", "spot")
 LEAST_MB = 1
 NO_FRAMES = "No frame was answered."
 UNWRITTEN = "The history could not be written."
@@ -154,7 +156,9 @@ class Recorder(Sink):
             bundle = bundles.get(
                 next(iter(state.models)) if state.is_foreign else state.config.labelled_by(part)
             )
-            if not (bundle and (bundle.manifest.is_untaught or Path(bundle.name) == self._starter)):
+            if part in self._state.inspected(state):
+                yield row(part, True, PARTS)
+            elif not (bundle and (bundle.manifest.is_untaught or Path(bundle.name) == self._starter)):
                 yield row(part, state.has_tracks or bool(bundle and bundle.manifest.multi_label))
         yield from (row(zone, True, "zone") for zone in state.shapes.zones)
         yield from (
@@ -232,8 +236,8 @@ class Recorder(Sink):
             self._put_alert(event)
         elif event.event == "end":
             self._endings.append(event)
-        elif event.event == "cross":
-            self._put_crossing(event)
+        elif event.event in ("cross", "verdict"):
+            self._put_instant(event)
         elif camera := self._cameras.get(event.source):
             place = event.source, event.part, event.track
             for ending in [each for each in self._endings if (each.source, each.part, each.track) == place]:
@@ -241,7 +245,7 @@ class Recorder(Sink):
                 self._end(ending, in_ms(event.moment))
             self._begin(camera, event)
 
-    def _put_crossing(self, event: Event) -> None:
+    def _put_instant(self, event: Event) -> None:
         if self._is_recorded(event) and not self._writer.is_full:
             row = self._row_of(event)
             self._writer.put(row._replace(end=row.start))
@@ -285,7 +289,7 @@ class Recorder(Sink):
         self._writer.put(event.row._replace(end=end, score=ending.score))
 
     def _row_of(self, event: Event) -> EventRow:
-        given = {"box": event.box, "track": event.track, "count": event.count, "object": event.object}
+        given = {key: getattr(event, key) for key in DETAILS}
         details = msgspec.json.encode(
             {k: v for k, v in given.items() if v is not None}, enc_hook=str
         ).decode()

@@ -15,7 +15,7 @@ import msgspec
 from ...bundle import MANIFEST
 from ...core import GearshiftError, hold, is_held, log
 from ...runtime.events.event import Event
-from ...runtime.types import NONE, UNKNOWN, FrameResult, Result
+from ...runtime.types import NONE, FrameResult, Result
 from ..camera_state import CameraState
 from ..local_time import local
 from ..site import Site
@@ -158,7 +158,9 @@ def _totals(camera: CameraState) -> list[str]:
         return f"{labels.total()} {what}" + f" ({each})" * (len(labels) > 1)
 
     totals = camera.totals
-    lines = [f"Totals of {camera.name}: {totals.tracks} {'track' if totals.tracks == 1 else 'tracks'}"]
+    tracks = f"{totals.tracks} {'track' if totals.tracks == 1 else 'tracks'}"
+    verdicts = ", ".join(f"{count} {label}" for label, count in totals.verdicts.most_common())
+    lines = [f"Totals of {camera.name}: {verdicts or tracks}"]
     for line in camera.shapes.lines:
         lines.append(f"  {line}: " + ", ".join(counted(totals.of(line, each), each) for each in DIRECTIONS))
     for zone in camera.shapes.zones:
@@ -177,6 +179,10 @@ def _readable(item: Result | Event | str) -> str:
         what = f"{local(item.moment):%Y-%m-%d %H:%M:%S} alert {item.rule}" if item.rule else item.label
         if item.event == "cross":
             return f"{where}  {what} crossed {item.line}, {item.direction}"
+        if item.event == "verdict":
+            return f"{where}  {what}" + (
+                f", at {item.ood_score:.2f} of the threshold" if item.ood_score else ""
+            )
         what += f" in {item.zone}" if item.zone else ""
         return f"{where}  {what} " + (
             "started" if item.duration_s is None else f"ended after {item.duration_s:.1f} s"
@@ -184,7 +190,10 @@ def _readable(item: Result | Event | str) -> str:
     answer = f"{item.label} {item.score:.0%}" + f"  (was {item.raw_label})" * (item.raw_index != item.index)
     if item.labels is not None:
         answer = ", ".join(f"{label} {score:.0%}" for label, score in item.top[: len(item.labels)]) or NONE
-    if item.ood and item.label != UNKNOWN:
+    if item.spot:
+        answer = f"{item.label}, at {item.ood_score:.2f} of the threshold"
+        answer += (", spot " + ",".join(f"{number:g}" for number in item.spot)) * bool(item.ood)
+    if item.shown_label != item.label:
         answer = f"unknown (nearest: {answer})"
     if item.track is not None and item.box:
         answer += " at " + ",".join(f"{number:g}" for number in item.box)

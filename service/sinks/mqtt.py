@@ -10,6 +10,7 @@ from functools import partial
 import msgspec
 from paho.mqtt.client import MQTTMessage
 
+from ...core import GearshiftError, log
 from ...devices.vision import Picture, as_jpeg
 from ...runtime.events.event import Event, Snapshot
 from ...runtime.types import NONE
@@ -84,7 +85,7 @@ class Mqtt(Sink):
             topic = home_assistant.picture_topic(self._broker, record.start.source, rule)
             yield from self._retained({topic: as_jpeg(record.picture, PICTURE_SIDE)})
         elif record.start.id == self._newest.get(record.start.source):
-            self._pictures[record.start.source] = record.picture
+            self._pictures[record.start.source] = record.for_people()
 
     def send(self, item: Publication) -> None:
         self._broker.publish(item)
@@ -94,7 +95,13 @@ class Mqtt(Sink):
 
     def _on_event(self, event: Event) -> Iterator[Publication]:
         yield Publication(self._topic(event.source, "events"), msgspec.json.encode(event))
-        if event.event == "start" and not event.rule:
+        if event.event == "verdict":
+            yield Publication(
+                self._topic(event.source, event.region, "verdict"),
+                msgspec.json.encode(event),
+                time.monotonic() + self._news_s,
+            )
+        if event.event in ("start", "verdict") and not event.rule:
             self._newest[event.source] = event.id
             started = msgspec.json.encode({"event_type": event.label} | msgspec.to_builtins(event))
             yield Publication(self._topic(event.source, "started"), started, time.monotonic() + self._news_s)
@@ -118,6 +125,9 @@ class Mqtt(Sink):
         listeners = {
             self._topic(name, ACCEPT_VIEW): partial(_on_accept, state, name) for name in state.cameras
         }
+        for name, camera in state.cameras.items():
+            for part in state.inspected(camera):
+                listeners[self._topic(name, part, "trigger")] = partial(_on_trigger, state, name, part)
         if state.are_all_known:
             listeners[home_assistant.CONFIGS] = partial(home_assistant.remove_if_outdated, self._broker)
         self._broker.listen(listeners)
@@ -141,7 +151,7 @@ class Mqtt(Sink):
     def _states(self, camera: CameraState, state: SiteState) -> dict[str, bytes]:
         name = camera.name
         parts = camera.config.parts
-        events = state.events.open_events(name)
+        events = [*state.events.open_events(name), *camera.verdicts.values()]
         holding = defaultdict[str | None, list[Event]](list)
         for event in sorted((each for each in events if not each.zone), key=lambda event: event.time):
             holding[event.region].append(event)
@@ -152,6 +162,8 @@ class Mqtt(Sink):
                 topics[self._topic(name, part, "labels")] = {"labels": sorted(e.label for e in holding[part])}
         if len(parts) > 1 or camera.config.tracking:
             topics[self._topic(name, "counts")] = state.counts(camera)
+        if verdicts := state.verdicts_today(camera):
+            topics[self._topic(name, "verdicts", "today")] = verdicts
         for line in camera.shapes.lines:
             labels = {direction: camera.totals.of(line, direction) for direction in DIRECTIONS}
             topics[self._topic(name, "lines", line, "today")] = camera.totals.of_line(line) | {
@@ -192,3 +204,11 @@ def _figures(camera: CameraState, published: _Published) -> dict[str, object] | 
 def _on_accept(state: SiteState, camera: str, heard: MQTTMessage) -> None:
     if not heard.retain:  # or one press would accept every later view
         state.views.accept(camera)
+
+
+def _on_trigger(state: SiteState, camera: str, region: str | None, heard: MQTTMessage) -> None:
+    if not heard.retain:  # or it would ask again at each connection
+        try:
+            state.trigger(camera, region, heard.payload.decode(errors="replace") or None)
+        except GearshiftError as error:
+            log.warning("A trigger for %s was refused. %s", camera, error)

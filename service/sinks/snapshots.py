@@ -7,8 +7,16 @@ from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
 
-from ...core import ALERTS_FOLDER, SNAPSHOT_NAME, GearshiftError, digest_of, folder_name, write_atomically
-from ...devices.vision import as_jpeg
+from ...core import (
+    ALERTS_FOLDER,
+    HEAT_FOLDER,
+    SNAPSHOT_NAME,
+    GearshiftError,
+    digest_of,
+    folder_name,
+    write_atomically,
+)
+from ...devices.vision import Picture, as_jpeg
 from ...runtime.events.event import Snapshot
 from ..site import Site
 from ..state import SiteState
@@ -50,10 +58,15 @@ class Snapshots(Sink):
         return picture_backlog(self._state)
 
     def send(self, item: Snapshot) -> None:
-        path = self._path_of(item)
+        folder = ALERTS_FOLDER if item.start.rule else folder_name(item.start.label)
+        self._save(self._path_of(item, folder), item.picture)
+        if item.heat:
+            self._save(self._path_of(item, HEAT_FOLDER), item.for_people())
+
+    def _save(self, path: Path, picture: Picture) -> None:
         if path in self._sizes and not path.exists():  # the user has already sorted this event's picture
             return
-        data = as_jpeg(item.picture, LONGEST_SIDE)
+        data = as_jpeg(picture, LONGEST_SIDE)
         if len(data) > self._cap:
             raise OSError("one picture is larger than --snapshots-mb")
         self._total -= self._sizes.pop(path, 0)
@@ -74,13 +87,12 @@ class Snapshots(Sink):
             oldest.unlink(missing_ok=True)
             _remove_if_empty(oldest.parent)
 
-    def _path_of(self, snapshot: Snapshot) -> Path:
+    def _path_of(self, snapshot: Snapshot, folder: str) -> Path:
         event = snapshot.start
         stamp = datetime.fromtimestamp(snapshot.began, timezone.utc).strftime("%Y%m%dT%H%M%S.%f")[:-3]
         where = "-".join(
             re.findall(r"\w+", f"{event.source} {event.part or ''} {event.rule or ''}", re.ASCII)
         )[-60:]
-        folder = ALERTS_FOLDER if event.rule else folder_name(event.label)
         stem = f"{stamp}Z_{where}-{event.id[:6]}"
         return self._folder / folder / f"{stem}_{_seal(folder, stem)}.jpg"
 

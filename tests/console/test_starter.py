@@ -20,7 +20,7 @@ def test_one_click_brings_depth_gears_and_keeps_examples_and_versions(bundle, tm
         console.post("use", model="door", version=1)
         with browser(f"{console.url()}#token={console.token}", PHONE) as page:
             page.get_by_role("link", name="Teach").click()
-            page.get_by_role("button", name="Get the faster starter").click()
+            page.get_by_role("button", name="Get the new starter").click()
             expect(page.get_by_text("Making it.")).to_be_visible()
             wait_for(lambda: not console.ask("api/site")["faster_starter"], 900)
             second = console.teach("door")

@@ -48,7 +48,7 @@ export function cameraCard(name, { isTaught, onWrong }) {
     if (!result) return {};
     if (!isTaught(result.model)) return { label: UNTAUGHT };
     if (result.labels && !result.ood) return { label: [...result.labels].sort().join(" + ") || "none" };
-    return result.ood ? { label: "unknown" } : { label: result.label, score: percent(result.score) };
+    return result.ood && !result.spot ? { label: "unknown" } : { label: result.label, score: percent(result.score) };
   }
 
   card.update = camera => {

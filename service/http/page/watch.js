@@ -5,8 +5,8 @@ import { eventsCard } from "./events.js";
 import { loadCard } from "./load.js";
 import { poll } from "./server.js";
 
-export function watch(root, signal, { isTaught = () => true, isWorthShowing = () => true, onWrong } = {}) {
-  const cameras = el(".cameras"), events = eventsCard({ onWrong }), load = loadCard();
+export function watch(root, signal, { isTaught = () => true, isWorthShowing = () => true, onWrong, onGood } = {}) {
+  const cameras = el(".cameras"), events = eventsCard({ onWrong, onGood }), load = loadCard();
   const showCameras = keyed(cameras, name => cameraCard(name, { isTaught, onWrong }));
   root.append(el(".watch", {}, cameras, el(".aside", {}, load, events)));
   poll("latest", 250, signal, latest => showCameras(Object.entries(latest)));
