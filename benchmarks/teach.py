@@ -24,12 +24,11 @@ import parking
 from common import CHECKOUT, DOCS, WORK, data, report, run_parts, sized
 
 from gearshift.bundle.reader import Bundle
-from gearshift.calibration.ood import auroc
 from gearshift.calibration.scores import session_of
 from gearshift.console.starter import BEST, DEPTHS, WITHOUT_TRANSFORMERS
 from gearshift.core.cache import Cache
 from gearshift.devices.backends import open_backend
-from gearshift.export import export, fit_ood
+from gearshift.export import export
 from gearshift.runtime import Classifier
 from gearshift.teaching import collect, teach
 from gearshift.teaching.features import outputs_of
@@ -191,27 +190,6 @@ def write_all(folder: Path, pictures: np.ndarray) -> None:
         cv2.imwrite(str(folder / f"{at:05}.png"), picture)
 
 
-def one_class() -> None:
-    (train, train_labels), (test, test_labels) = cifar("train"), cifar("test")
-    for name, label in {"airplane": 0, "bird": 2, "ship": 8}.items():
-        folder = fresh("one-class")
-        write_all(folder / "examples" / name, train[train_labels == label])
-        said = teach(starter("ResNet-18"), folder / "examples", folder / "taught")
-        fit_ood(shutil.copytree(starter("ResNet-18"), folder / "fitted"), folder / "examples", method="knn")
-        figures = []
-        for bundle in ("taught", "fitted"):
-            with Classifier(folder / bundle, gear=said["gear"]) as classifier:
-                good, others = (
-                    [classifier(each) for each in test[(test_labels == label) == kind][:1000]]
-                    for kind in (True, False)
-                )
-            area = auroc(*(np.array([each.ood_score for each in results]) for results in (good, others)))
-            figures.append(f"{100 * area:.1f} at {np.mean([each.ood for each in good]):.1%}")
-        report(
-            f"Only {name}s are good: AUROC at false alarms; fit-ood's", "; ".join(figures), "within 1, at 5%"
-        )
-
-
 @contextmanager
 def watching(scenes: Iterable[np.ndarray], regions: Regions, settings: str = "") -> Iterator[Console]:
     """A console on the folder "site", whose camera shows a scene a second."""
@@ -317,4 +295,4 @@ def screenshot() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(rounds, speed, *sized((one_class, page, starters, silence, screenshot), ()))
+    run_parts(rounds, speed, *sized((page, starters, silence, screenshot), ()))

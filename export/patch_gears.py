@@ -15,7 +15,7 @@ from ..core import GearshiftError, first_line, log, track
 from ..devices.vision import resize
 from ..training.patches import Patches, patch_networks
 from .fp16 import faithful_half
-from .graphs.builder import finish, set_outputs
+from .graphs.builder import BATCH, finish, set_outputs
 from .graphs.fusions import batch_heads, order_gelus
 from .graphs.gear import feed_from_bytes
 from .graphs.measures import count_macs, shapes_for_one_image
@@ -83,14 +83,14 @@ def _traced(network: Patches, card: Card) -> tuple[onnx.ModelProto, int]:
     """With its MACs."""
     size = network.size
     expected = network(torch.from_numpy(card.normalise(_probe(size)))).numpy()
-    model = trace_module(network, size, batched=False)
+    model = trace_module(network, size)  # with a batch of one, ONNX Runtime would not use INT8's kernels
     suit_tensorrt(model, size)
     order_gelus(model.graph)
     shapes = shapes_for_one_image(model, size)
     macs = count_macs(model.graph, shapes)
     batch_heads(model.graph, shapes)
     builder = feed_from_bytes(model.graph, "image", size, card)
-    set_outputs(builder, list(model.graph.outputs), {"patches": expected.shape})
+    set_outputs(builder, list(model.graph.outputs), {"patches": [BATCH, *expected.shape[1:]]})
     gear = finish(model)
     [actual] = session_of(gear.SerializeToString()).run(None, {"image": _probe(size)})
     if not np.linalg.norm(actual - expected) <= PARITY * np.linalg.norm(expected):

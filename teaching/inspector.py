@@ -96,7 +96,7 @@ def _parts_in(folder: Path, caught: float | None) -> Parts:
     if len(good) < FEWEST:
         raise GearshiftError(
             f"There is one class, with {len(good)} examples of good parts. Add another class or, to flag "
-            f"whatever differs from this one, give at least {FEWEST}; 20 are better."
+            f"whatever differs from this one, give at least {FEWEST} examples; 20 are better."
         )
     if caught and not faulty:
         raise GearshiftError(f"--recall needs pictures of faulty parts. Put some in {folder / ANOMALY}.")

@@ -13,7 +13,9 @@ import standin
 import torch
 from helpers import LABELS, OPENVINO, colour_network, write_photos
 from hypothesis import settings
+from keys import write_keys
 from squares import KINDS, write_detector
+from tiny import TRANSFORMER
 
 from gearshift.cli import main
 from gearshift.core.cache import Cache
@@ -21,6 +23,7 @@ from gearshift.devices import diagnosis
 from gearshift.devices.backends.trt_builder import build_plan
 from gearshift.devices.backends.trt_process import BuildProcesses
 from gearshift.export import calibrate, export, fit_ood
+from gearshift.teaching import teach
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -80,6 +83,21 @@ def detector(tmp_path_factory):
     file = write_detector(folder / "squares.onnx", "yolox")
     export(file, folder / "squares.bundle", labels=KINDS, resolutions=[160], fp16=False)
     return folder / "squares.bundle"
+
+
+@pytest.fixture(scope="session")
+def patch_starter(tmp_path_factory):
+    out = tmp_path_factory.mktemp("inspector") / "start.bundle"
+    export(TRANSFORMER, out)
+    return out
+
+
+@pytest.fixture(scope="session")
+def inspector(patch_starter):
+    """Of keys."""
+    examples = write_keys(patch_starter.with_name("examples") / "good", range(20)).parent
+    teach(patch_starter, examples, out := patch_starter.with_name("keys.bundle"))
+    return out
 
 
 @pytest.fixture

@@ -22,6 +22,8 @@ LEAST_AREA = 0.0006  # of the picture
 MOST_OBJECTS = 64
 # Seconds to become background: elsewhere, and under a track.
 BACKGROUND_S, STOPPED_S = 8.0, 120.0
+PASSING_S = 5.0  # for which an object leaves no mark, or one after another would stain a belt
+LEAST_BARE = 0.05  # of the picture, to judge the light by
 # What light cannot do to a surface:
 TINTED = 0.14  # change one colour much more than another,
 RETEXTURED = 0.05  # change its pattern,
@@ -37,7 +39,7 @@ SPECK, GAP, SWAY = (np.ones((side, side), np.uint8) for side in (3, 5, 17))
 
 class MovingObjects:
     def __init__(self) -> None:
-        self._background = self._unrest = np.empty(0, np.float32)
+        self._background = self._unrest = self._covered_s = np.empty(0, np.float32)
         self._clock = 0.0
 
     def find(self, picture: Picture, clock: float, tracked: Sequence[Box]) -> list[Detection]:
@@ -48,8 +50,10 @@ class MovingObjects:
         small = cv2.LUT(cv2.resize(double, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), LOGARITHMS)
         if small.shape != self._background.shape:
             self._background = small
-            self._unrest = np.zeros(small.shape[:2], np.float32)
-        light = np.median((small[::8, ::8] - self._background[::8, ::8]).reshape(-1, 3), 0)
+            self._unrest, self._covered_s = np.zeros((2, *small.shape[:2]), np.float32)
+        is_bare = self._covered_s[::8, ::8] == 0  # since parts may cover most of a belt
+        is_bare |= is_bare.mean() < LEAST_BARE
+        light = np.median((small[::8, ::8] - self._background[::8, ::8])[is_bare], 0)
         self._background = cv2.add(self._background, np.array([*light, 0], float))
         difference = small - self._background
         blue, green, red = cv2.split(np.abs(difference))
@@ -65,6 +69,10 @@ class MovingObjects:
             reach = max(width, height) / 2  # it has moved since
             top, left = (max(int(each - reach), 0) for each in (y, x))
             rate[top : int(y + height + reach), left : int(x + width + reach)] *= BACKGROUND_S / STOPPED_S
+        self._covered_s = (self._covered_s + seconds) * (change > limit)
+        for x, y, width, height in (each.box for each in found if each.score > LEAST_SCORE):
+            own = np.s_[y : y + height, x : x + width]
+            rate[own] *= self._covered_s[own] > PASSING_S
         self._background += rate[..., None] * (small - self._background)
         self._unrest += rate * (np.minimum(change, limit) - self._unrest)
         return [each._replace(box=each.box.in_pixels((rows, columns), small.shape)) for each in found]

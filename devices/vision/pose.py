@@ -64,9 +64,11 @@ def posed(picture: Picture, pose: Pose, size: Size, keeps_size: bool) -> tuple[P
     view = cv2.warpAffine(picture, warp, size[::-1], flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
     corners = np.round((outline - outline.min(0)) * scale).astype(np.int32)
     inside = cv2.fillConvexPoly(np.zeros(size, np.float32), corners, (1,))
+    rim = cv2.morphologyEx(inside, cv2.MORPH_GRADIENT, SPECK) > 0
     inside *= cv2.warpAffine(np.ones(picture.shape[:2], np.uint8), warp, size[::-1])
     inside = cv2.blur(inside, (1 + 2 * round(FEATHER * size[1]),) * 2, borderType=cv2.BORDER_CONSTANT)
-    flat = np.full_like(view, pose.background)
+    around = view[rim & (inside > 0.3)]  # its own background, or a change of light would draw a seam
+    flat = np.full_like(view, np.median(around, 0) if len(around) else pose.background)
     return cv2.blendLinear(view, flat, inside, 1 - inside), to_view
 
 
@@ -128,13 +130,10 @@ def _part_in(picture: Picture, background: Colour) -> Part:
     radius = math.sqrt(moments["m00"] / math.pi)
     distances = np.linspace(0.2, REACH, RINGS)[:, None] * radius
     turns = np.linspace(0, 2 * math.pi, ANGLES, endpoint=False)
-    across, down = (middle[at] + distances * wave(turns) for at, wave in enumerate((np.cos, np.sin)))
-    rings = cv2.remap(
-        cv2.blur(contrast, (3, 3)),
-        np.dstack([across, down]).astype(np.float32),
-        np.empty(0),
-        cv2.INTER_LINEAR,
+    across, down = (middle[:, None, None] + [distances * np.cos(turns), distances * np.sin(turns)]).astype(
+        np.float32
     )
+    rings = cv2.remap(cv2.blur(contrast, (3, 3)), across, down, cv2.INTER_LINEAR)
     in_picture = ((contour + 0.5) * scale - 0.5).astype(np.float32)
     return Part((middle + 0.5) * scale - 0.5, radius * scale.mean(), in_picture, rings.astype(np.float32))
 

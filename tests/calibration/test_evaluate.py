@@ -26,7 +26,7 @@ def test_accuracy_recall_and_latency_of_every_gear(cli, bundle, flawed):
         assert 0 < gear["latency_ms"] <= gear["p99_latency_ms"]
 
 
-@pytest.mark.parametrize(("floor", "code"), [(0.9, 0), (0.91, 1), (90, 0), (91, 1), ("nan", 1)])
+@pytest.mark.parametrize(("floor", "code"), [(0.9, 0), (0.91, 3), (90, 0), (91, 3), ("nan", 1)])
 def test_min_accuracy_sets_the_exit_status(cli, bundle, flawed, floor, code):
     done = cli("eval", bundle, flawed, "--gear", "r16-fp32", "--min-accuracy", floor)
     assert done.code == code

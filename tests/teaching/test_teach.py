@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -115,42 +116,18 @@ def test_wrong_labels_are_listed_and_features_are_not_computed_again(bundle, cli
     assert answers(out) == list(CLASSES)
 
 
-def test_one_class_flags_whatever_differs(bundle, tmp_path):
-    root = write_examples(tmp_path / "e", 60, {"valid": "green"})  # which is also the name of a split
-    report = teach(bundle, root, out := tmp_path / "b", false_alarms=0.1)
-    assert (report["accuracy"], report["examples"]) == (None, {"valid": 60})
-    with Classifier(out) as classifier:
-        good = [classifier(picture("green", seed), camera="line") for seed in range(100, 300)]
-        assert all(classifier(picture(["green", "green", "red"], seed)).ood for seed in range(10))
-    assert 0.02 < np.mean([each.ood for each in good]) < 0.2
-    assert {(each.ood, each.label, each.index) for each in good} == {
-        (False, "valid", 0),
-        (True, "unknown", 1),
-    }
-    assert all(0.5 <= each.score < 1 and each.top[0][0] == "unknown" for each in good if each.ood)
-    assert classifier.labels == ["valid", "unknown"]
-
-
-def test_eval_counts_the_faulty_parts_that_a_model_of_one_class_passes(cli, bundle, tmp_path):
-    teach(bundle, root := write_examples(tmp_path / "e", 60, {"good": "green"}), out := tmp_path / "b")
-    write_image(tmp_path / "faulty/plain.png", picture("red"))
-    write_image(tmp_path / "faulty/subtle.png", picture("green"))
-    command = (
-        "eval",
-        out,
-        root,
-        "--ood",
-        tmp_path / "faulty",
-        "--gear=r16-fp32",
-        "--min-accuracy=0.9",
-        "--json",
-    )
-    [gear] = json.loads((done := cli(*command)).out)["gears"]
-    assert gear["recall"]["unknown"] == 0.5 and 0.9 < gear["accuracy"] <= 61 / 62
-    assert done.code == 1 and "flags 50.0% of the unknown" in done.err
+def test_eval_counts_the_faulty_parts_that_a_stored_model_of_one_class_passes(cli, tmp_path):
+    out = Path(__file__).parent.parent / "released/b6dd9b3/good-parts"
+    root = write_examples(tmp_path / "e", 30, {"good": "red"})
+    write_image(tmp_path / "faulty/plain.png", picture("blue"))
+    write_image(tmp_path / "faulty/subtle.png", picture("red"))
+    done = cli("eval", out, root, "--ood", tmp_path / "faulty", "--min-accuracy=0.7", "--json")
+    gear = json.loads(done.out)["gears"][0]
+    assert gear["recall"]["unknown"] == 0.5 and 0.7 < gear["accuracy"] <= 31 / 32
+    assert done.code == 3 and "flags 50.0% of the unknown" in done.err
     assert "cannot flag" in cli("extract", out, "--triton", tmp_path / "repository").err
     (tmp_path / "faulty").rename(root / "anomaly")
-    assert evaluate(out, root, gear="r16-fp32")["gears"][0]["accuracy"] == gear["accuracy"]
+    assert evaluate(out, root)["gears"][0]["accuracy"] == gear["accuracy"]
 
 
 def test_what_is_taught_sees_the_edges_of_a_wide_picture(bundle, tmp_path):
