@@ -56,7 +56,7 @@ class Starter:
 
     def make(self) -> None:
         if _can_export():
-            log.info("Making %s. That takes a minute or two, once.", self.path)
+            log.info("Making %s. That takes a few minutes, once.", self.path)
             self._job = Job(_export, str(self.path))
         else:
             log.warning("%s %s", self.advice(), COMMAND)

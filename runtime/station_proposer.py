@@ -27,7 +27,9 @@ class StationProposer(Proposer):
         self._camera = camera
         self._triggers = triggers
         inspectors = {part: scheduler.inspector(config.model_of(part)) for part in config.parts}
-        self._stations = {part: Station(each.detail) for part, each in inspectors.items() if each}
+        self._stations = {
+            part: Station(each.detail, not each.pose) for part, each in inspectors.items() if each
+        }
         self._asked: dict[str | None, list[Trigger]] = {}  # by region, of the last frame
         self._verdicts: list[Verdict] = []
         self._last: Frame | None = None
@@ -57,7 +59,7 @@ class StationProposer(Proposer):
         for crop, result in zip(proposal.crops, results, strict=True):
             place = crop.place
             if station := self._stations.get(place.region):
-                if not station.was_a_part(frame.heat_maps[place.key].is_strange_all_over):
+                if not station.was_a_new_part(frame.heat_maps[place.key].is_strange_all_over):
                     skipped.append(crop)
                     continue
                 for trigger in self._asked.pop(place.region, [None]):
@@ -79,7 +81,7 @@ class StationProposer(Proposer):
 
         if frame.still or self._config.judge == "frames":
             return place._replace(is_still=False)
-        if self._config.judge == "triggers":
+        if self._config.judge == "triggers" and frame.captured:  # a recording has none
             where = self._camera, place.region
             asked = self._triggers.take(
                 lambda each: (each.camera, each.region) == where and each.asked <= (frame.captured or 0)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ..calibration.dedupe import LEVELS, Signature, difference, signature_of, small_changes
 from ..devices.vision import Picture
+from ..runtime.track_proposer import is_whole
 from ..runtime.types import Crop, Result
 from .examples import as_kept, encoded
 
@@ -18,6 +19,7 @@ CameraRegion = tuple[str, str | None]
 SAMPLED = 800  # crops in a fair sample
 TRACKS = 1024
 FIRST_WAIT_S = 0.3
+CUT_OFF_S = 3.0
 HARDEST = 200  # of the most doubtful crops, and as many with the highest OOD scores
 
 
@@ -47,7 +49,7 @@ class SamplePool:
         self._hardest: dict[bool, list[tuple[float, int, Candidate]]] = {False: [], True: []}
 
     def offer(self, camera: str, crop: Crop, result: Result, time: float) -> None:
-        if result.track is not None and not self._is_due(camera, result.track, crop.frame.clock):
+        if result.track is not None and not self._is_due(camera, crop):
             return
         picture = as_kept(crop.picture)
         place = camera, result.region
@@ -72,13 +74,19 @@ class SamplePool:
                     push = heapq.heappush if len(hardest) < HARDEST else heapq.heapreplace
                     push(hardest, (hardness, number, candidate))
 
-    def _is_due(self, camera: str, track: object, clock: float) -> bool:
-        """Each look at a track waits twice as long as the last, so that one which lingers fills no pool."""
-        due, wait_s = self._tracks.pop((camera, track), (-math.inf, FIRST_WAIT_S))
-        self._tracks[camera, track] = (clock + wait_s, 2 * wait_s) if clock >= due else (due, wait_s)
+    def _is_due(self, camera: str, crop: Crop) -> bool:
+        """Each look at a track waits twice as long as the last, so that one which lingers fills no pool.
+
+        One that the frame cuts off is skipped, unless it stays so.
+        """
+        key, clock = (camera, crop.place.track), crop.frame.clock
+        due, wait_s = self._tracks.pop(key, (clock, FIRST_WAIT_S))
+        is_cut_off = crop.place.found and crop.place.box and not is_whole(crop.place.box, crop.frame)
+        is_due = clock >= due + CUT_OFF_S * bool(is_cut_off and not crop.frame.still)
+        self._tracks[key] = (clock + wait_s, 2 * wait_s) if is_due else (due, wait_s)
         if len(self._tracks) > TRACKS:
             del self._tracks[next(iter(self._tracks))]
-        return clock >= due
+        return is_due
 
     def forget(self, places: Collection[CameraRegion]) -> None:
         """Drop the crops of regions that were moved or removed."""

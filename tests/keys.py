@@ -37,9 +37,9 @@ def table(width=SIDE):
     return np.full((SIDE, width, 3), TABLE, np.uint8)
 
 
-def belt_of(path, faults, step=16, width=480):
+def belt_of(path, faults, first=200, step=16, width=480):
     """Keys pass from left to right, one for each of `faults`."""
-    pictures = [key(200 + at, is_faulty)[0] for at, is_faulty in enumerate(faults)]
+    pictures = [key(first + at, is_faulty)[0] for at, is_faulty in enumerate(faults)]
     strip = np.hstack(
         [table(width), *(each for one in pictures[::-1] for each in (one, table(60))), table(width + 80)]
     )

@@ -12,6 +12,7 @@ import timm
 import tiny
 import torch
 from helpers import LABELS, colour_network, picture, strange, write_image, write_video
+from keys import write_keys
 from servers import free_port, self_signed
 from squares import KINDS, film_of, walk, write_detector
 from tensorrt_rules import file_suits_tensorrt
@@ -43,7 +44,7 @@ INSTEAD = {
 
 
 @pytest.fixture
-def readers_files(known_photos, tmp_path, monkeypatch):
+def readers_files(known_photos, patch_starter, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("photos", "other_photos", "frames", "other_frames", "labelled_frames", "examples"):
         shutil.copytree(
@@ -64,7 +65,11 @@ def readers_files(known_photos, tmp_path, monkeypatch):
     for width in (16, 32):
         layers = nn.ModuleDict({"0": nn.Conv2d(3, width, 3, 2), "4": nn.Linear(width, 3)})
         torch.save(layers.state_dict(), f"width-{width}.pt")
-    for name in ("current", "gate", "bins", "start"):
+    write_keys(Path("parts/good"), range(20))
+    write_keys(Path("new_parts/good"), range(100, 104))
+    write_keys(Path("new_parts/stain"), range(2), is_faulty=True)
+    shutil.copytree(patch_starter, "start.bundle")
+    for name in ("current", "gate", "bins"):
         Path(f"{name}.bundle").symlink_to("birds.bundle")
 
 
@@ -73,6 +78,7 @@ def shrunk(text):
 
 
 @pytest.mark.slow
+@pytest.mark.xdist_group("inspector")
 def test_the_manual_runs(cli, gpu, readers_files, monkeypatch):
     def no_camera(address, _):
         assert os.path.lexists(address), address

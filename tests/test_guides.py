@@ -12,9 +12,11 @@ import pytest
 import tiny
 import torch
 from helpers import LABELS, colour_network, film, picture, write_video
+from keys import belt_of
 from servers import Service, broker, mjpeg_camera, retained, wait_for
 from servers.console import Console
 from servers.frigate import Frigate
+from servers.plc import Plc
 from squares import KINDS, film_of, scene, walk, write_detector
 
 from gearshift.export import export
@@ -134,3 +136,20 @@ def test_count_people_at_a_door(cli, tmp_path):
             wait_for(lambda: console.latest()["entrance"]["alerts"])
     rows = json.loads(cli(*totals, "--json").out)
     assert [(row["direction"], row["count"]) for row in rows if row["count"]] == [("in", 1)]
+
+
+@pytest.mark.xdist_group("inspector")
+def test_inspect_parts_on_a_belt(cli, patch_starter):
+    belt_of(Path("a.avi"), [False] * 30).rename("good.mp4")
+    belt_of(Path("a.avi"), [False, True, False, True], first=300).rename("mixed.mp4")
+    with Plc() as plc:
+        swaps = {"modbus://plc:502": plc.url, "rtsp://USER:PASSWORD@camera/live": "mixed.mp4", "8080": "0"}
+        (_, collect, teach, trial, run, totals), files = read("belt", **swaps)
+        shutil.copytree(patch_starter, "start.bundle")
+        assert cli(*collect).code == 0
+        Path("parts/_unlabelled").rename("parts/good")
+        assert cli(*teach).code == 0
+        assert "2 good, 2 anomaly" in cli(*trial).out and len([*Path("seen/_heat_maps").iterdir()]) == 2
+        Path("line.toml").write_text(files["toml"])
+        assert cli(*run, "--realtime").code == 0
+    assert plc.pulses(0, 2) == [2, 0, 2, 0] and "50.0%" in cli(*totals).out

@@ -43,7 +43,7 @@ const showModels = onChange((names, chosen) => {
 const showNotices = onChange((problem, starter) => fill(
   document.querySelector("#notices"),
   problem && el("p.notice.problem", { role: "alert" }, `The site does not run as it is written. ${problem}`),
-  starter && el("p.notice", {}, starter.advice ?? "Getting the starting model ready. That takes a minute or two, and you can draw meanwhile.",
+  starter && el("p.notice", {}, starter.advice ?? "Getting the starting model ready. That takes a few minutes, and you can draw meanwhile.",
     starter.advice && el("code", {}, starter.command)),
 ));
 

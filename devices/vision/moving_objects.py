@@ -39,7 +39,7 @@ SPECK, GAP, SWAY = (np.ones((side, side), np.uint8) for side in (3, 5, 17))
 
 class MovingObjects:
     def __init__(self) -> None:
-        self._background = self._unrest = self._covered_s = np.empty(0, np.float32)
+        self._start_from(np.empty((0, 0, 3), np.float32))
         self._clock = 0.0
 
     def find(self, picture: Picture, clock: float, tracked: Sequence[Box]) -> list[Detection]:
@@ -49,17 +49,12 @@ class MovingObjects:
         double = cv2.resize(picture, [2 * max(round(scale * side), 1) for side in (columns, rows)])
         small = cv2.LUT(cv2.resize(double, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), LOGARITHMS)
         if small.shape != self._background.shape:
-            self._background = small
-            self._unrest, self._covered_s = np.zeros((2, *small.shape[:2]), np.float32)
-        is_bare = self._covered_s[::8, ::8] == 0  # since parts may cover most of a belt
-        is_bare |= is_bare.mean() < LEAST_BARE
-        light = np.median((small[::8, ::8] - self._background[::8, ::8])[is_bare], 0)
-        self._background = cv2.add(self._background, np.array([*light, 0], float))
-        difference = small - self._background
-        blue, green, red = cv2.split(np.abs(difference))
-        change = np.maximum(np.maximum(blue, green), red)
+            self._start_from(small)
+        self._follow_the_light(small)
+        self._heal(small)
+        change = _change(small, self._background)
         limit = np.maximum(RESTLESS * self._unrest, CHANGED)
-        found = self._objects(small, difference, (change > limit).astype(np.uint8))
+        found = self._objects(small, small - self._background, (change > limit).astype(np.uint8))
 
         seconds = abs(clock - self._clock)
         self._clock = clock
@@ -69,13 +64,43 @@ class MovingObjects:
             reach = max(width, height) / 2  # it has moved since
             top, left = (max(int(each - reach), 0) for each in (y, x))
             rate[top : int(y + height + reach), left : int(x + width + reach)] *= BACKGROUND_S / STOPPED_S
-        self._covered_s = (self._covered_s + seconds) * (change > limit)
+        # While nothing at all moves, as on a belt that has stopped, its objects stay objects.
+        is_moving = (_change(small, self._last) > limit).mean() > LEAST_AREA
+        self._last = small
+        self._covered_s = (self._covered_s + (seconds if is_moving else 1e-6)) * (change > limit)
         for x, y, width, height in (each.box for each in found if each.score > LEAST_SCORE):
             own = np.s_[y : y + height, x : x + width]
-            rate[own] *= self._covered_s[own] > PASSING_S
+            is_fading = (self._covered_s[own] > PASSING_S) & is_moving
+            rate[own] *= is_fading
+            is_new = is_fading & ~self._is_stained[own]
+            self._hidden[own][is_new] = self._background[own][is_new]
+            self._is_stained[own] |= is_fading
         self._background += rate[..., None] * (small - self._background)
         self._unrest += rate * (np.minimum(change, limit) - self._unrest)
         return [each._replace(box=each.box.in_pixels((rows, columns), small.shape)) for each in found]
+
+    def _start_from(self, small: np.ndarray) -> None:
+        self._last = small
+        self._background = small.copy()
+        self._hidden = small.copy()
+        self._is_stained = np.zeros(small.shape[:2], bool)
+        self._unrest = np.zeros(small.shape[:2], np.float32)
+        self._covered_s = np.zeros(small.shape[:2], np.float32)
+
+    def _follow_the_light(self, small: np.ndarray) -> None:
+        is_bare = self._covered_s[::8, ::8] == 0  # since parts may cover most of a belt
+        is_bare |= is_bare.mean() < LEAST_BARE
+        light = np.array([*np.median((small[::8, ::8] - self._background[::8, ::8])[is_bare], 0), 0], float)
+        self._background = cv2.add(self._background, light)
+        self._hidden = cv2.add(self._hidden, light)
+
+    def _heal(self, small: np.ndarray) -> None:
+        """Where an object that had faded into the background has gone, what it hid is back at once."""
+        if self._is_stained.any():
+            is_back = self._is_stained & (_change(small, self._hidden) < CHANGED)
+            self._background[is_back] = self._hidden[is_back]
+            self._unrest[is_back] = 0
+            self._is_stained &= ~is_back
 
     def _objects(self, small: np.ndarray, difference: np.ndarray, changed: np.ndarray) -> list[Detection]:
         changed = cv2.morphologyEx(cv2.morphologyEx(changed, cv2.MORPH_OPEN, SPECK), cv2.MORPH_CLOSE, GAP)
@@ -103,6 +128,11 @@ class MovingObjects:
                 is_sure = is_new[around][blob > 0].mean() > NEW_SHARE
                 found.append(Detection(Box(x, y, width, height), 1.0 if is_sure else LEAST_SCORE, 0))
         return found
+
+
+def _change(small: np.ndarray, other: np.ndarray) -> np.ndarray:
+    blue, green, red = cv2.split(cv2.absdiff(small, other))
+    return np.maximum(np.maximum(blue, green), red)
 
 
 def _is_new(small: np.ndarray, background: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from .images import Picture
 
 SIDE = 160  # at which parts are looked for
 LEAST_CONTRAST = 16
+AS_LARGE = 0.4  # of the largest thing's area
 SPECK = np.ones((3, 3), np.uint8)
 REACH = 2.5  # radii, of a signature's outermost ring
 MARGIN = 0.05  # of the outline's length
@@ -115,7 +116,10 @@ def _corners(picture: Picture) -> np.ndarray:
 
 
 def _part_in(picture: Picture, background: Colour) -> Part:
-    """The largest thing that differs from the background or, without one, the whole picture."""
+    """The largest thing that differs from the background or, without one, the whole picture.
+
+    A second part is taken with it, or a faulty one could pass beside a good one.
+    """
     small = _small(picture)
     scale = np.divide(picture.shape[1::-1], small.shape[1::-1])
     contrast = np.maximum.reduce(cv2.split(cv2.absdiff(small, np.full_like(small, background))))
@@ -124,7 +128,9 @@ def _part_in(picture: Picture, background: Colour) -> Part:
     contours, _ = cv2.findContours(differs, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     rows, columns = differs.shape
     whole = np.array([[[0, 0]], [[columns, 0]], [[columns, rows]], [[0, rows]]], np.int32)
-    contour = max(filter(cv2.contourArea, contours), key=cv2.contourArea, default=whole)
+    least = max(AS_LARGE * max(map(cv2.contourArea, contours), default=0), 1)
+    large = [each for each in contours if cv2.contourArea(each) >= least] or [whole]
+    contour = cv2.convexHull(np.concatenate(large)) if large[1:] else large[0]
     moments = cv2.moments(contour)
     middle = np.array([moments["m10"], moments["m01"]]) / moments["m00"]
     radius = math.sqrt(moments["m00"] / math.pi)

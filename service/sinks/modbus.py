@@ -111,10 +111,10 @@ class Modbus(Sink):
         self._client.close()
 
     def _begin(self, pulse: _Pulse) -> None:
-        """The place's last pulse ends first."""
+        """The place's last pulse runs its full length first."""
         first = pulse.coil - pulse.coil % len(COILS)
-        if [*filter(None, (self._high_until.pop(first + coil, None) for coil in COILS))]:
-            time.sleep(GAP_S)
+        if ends := max(self._high_until.get(first + coil, 0) for coil in COILS):
+            time.sleep(max(ends - time.monotonic(), 0))
             self._write()
             time.sleep(GAP_S)
         if time.monotonic() - pulse.made <= STALE_S:

@@ -60,26 +60,58 @@ def looks(station, frames):
     """What it gives, where only a table or a fixture is nothing like a part."""
     seen = []
     for number, frame in enumerate(frames):
-        if (look := station.look(frame, number / FPS)) is not None and station.was_a_part(look is FIXTURE):
+        if (look := station.look(frame, number / FPS)) is not None and station.was_a_new_part(
+            np.median(look) < TABLE - 20
+        ):
             seen.append(look)
     return seen
 
 
+NUDGED = np.roll(GOOD[0], 9, 1)
 FIXTURE = picture("blue", size=(160, 160)) // 2 + strange(0, (160, 160)) // 2
 
 
 @pytest.mark.parametrize("empty", [table(), FIXTURE], ids=["plain", "patterned"])
 def test_each_part_that_is_laid_down_is_looked_at_once(empty):
-    nudged = np.roll(GOOD[0], 9, 1)
-    frames = [empty] * 20 + [GOOD[0]] * 20 + [nudged] * 20 + [empty] * 5 + [GOOD[1]] * 20 + [empty] * 30
+    frames = [empty] * 20 + [GOOD[0]] * 20 + [NUDGED] * 20 + [empty] * 5 + [GOOD[1]] * 20 + [empty] * 30
     dimmed = [(empty * 0.85).astype(np.uint8)] * 30
-    assert [*map(id, looks(Station(detail_of(GOOD[0])), frames + dimmed))] == [id(GOOD[0]), id(GOOD[1])]
+    assert [*map(id, looks(Station(detail_of(GOOD[0]), True), frames + dimmed))] == [id(GOOD[0]), id(GOOD[1])]
+
+
+DIM, WRONG, SLEEVE = FIXTURE // 2, strange(3, (160, 160)) // 2, table() - 70
+
+
+@pytest.mark.parametrize(
+    ("views", "judged"),
+    [
+        ([GOOD[0], FIXTURE, GOOD[1], FIXTURE, GOOD[2]], GOOD[:3]),
+        ([FIXTURE, DIM, GOOD[0], DIM, GOOD[1], FIXTURE, GOOD[2]], [DIM, *GOOD[:3]]),
+        ([FIXTURE, WRONG, FIXTURE, GOOD[0], FIXTURE, WRONG], [WRONG, GOOD[0], WRONG]),
+    ],
+    ids=["it starts full", "the light falls", "a wrong object"],
+)
+def test_a_station_never_stops_judging(views, judged):
+    frames = [view for view in views for _ in range(12)]
+    assert [*map(id, looks(Station(detail_of(GOOD[0]), True), frames))] == [*map(id, judged)]
+
+
+def test_a_wrong_first_part_is_judged_and_a_covered_one_only_once():
+    frames = [WRONG] * 12 + [table()] * 12 + [GOOD[0]] * 12 + [SLEEVE] * 6 + [GOOD[0]] * 12
+    assert [*map(id, looks(Station(detail_of(GOOD[0]), False), frames))] == [id(WRONG), id(GOOD[0])]
+
+
+def test_a_second_part_is_not_cut_away():
+    inspector = inspector_of(GOOD)
+    alone, pair = (
+        view_of(np.hstack([GOOD[0], each]), inspector, SIZE, True)[0] for each in (table(), GOOD[1])
+    )
+    assert cv2.absdiff(alone, pair).mean() > 15
 
 
 def test_a_part_that_never_stops_is_looked_at_where_it_showed_best():
     strip = np.hstack([table(240), key(1, angle=0)[0], table(240)])
     frames = [strip[:, start : start + 160] for start in range(0, 480, 10)]
-    [seen] = looks(Station(detail_of(GOOD[0])), frames)
+    [seen] = looks(Station(detail_of(GOOD[0]), True), frames)
     assert abs(np.argwhere(seen[..., 0] < 120)[:, 1].mean() - 80) < 12
 
 

@@ -14,6 +14,7 @@ from servers import HomeAssistant, Service, Subscriber, broker, free_port, mjpeg
 from servers.console import PHONE, Console, browser, look
 from servers.plc import Plc
 
+from gearshift.devices.sources.files import read_video
 from gearshift.runtime import GearshiftError, history, run
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("inspector")]
@@ -64,6 +65,16 @@ def test_a_belt_gives_verdicts_a_yield_an_alert_heat_maps_and_pulses(events, tmp
     assert cv2.absdiff(cv2.imread(str(plain[0])), cv2.imread(str(heated[0]))).max() > 60
 
 
+@pytest.mark.parametrize("someone_walks_by", [False, True])
+def test_a_belt_that_stops_for_a_while_still_gives_each_part_one_verdict(events, tmp_path, someone_walks_by):
+    frames = [each.picture for each in read_video(belt_of(tmp_path / "a.avi", FAULTS[:5]), "")]
+    pause = [frames[25].copy() for _ in range(25 * FPS)]
+    for at, frame in enumerate(pause if someone_walks_by else ()):
+        frame[:8, 440 + at % 2 * 16 :][:, :16] = 0
+    video = write_video(tmp_path / "b.avi", frames[:25] + pause + frames[25:], FPS)
+    assert labels(events(video, detect="motion")) == LABELS[:5]
+
+
 def test_a_part_that_is_late_or_never_whole_does_not_pass(events, tmp_path):
     video = belt_of(tmp_path / "belt.avi", [False, True])
     assert labels(events(video, detect="motion", deadline_ms=0.001)) == ["unjudged", "anomaly"]
@@ -83,9 +94,15 @@ def test_a_region_that_fills_and_empties_gets_a_verdict_for_each_part(cli, inspe
     assert "2 good, 1 anomaly" in cli("run", inspector, video, "--region=a=160,0,160,160").out
 
 
-def test_each_photo_is_a_part(events, tmp_path):
-    write_keys(tmp_path / "photos", range(3), is_faulty=True)
-    assert labels(events(tmp_path / "photos")) == ["anomaly"] * 3
+def test_each_photo_is_a_part_with_a_pulse_of_its_own(events, tmp_path):
+    write_keys(tmp_path / "photos", range(2), is_faulty=True)
+    with Plc() as plc:
+        assert (
+            labels(events(tmp_path / "photos", regions={"a": (0, 0, 1, 1)}, modbus=plc.url))
+            == ["anomaly"] * 2
+        )
+    first, second = (moment for coil, moment in plc.rises if coil == REJECT)
+    assert second - first >= 0.1  # neither pulse is cut short
 
 
 def test_a_trigger_gets_its_verdict_back_and_a_lost_camera_stops_the_heartbeat(inspector, tmp_path):

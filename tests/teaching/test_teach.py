@@ -2,6 +2,7 @@ import json
 import shutil
 from pathlib import Path
 
+import cv2
 import numpy as np
 import onnxruntime
 import pytest
@@ -119,7 +120,7 @@ def test_wrong_labels_are_listed_and_features_are_not_computed_again(bundle, cli
 def test_eval_counts_the_faulty_parts_that_a_stored_model_of_one_class_passes(cli, tmp_path):
     out = Path(__file__).parent.parent / "released/b6dd9b3/good-parts"
     root = write_examples(tmp_path / "e", 30, {"good": "red"})
-    write_image(tmp_path / "faulty/plain.png", picture("blue"))
+    write_image(tmp_path / "faulty/plain.png", cv2.imread(str(out.with_name("frames") / "08.png")))
     write_image(tmp_path / "faulty/subtle.png", picture("red"))
     done = cli("eval", out, root, "--ood", tmp_path / "faulty", "--min-accuracy=0.7", "--json")
     gear = json.loads(done.out)["gears"][0]
