@@ -46,7 +46,7 @@ class Rules:
                     "zones": [*(shapes or NO_SHAPES).zones],
                     "lines": [*(shapes or NO_SHAPES).lines],
                 }
-                for camera, (labels, shapes) in self._choices(self._file.config()).items()
+                for camera, (labels, shapes, _) in self._choices(self._file.config()).items()
             ],
         }
 

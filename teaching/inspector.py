@@ -13,7 +13,7 @@ from ..calibration import ood, recall
 from ..calibration.cross_validation import Example
 from ..calibration.dataset import Dataset
 from ..calibration.patch_bank import distinct_parts, fit_bank
-from ..calibration.scores import session_of
+from ..calibration.scores import run_graph, session_of
 from ..core import GearshiftError, log, plain, track
 from ..devices.vision import Picture, detail_of, shrunk, view_of
 from ..devices.vision.pose import pose_of
@@ -149,7 +149,7 @@ def _patches(
     patches = np.empty((len(examples), *session.get_outputs()[0].shape[1:]), np.float16)
     for at, each in enumerate(track(examples, f"Patches of {gear.name}")):
         view, _ = view_of(images.read(each.path), inspector, gear.size, is_box=False)
-        patches[at] = session.run(None, {"image": view[None]})[0]
+        patches[at] = run_graph(session, [view], "patches")[0]
     return patches
 
 

@@ -113,8 +113,8 @@ def judge_all(bundle: Bundle, gear: Gear, backend: Backend, parts: Sequence[Part
 def part_figures(gear: Gear, judged: Sequence[Judged], first: Sequence[Judged]) -> PartFigures:
     good = [each for each in judged if each.part.fault is None]
     faulty = [each for each in judged if each.part.fault is not None]
-    flags = [[(each.score, each.answer.ood) for each in side] for side in (good, faulty)]
-    ood = ood_figures(*flags, 1.0) if good and faulty else None
+    of_good, of_faulty = ([(each.score, each.answer.ood) for each in side] for side in (good, faulty))
+    ood = ood_figures(of_good, of_faulty, 1.0) if good and faulty else None
     masked = (each for each in faulty if each.is_right and each.part.mask.is_file())
     same = [own.answer.ood == other.answer.ood for own, other in zip(judged, first, strict=True)]
     return PartFigures(

@@ -106,7 +106,7 @@ def _worth(cells: np.ndarray, background: np.ndarray) -> float:
     """How much of a part shows, and how near the middle."""
     differs = _differing(cells, background)
     middle = np.argwhere(differs).mean(0) / (CELLS - 1) - 0.5 if differs.any() else np.zeros(2)
-    return float(differs.mean() * (1 - np.hypot(*middle)))
+    return float(differs.mean() * (1 - np.linalg.norm(middle)))
 
 
 def _differing(cells: np.ndarray, other: np.ndarray) -> np.ndarray:

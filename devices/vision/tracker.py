@@ -222,7 +222,7 @@ def distinct(detections: Sequence[Detection]) -> list[Detection]:
         return list(detections)
     boxes = [each.box for each in detections]
     is_double = np.triu(overlaps(boxes, boxes) > SAME_OBJECT, 1).any(0)
-    return [each for each, double in zip(detections, is_double, strict=True) if not double]
+    return [each for each, double in zip(detections, np.ravel(is_double), strict=True) if not double]
 
 
 def _middle(box: Box) -> tuple[float, float]:

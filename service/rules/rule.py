@@ -200,7 +200,7 @@ def _rule(name: str, section: RuleSection, camera: str, choices: Choices) -> Rul
         else _spelt(str(section.label), known, f"No event of '{camera}' can have the label")
     )
     parts = tuple(part for part, own in labels.items() if label in own) if shapes is None else None
-    is_of_verdicts = any(label in labels.get(part, ()) for part in inspected)
+    is_of_verdicts = any(label in own for part, own in labels.items() if part in inspected)
     window_s = section.window_s() or (INSTANT_S if is_of_verdicts else None)
     counts = section.at_least or 0, math.inf if section.at_most is None else section.at_most
     if section.at_least is None and section.at_most is None:
