@@ -50,7 +50,15 @@ def starter(name: str) -> Path:
     if not (bundle := WORK / f"start-{name}.bundle").exists():
         model, sides = STARTERS[name]
         depths = sized(DEPTHS, [0.5, 1])
-        export(model, bundle, resolutions=sides, depths=depths, fit="squash", fp16=sized(True, False))
+        export(
+            model,
+            bundle,
+            resolutions=sides,
+            depths=depths,
+            fit="squash",
+            fp16=sized(True, False),
+            inspection=False,
+        )
     return bundle
 
 

@@ -90,6 +90,7 @@ def export(
     bgr: Annotated[bool, Option("--bgr", help="The model takes blue first, as Caffe's do.")] = False,
     output: Annotated[str | None, Option(help="Which of a file's outputs holds the scores.")] = None,
     fp16: Annotated[bool, Option(help="Also write each gear in half precision, for GPUs.")] = True,
+    inspection: Annotated[bool, Option(help="Also give a starter the gears for inspecting parts.")] = True,
     multi_label: Annotated[
         bool | None, Option(help="Several labels can hold at once. Default: as the model says.")
     ] = None,

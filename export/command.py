@@ -61,6 +61,7 @@ def export(
     bgr: bool = False,
     output: str | None = None,
     fp16: bool = True,
+    inspection: bool = True,
     multi_label: bool | None = None,
     replace: bool = False,
 ) -> list[str]:
@@ -74,6 +75,7 @@ def export(
     `depths` cuts a PyTorch backbone short, at those shares of its blocks. Such a gear gets its head from
     `images` or from `teach`, and a transformer without classes also gets INT8 copies.
     Unless `fp16` is false, each gear also gets a copy for GPUs, whose name ends in -fp16.
+    Unless `inspection` is false, a backbone that waits for `teach` also gets an inspector's patch gears.
     `multi_label` says whether several labels can hold at once; by default the model does.
     A detector, from an ONNX file or Hugging Face, is known by its outputs.
     A taught bundle at `out` is kept, unless `replace` is true.
@@ -126,7 +128,7 @@ def export(
             log.warning("The model's probabilities do not sum to 1. Here they are scaled so that they do.")
         width = max(each.network.width for each in traced)
         is_starter = is_untaught or any(each.needs_head for each in variants)
-        patches = _patch_gears(variants[0], fp16) if is_starter else []
+        patches = _patch_gears(variants[0], fp16) if is_starter and inspection else []
         forms, shared = _write_gears(writer, traced, width, pooling, fp16, patches)
         gears = [each.gear for each in traced]
         if dataset:

@@ -113,7 +113,7 @@ def test_the_manual_runs(cli, gpu, readers_files, monkeypatch):
     "page", [*PAGES, ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/guides/*"))], ids=lambda page: page.name
 )
 def test_links_and_paths_lead_somewhere(page):
-    for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page
         assert target.exists(), file
         if anchor:

@@ -168,7 +168,7 @@ def test_a_stored_gear_with_no_threshold_never_runs(guarded, photos, tmp_path):
     assert Classifier(copy).gear == "r256-fp32"
     with pytest.raises(GearshiftError, match="r16-int8 has no threshold"):
         Classifier(copy, gear="r16-int8")
-    with pytest.raises(GearshiftError, match="r16-int8 has no detector"):
+    with pytest.raises(GearshiftError, match="r16-int8 does not flag"):
         evaluate(copy, photos, gear="r16-int8", ood=photos)
 
 

@@ -28,7 +28,10 @@ from gearshift.training import train
 @pytest.fixture(scope="module")
 def starter(tmp_path_factory):
     out = tmp_path_factory.mktemp("starter") / "start.bundle"
-    assert export(TRANSFORMER, out, depths=[0.5, 1], fp16=False) == ["r32-fp32", "d0.5-r32-fp32"]
+    assert export(TRANSFORMER, out, depths=[0.5, 1], fp16=False, inspection=False) == [
+        "r32-fp32",
+        "d0.5-r32-fp32",
+    ]
     return out
 
 
@@ -180,7 +183,7 @@ def test_collect_keeps_a_bounded_sample_on_which_teach_compares_gears(starter, t
 @pytest.mark.slow
 def test_a_classifier_that_is_cut_short_answers_only_once_it_has_a_head(tmp_path):
     photos = write_domain(tmp_path / "photos", False, (10, 10, 10))
-    export(BACKBONE, tmp_path / "b", depths=[0.5, 1], resolutions=[32], fp16=False)
+    export(BACKBONE, tmp_path / "b", depths=[0.5, 1], resolutions=[32], fp16=False, inspection=False)
     with Classifier(tmp_path / "b", deadline_ms=0.001) as classifier:
         assert classifier(picture("red")).gear == "r32-fp32"
     with pytest.raises(GearshiftError, match="no head"):
