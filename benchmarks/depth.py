@@ -36,7 +36,7 @@ from gearshift.export import export
 from gearshift.teaching import teach
 start, examples, out = sys.argv[1:]
 if not os.path.exists(start):
-    export("hf:facebook/dinov2-small", start, resolutions=[84, 56])
+    export("hf:facebook/dinov2-small", start, resolutions=[84, 56], inspection=False)
 teach(start, examples, out)
 """
 BAYS_SCRIPT = """

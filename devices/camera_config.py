@@ -93,6 +93,7 @@ class Demand(NamedTuple):
     fps: float | None = None
     share: float = 1  # of the frames, that a limit on heat or power allows
     busy_s: float = 0  # the time that one frame of every camera takes, under such a limit
+    unbroken: frozenset[str] = frozenset()  # the streams whose frames queue, since a gap would hide a part
 
     def interval_s(self, source_fps: float) -> float:
         """The least time between the frames that are taken."""

@@ -48,6 +48,7 @@ class _Input:
     proposer: Proposer
     tampering: TamperDetector | None
     crops: Counter[str | None]  # by model, in its last frame
+    inspects: bool
     freezing: FreezeDetector = field(default_factory=FreezeDetector)
     waiting: Window = field(default_factory=list)
     status: CameraStatus | None = None  # while it is still connecting
@@ -210,9 +211,10 @@ class Pipeline:
     def _input_of(self, stream: Stream, scheduler: Scheduler) -> _Input:
         config = stream.config
         proposer = proposer_for(stream, scheduler, self._triggers)
-        is_all_parts = _inspects(config, scheduler) and not config.regions  # which would pass for a new view
+        inspects = _inspects(config, scheduler)
+        is_all_parts = inspects and not config.regions  # which would pass for a new view
         tampering = None if is_all_parts else self._views.detector(stream)
-        return _Input(stream, proposer, tampering, config.crops_by_model())
+        return _Input(stream, proposer, tampering, config.crops_by_model(), inspects)
 
     def _keeps_its_tracks(self, old: Stream, new: Stream | None, scheduler: Scheduler) -> bool:
         """Lines and zones may change under them. For any other camera: whether it is the same."""
@@ -244,7 +246,14 @@ class Pipeline:
         gearbox = self._scheduler.gearbox
         busy_s = gearbox.busy_s if gearbox.rate < 1 else 0
         side = self._scheduler.widest_look
-        self.reader.ask_for(Demand(side=side, fps=gearbox.budget.fps, share=gearbox.rate, busy_s=busy_s))
+        unbroken = frozenset(
+            name
+            for name, each in self._inputs.items()
+            if each.inspects and each.stream.config.judge == "parts"
+        )
+        self.reader.ask_for(
+            Demand(side=side, fps=gearbox.budget.fps, share=gearbox.rate, busy_s=busy_s, unbroken=unbroken)
+        )
 
     def _on_frame(self, source: _Input, frame: Frame) -> CameraStatus:
         name, _, config, is_live, *_ = source.stream
@@ -270,7 +279,7 @@ class Pipeline:
             return False
         first, last = source.waiting[0], source.waiting[-1]
         frames = self._scheduler.adapter.for_frames(last.frame.still).frames
-        is_full = len(source.waiting) >= frames or _inspects(source.stream.config, self._scheduler)
+        is_full = len(source.waiting) >= frames or source.inspects
         is_overdue = source.stream.live and last.frame.clock - first.frame.clock >= BATCH_WAIT_S
         return is_full or is_overdue or not last.crops or source.interval_ms is None
 

@@ -1,4 +1,7 @@
-"""A stream whose frames keep coming whether or not anyone is ready. Only its newest frame is kept."""
+"""A stream whose frames keep coming whether or not anyone is ready.
+
+Only its newest frame is kept, unless the run needs it unbroken.
+"""
 
 import threading
 import time
@@ -16,6 +19,7 @@ from .files import read_video
 from .streams import Frame, Frames, Offline, Status, Stream
 
 STALE_S = 1.0
+MOST_QUEUED = 64
 SILENT_S = 6.3  # longer than a read's timeout and the first retry
 SILENT_FRAMES = 3
 # A camera that is as slow as a polled one, or still connecting, has longer.
@@ -36,6 +40,7 @@ class Feed:
         self._changed = changed
         self._stop = threading.Event()
         self._frame: Frame | None = None
+        self._earlier = deque[Frame]()  # that wait before it, in an unbroken stream
         self._status: Status | Offline | None = None
         self._reported: Status | Offline | None = None
         self._last_arrival = time.monotonic()
@@ -76,8 +81,11 @@ class Feed:
         return max(least_s, SILENT_FRAMES * max(1 / self._fps, min(max(gaps_s), SLOW_FRAME_S)))
 
     def _take_frame(self) -> Frame | None:
-        frame = self._frame
-        self._frame = None
+        if self._earlier:
+            frame = self._earlier.popleft()
+        else:
+            frame = self._frame
+            self._frame = None
         if not frame or not frame.captured:
             return None
         if self._status != "ended" and time.monotonic() - frame.captured > max(STALE_S, 2 / frame.fps):
@@ -109,6 +117,7 @@ class Feed:
                 self._status = item
             elif self._wants(now, item.fps):
                 if self._is_due(now, item.fps):
+                    self._queue_the_waiting_frame(now)
                     self.dropped += bool(self._frame)
                     self._schedule_next(now, item.fps)
                 due = self._frame.due if self._frame else now
@@ -118,6 +127,15 @@ class Feed:
                 return
             self.waiting_since = self.waiting_since or now
             self._changed.notify()
+
+    def _queue_the_waiting_frame(self, now: float) -> None:
+        if self._frame and self.name in self.demand.unbroken:
+            earlier = self._earlier
+            while earlier and (len(earlier) == MOST_QUEUED or now - (earlier[0].captured or 0) > STALE_S):
+                earlier.popleft()
+                self.dropped += 1
+            earlier.append(self._frame)
+            self._frame = None
 
     def _wants(self, now: float, fps: float) -> bool:
         waiting = self._frame

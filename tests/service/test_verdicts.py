@@ -16,6 +16,7 @@ from servers.plc import Plc
 
 from gearshift.devices.sources.files import read_video
 from gearshift.runtime import GearshiftError, history, run
+from gearshift.runtime.inference.inspector_chain import InspectorChain
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("inspector")]
 
@@ -73,6 +74,12 @@ def test_a_belt_that_stops_for_a_while_still_gives_each_part_one_verdict(events,
         frame[:8, 440 + at % 2 * 16 :][:, :16] = 0
     video = write_video(tmp_path / "b.avi", frames[:25] + pause + frames[25:], FPS)
     assert labels(events(video, detect="motion")) == LABELS[:5]
+
+
+def test_frames_that_come_during_a_slow_verdict_hide_no_part(events, tmp_path, monkeypatch):
+    judge = InspectorChain.judge
+    monkeypatch.setattr(InspectorChain, "judge", lambda *given: time.sleep(0.5) or judge(*given))
+    assert labels(events(belt_of(tmp_path / "a.avi", FAULTS), detect="motion", realtime=True)) == LABELS
 
 
 def test_a_part_that_is_late_or_never_whole_does_not_pass(events, tmp_path):
