@@ -41,7 +41,9 @@ def starter() -> Path:
     """The console's has the same patch gears."""
     if not (out := WORK / "inspection.bundle").exists():
         model, side = sized(("hf:facebook/dinov2-small", 42), (f"timm:{MODEL}", 64))
-        export(model, out.with_suffix(".partial"), resolutions=[side], depths=sized(None, [0.5]), fp16=False)
+        export(
+            model, out.with_suffix(".partial"), resolutions=[side], depths=sized(None, [0.5, 1]), fp16=False
+        )
         out.with_suffix(".partial").rename(out)
     return out
 

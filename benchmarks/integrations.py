@@ -189,15 +189,16 @@ def jpeg(size: tuple[int, int]) -> bytes:
 
 
 def clients() -> None:
+    turn_s = sized(SECONDS / 10, 2)
     for gear in sized(["r64-fp32", SMALLEST], [SMALLEST]):
         with Service(parking.bundle(), "--gear", gear, "--http=0") as service:
             wait_for(lambda: service.get("health")[0] == 200)
             for size in sized([(64, 64), (1280, 720)], [(64, 64)]):
                 turns = [
-                    [send(service.url(), jpeg(size), count, SECONDS / 10)[200] for count in (1, 16)]
+                    [send(service.url(), jpeg(size), count, turn_s)[200] for count in (1, 16)]
                     for _ in range(sized(5, 1))
                 ]
-                one, many = (statistics.median(each) / (SECONDS / 10) for each in zip(*turns, strict=True))
+                one, many = (statistics.median(each) / turn_s for each in zip(*turns, strict=True))
                 what = f"{gear}, JPEGs of {size[0]}x{size[1]}: requests a second from 1 and 16 clients"
                 report(what, f"{one:.0f}, {many:.0f}: {many / one:.2f}x", "1.5x")
 

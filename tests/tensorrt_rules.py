@@ -15,7 +15,7 @@ OPERATORS_IN_10_3 = set(
     Abs Add And ArgMax AveragePool BatchNormalization Cast Clip Concat ConstantOfShape Conv DequantizeLinear
     Div Equal Erf Exp Expand Flatten Gather GatherElements Gemm GlobalAveragePool Greater GreaterOrEqual
     HardSigmoid Identity IsNaN LeakyRelu Less LessOrEqual Log LogSoftmax MatMul Max MaxPool Min Mul Neg Not Or
-    Pad Pow Round
+    Cos CumSum Pad Pow Round Sin
     QuantizeLinear Range ReduceL2 ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Resize Shape Sigmoid
     Slice Softmax Split Sqrt Squeeze Sub Sum Tanh TopK Transpose Unsqueeze Where
     HardSwish LayerNormalization

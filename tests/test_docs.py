@@ -55,7 +55,8 @@ def readers_files(known_photos, patch_starter, tmp_path, monkeypatch):
     for name in ("photo.jpg", "frame.jpg", "squirrels/a.jpg"):
         write_image(Path(name), strange())
     write_video(Path("a.avi"), [picture("red")] * 3).rename("feeder.mp4")
-    film_of(Path("a.avi"), walk("blue", (160, 60), (160, 230))).rename("door.mp4")
+    film_of(Path("a.avi"), walk("blue", (160, 60), (160, 230), seconds=5)).rename("door.mp4")
+    Path("counts.csv").write_text("line,in,out\ndoor,1,0")
     write_detector(Path("squares.onnx"), "yolox")
     Path("kinds.txt").write_text("\n".join(KINDS))
     self_signed(tmp_path, "/CN=*")[0].rename("frigate.pem")

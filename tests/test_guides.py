@@ -126,7 +126,7 @@ def test_count_people_at_a_door(cli, tmp_path):
         }
         (make, trial, (_, site), totals), files = read("door", **swaps)
         assert cli(*make).code == 0
-        assert "1 in" in cli(*trial).err and Path("seen.mp4").exists()
+        assert "1 in" in cli(*trial).out and Path("seen.mp4").exists()
         Path(site, "site.toml").write_text(files["toml"])
         with Console(site) as console:
             wait_for(lambda: console.latest()["entrance"]["status"] == "online")

@@ -107,6 +107,7 @@ def test_from_an_empty_site_to_a_working_sensor(bundle, tmp_path, screen):
         look(page, "teaching")
         expect(page.get_by_text("too few to tell").first).to_be_visible()
         press(page, "Use this version")
+        film(view, np.roll(cv2.imread(str(view)), 1, 0))  # or on a slow machine it would count as frozen
         page.get_by_role("link", name="Next: watch").click()
         expect(page.locator(".headline")).to_contain_text(f"{HOSTILE}open")
         expect(page.locator(".events .tag")).to_have_text(["open"])  # none from before it was taught

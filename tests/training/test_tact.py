@@ -46,7 +46,7 @@ def test_tact_sees_past_a_tint_that_misleads_and_spares_colours_that_are_the_cla
 @pytest.mark.parametrize(("labelled", "gain"), [(0, 0.04), (tact_adapt.LABELLED, 0.15)])
 def test_tact_adapt_needs_one_pass(site, tmp_path, monkeypatch, labelled, gain):
     monkeypatch.setattr(tact_adapt, "LABELLED", labelled)
-    options = {"backbone": BACKBONE, "resolutions": [32, 24], "steps": 40, "learning_rate": 3e-3}
+    options = {"backbone": BACKBONE, "resolutions": [32, 24], "steps": 100, "learning_rate": 3e-3}
     train(site / "photos", tmp_path / "net", target=site / "frames", tact="colour", **options)
     with pytest.raises(GearshiftError, match="picks one class"):
         export(tmp_path / "net", tmp_path / "bundle", multi_label=True)
