@@ -129,7 +129,7 @@ def test_count_people_at_a_door(cli, tmp_path):
         assert "1 in" in cli(*trial).out and Path("seen.mp4").exists()
         Path(site, "site.toml").write_text(files["toml"])
         with Console(site) as console:
-            wait_for(lambda: console.latest()["entrance"]["status"] == "online")
+            wait_for(lambda: console.latest().get("entrance", {}).get("status") == "online")
             for step in steps:
                 film(view, scene(step))
                 time.sleep(0.2)
