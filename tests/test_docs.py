@@ -31,6 +31,7 @@ INSTEAD = {
     r"timm:resnet18\S*": tiny.BACKBONE,
     r"(rtsp|csi)://[^\s\"]+|/dev/video0|night\.mp4": "feeder.mp4",
     r"\b8080\b": "0",
+    r"hf:facebook/dinov2-small --resolutions \S+": f"{tiny.TRANSFORMER} --no-inspection --resolutions 32",
     r"yolox_nano.onnx": "squares.onnx --labels kinds.txt",
     r"\bperson\b": "blue",
     'label = "open"': 'label = "green"',
