@@ -55,7 +55,6 @@ class BeltProposer(TrackProposer):
         frame = proposal.frame
         is_late = self._scheduler.is_past_the_deadline(time.monotonic() - (frame.captured or started))
         for crop, result in zip(proposal.crops, results, strict=True):
-            result = structs.replace(result, box=crop.place.box and frame.in_full_size(crop.place.box))
             self._verdicts.append(Verdict(self._camera, crop.place, frame, crop.picture, result, is_late))
         return super().complete(proposal, results, started)
 

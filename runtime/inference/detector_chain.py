@@ -2,16 +2,14 @@
 
 import time
 from array import array
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from ...bundle import CROWD, Gear
 from ...devices.backends import Buffer, Program, Step
 from ...devices.tracking import LEAST_SCORE
-from .adapters import Adapter
-from .chain import Batch, Chain
-from .engines import Engines
-from .state import StatePool
+from .chain import Batch
+from .single_chain import SingleChain
 
 if TYPE_CHECKING:
     from ...devices.vision import Detection, Picture, Placement
@@ -24,6 +22,10 @@ class _Bound(NamedTuple):
     image: Buffer
     wanted: Buffer
     passes: list[tuple[Program, Buffer]]  # with the objects of each: for most frames, and then for a crowd
+
+    @property
+    def programs(self) -> list[Program]:
+        return [program for program, _ in self.passes]
 
 
 def detections_in(objects: Sequence[float], placement: "Placement") -> "list[Detection]":
@@ -39,35 +41,14 @@ def detections_in(objects: Sequence[float], placement: "Placement") -> "list[Det
     return found
 
 
-class DetectorChain(Chain):
-    """It takes one frame at a time."""
-
-    def __init__(self, engines: Engines, states: StatePool) -> None:
-        super().__init__(engines, states)
-        self._bound: dict[str, _Bound] = {}
-
-    def settle_on(self, gears: Sequence[Gear]) -> None:
-        self._bound = {}
-        self.engines.keep_only(gears)
-        for gear in gears if self._on_gpu else ():
-            for program, _ in self._bind(gear).passes:
-                program()
-
-    def run(  # pyright: ignore[reportIncompatibleMethodOverride]
-        self, gear: Gear, adapter: Adapter, pictures: "Sequence[Picture]", states: Sequence[Hashable]
-    ) -> Batch:
-        """The last frame again, to time it."""
-        start = time.monotonic()
-        self._bind(gear).passes[0][0]()
-        return Batch([], 0, 1000 * (time.monotonic() - start), {})
-
+class DetectorChain(SingleChain[_Bound]):
     def find(self, gear: Gear, picture: "Picture", classes: Sequence[int]) -> "tuple[list[Detection], Batch]":
         """The objects of those classes, the surest first; and the time that they took."""
         from ...devices.vision import letterbox_into
 
         start = time.monotonic()
         manifest = self.engines.bundle.manifest
-        image, wanted, passes = self._bind(gear)
+        image, wanted, passes = self._bound_for(gear)
         placement = letterbox_into(image.host, picture, gear.size, manifest.letterbox or "squash")
         flags = array("f", bytes(len(wanted.host)))
         for index in classes:
@@ -84,16 +65,14 @@ class DetectorChain(Chain):
         return detections_in(objects, placement), batch
 
     def _bind(self, gear: Gear) -> _Bound:
-        if gear.name not in self._bound:
-            backend = self.engines.backend
-            network, top, crowd = (self.engines[name] for name in (gear.name, "top", CROWD))
-            specs = {**network.inputs, **network.outputs, **top.inputs}
-            buffers = {name: backend.allocate(spec) for name, spec in specs.items()}
-            few, many = (backend.allocate(engine.outputs["objects"]) for engine in (top, crowd))
-            uploads = buffers["image"], buffers["wanted"]
-            steps = [Step(network, buffers, 1), Step(top, buffers | {"objects": few}, 1)]
-            passes = [(backend.bind(steps, uploads, [few]), few)]
-            if many.spec != few.spec:
-                passes.append((backend.bind([Step(crowd, buffers | {"objects": many}, 1)], [], [many]), many))
-            self._bound[gear.name] = _Bound(*uploads, passes)
-        return self._bound[gear.name]
+        backend = self.engines.backend
+        network, top, crowd = (self.engines[name] for name in (gear.name, "top", CROWD))
+        specs = {**network.inputs, **network.outputs, **top.inputs}
+        buffers = {name: backend.allocate(spec) for name, spec in specs.items()}
+        few, many = (backend.allocate(engine.outputs["objects"]) for engine in (top, crowd))
+        uploads = buffers["image"], buffers["wanted"]
+        steps = [Step(network, buffers, 1), Step(top, buffers | {"objects": few}, 1)]
+        passes = [(backend.bind(steps, uploads, [few]), few)]
+        if many.spec != few.spec:
+            passes.append((backend.bind([Step(crowd, buffers | {"objects": many}, 1)], [], [many]), many))
+        return _Bound(*uploads, passes)
