@@ -140,14 +140,17 @@ def blocked() -> None:
         socket.socket() as viewer,
     ):
 
+        def times_since(start: float) -> list[float]:
+            lines = (line for line in service.lines() if line["region"] == "r0")
+            return [line["time"] for line in lines if line["time"] > start]
+
         def watched(what: str) -> None:
             start = time.time()
             for picture in islice(cycle((COFFEE, CAT)), sized(240, 8)):
                 film(picture)
                 time.sleep(0.125)
-            times = [
-                line["time"] for line in service.lines() if line["time"] > start and line["region"] == "r0"
-            ]
+            wait_for(lambda: times_since(start)[1:])
+            times = times_since(start)
             gap_ms = 1000 * max(after - before for before, after in pairwise(times))
             dropped = json.loads(service.get("health")[1])["dropped_outputs"]["mqtt"]
             figure = f"{len(times)}, {gap_ms:.0f} ms, {held(service)[2]:.0f} MB, {dropped}"

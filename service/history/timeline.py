@@ -78,7 +78,9 @@ def timeline_of(history: History, query: Query) -> Timeline:
         totals=[
             {"name": _name_of(history.places[place]), "count": totals[place]}
             for place in places
-            if history.places[place].kind and place in longest
+            if history.places[place].kind
+            and place in longest
+            and (totals[place] or history.places[place].is_watched)
         ],
         counts={
             label: [None if each is None else round(each[label], 2) for each in steps] for label in labels
