@@ -24,9 +24,10 @@ from teach import bays as crops_of
 
 from gearshift.calibration import evaluate
 from gearshift.devices.vision import find_images, read_image
+from gearshift.devices.vision.examples import encoded
 from gearshift.runtime import Classifier, inspect
 from gearshift.teaching import teach
-from gearshift.teaching.examples import SAMPLE_SIZE, encoded, keep_sample
+from gearshift.teaching.examples import SAMPLE_SIZE, keep_sample
 
 LABELS = 60
 DRAWS = sized(10, 1)

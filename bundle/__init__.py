@@ -22,6 +22,7 @@ from .manifest import (
     OodScorer,
     Precision,
     Probe,
+    Provenance,
     Recall,
     Role,
     Side,

@@ -114,6 +114,7 @@ class Gear(Struct, frozen=True):
     class_token: Annotated[int, Meta(ge=0)] = 0  # its first features; as many more are its patches' mean
     needs_head: bool = False  # it was cut short with no images to fit a head on, so only `teach` uses it
     shortfall: Share | None = None  # the accuracy that it is expected to lose against the best gear
+    disagreement: Share | None = None  # with the largest gear, on everyday crops when it was taught
     misses_too_much: bool = False  # a detector's or an inspector's, which runs only when it is pinned
 
     def on(self, form: Form) -> "Gear":
@@ -129,6 +130,16 @@ class Gear(Struct, frozen=True):
     def stem(self) -> str:
         """What its copies in other precisions share of its name."""
         return self.name.removesuffix(f"-{self.precision}")
+
+
+class Provenance(Struct, frozen=True):
+    """What a model card tells, where it is known."""
+
+    licence: str | None = None  # of the weights, as their publisher states it
+    examples: Annotated[int, Meta(ge=0)] | None = None  # of the user's, that its classes were learnt from
+    taught_from: str | None = None  # the version of the bundle whose gears it has
+    made: str | None = None  # the day, as in 2025-03-12
+    gearshift: str | None = None  # the version that made it
 
 
 class Manifest(Struct, frozen=True):
@@ -151,6 +162,7 @@ class Manifest(Struct, frozen=True):
     letterbox: Letterbox | None = None  # of a detector, whose gears find objects
     patch_gears: list[Gear] = []  # give every patch's features. They wait for `teach` to make an inspector
     inspector: Inspector | None = None  # whose gears are some of those
+    provenance: Provenance = Provenance()
 
     @property
     def is_detector(self) -> bool:
@@ -159,6 +171,11 @@ class Manifest(Struct, frozen=True):
     @property
     def is_classifier(self) -> bool:
         return not (self.is_detector or self.inspector)
+
+    @property
+    def picks_one_class(self) -> bool:
+        """So one label says whether an answer is right."""
+        return self.is_classifier and not (self.multi_label or self.is_one_class)
 
     @property
     def region_framing(self) -> Framing:

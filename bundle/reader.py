@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from ..core import GearshiftError, StrPath, digest_of, file_sha256, printable
-from .manifest import CROWD, FORMAT, MANIFEST, Form, Gear, Graph, GraphForm, Manifest
+from .manifest import CROWD, FORMAT, MANIFEST, Form, Gear, Graph, GraphForm, Manifest, Provenance
 
 MAX_MANIFEST_BYTES = 32 << 20
 RESTORE = "Copy the whole bundle again, or export it again."
@@ -43,7 +43,10 @@ class Bundle:
     @cached_property
     def version(self) -> str:
         """A short digest of its contents. The manifest holds every file's checksum."""
-        return digest_of(self._manifest_text)[:12]
+        return digest_of(self.manifest_text)[:12]
+
+    def provenance_if_taught(self, examples: int) -> Provenance:
+        return Provenance(self.manifest.provenance.licence, examples, self.version)
 
     def gear(self, name: str) -> Gear:
         for gear in self.manifest.gears:
@@ -132,7 +135,7 @@ class Bundle:
                 f"{MANIFEST} in {self.name} is over {MAX_MANIFEST_BYTES >> 20} MB. {RESTORE}"
             )
         try:
-            text = self._manifest_text = path.read_text("utf-8-sig")
+            text = self.manifest_text = path.read_text("utf-8-sig")
             version = msgspec.json.decode(text, type=_Version).format
             if version > FORMAT:
                 raise GearshiftError(

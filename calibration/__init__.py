@@ -4,6 +4,7 @@ from ..core import needs_extra
 
 with needs_extra("cpu"):
     from .evaluation.command import evaluate
+    from .evaluation.comparison import compare
     from .heat_map import explain
 
-__all__ = ["evaluate", "explain"]
+__all__ = ["compare", "evaluate", "explain"]

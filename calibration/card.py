@@ -24,6 +24,8 @@ class Card(Struct, frozen=True):
     class_ids: list[str] = []
     bgr: bool = False  # the order that the network takes; `mean` and `std` stay RGB
     trained_on: list[str] = []  # fingerprints of a few of its training images
+    examples: int | None = None  # how many of the user's images it learnt from
+    licence: str | None = None
 
     def with_fit(self, fit: str) -> "Card":
         """A fit other than the card's own keeps the whole picture, or its whole middle square."""

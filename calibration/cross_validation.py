@@ -21,7 +21,7 @@ FEWEST_OF_A_CLASS = 10
 FEWEST_TO_LEARN = 3  # of each of two classes
 Z = 1.96  # a range holds the truth 19 times in 20
 LONGEST_RUN = 10
-HARD = re.compile(r"_(doubtful|unknown|wrong)_[0-9a-f]{8}")  # in a name that `collect` gave
+HARD = re.compile(r"_(doubtful|unknown|wrong|differs)_[0-9a-f]{8}")  # in a name that `collect` gave
 TOO_FEW = "too few to tell"
 
 

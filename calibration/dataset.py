@@ -13,6 +13,7 @@ from ..core import (
     ALERTS_FOLDER,
     HEAT_FOLDER,
     SNAPSHOT_NAME,
+    UNLABELLED,
     GearshiftError,
     StrPath,
     file_sha256,
@@ -27,7 +28,6 @@ from ..runtime.types import UNKNOWN, Result
 from .copies import originals_among, rings_of
 
 NO_LABEL = -1
-UNLABELLED = "_unlabelled"  # the folder that `collect` fills
 NO_CLASSES = (UNLABELLED, ALERTS_FOLDER, HEAT_FOLDER)
 FINGERPRINTS = 64
 TRAINING = ("train", "training")

@@ -5,6 +5,7 @@ unlabelled crops show how often that is. The labels need only say who wins such 
 """
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,13 +20,19 @@ SHALLOW_BELOW = 0.5
 SHALLOW_COSTS = 0.009
 
 
-def shortfalls(
+class GearComparison(NamedTuple):
+    shortfalls: dict[str, float]
+    disagreements: dict[str, float]  # with the largest gear
+    crops: int  # that were compared
+
+
+def compare_gears(
     gears: Sequence[Gear],
     split: Split,
     held_back: Mapping[str, np.ndarray],
     unlabelled: Mapping[str, np.ndarray],
-) -> tuple[dict[str, float], int]:
-    """From each gear's answers, by its name. Also gives the number of crops that were compared."""
+) -> GearComparison:
+    """From each gear's answers, by its name."""
     largest = max(gears, key=lambda gear: (gear.macs, gear.precision == "fp32")).name
     firsts = np.unique(split.groups, return_index=True)[1]  # near copies count once
     tested = firsts[split.is_tested[firsts]]
@@ -35,14 +42,15 @@ def shortfalls(
         return np.concatenate([held_back[name][typical], unlabelled.get(name, [])])
 
     losses = {}
+    disagreements = {}
     for gear in gears:
         own, reference = (held_back[name][tested] for name in (gear.name, largest))
         lead = np.sum(reference == split.truth[tested]) - np.sum(own == split.truth[tested])
         lost_share = (lead + ASSUMED_LEAD) / (np.sum(own != reference) + ASSUMED_DISAGREEMENTS)
         differs = everyday(gear.name) != everyday(largest)
         disagreement = (differs.sum() + 1) / (len(differs) + 2) if gear.name != largest else 0
+        disagreements[gear.name] = round(float(disagreement), 4)
         losses[gear.name] = disagreement * lost_share + SHALLOW_COSTS * (gear.depth < SHALLOW_BELOW)
     least = min(losses.values())
-    return {name: round(float(min(loss - least, 1)), 4) for name, loss in losses.items()}, len(
-        everyday(largest)
-    )
+    shortfalls = {name: round(float(min(loss - least, 1)), 4) for name, loss in losses.items()}
+    return GearComparison(shortfalls, disagreements, len(everyday(largest)))

@@ -3,10 +3,11 @@
 import logging
 import sys
 import warnings
+from typing import Annotated
 
 import typer
 
-from ..core import FailedGate, GearshiftError, log
+from ..core import VERSION, FailedGate, GearshiftError, log
 from . import device, teaching, workstation
 from .logs import Stderr, in_words
 from .signals import unwind_on_sigterm
@@ -20,6 +21,23 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"gearshift {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 for name, command in (teaching.COMMANDS | workstation.COMMANDS | device.COMMANDS).items():
     app.command(name)(command)
 

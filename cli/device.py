@@ -19,6 +19,7 @@ from ..service.history.reader import open_history
 from ..service.options import RunOptions
 from .flags import flags_of, split_flags
 from .options import (
+    HELP,
     Augment,
     Backend,
     Bundle,
@@ -36,7 +37,7 @@ from .options import (
     show,
 )
 from .signals import as_service
-from .tables import print_diagnosis, print_evaluation, print_gears
+from .tables import print_bundle, print_comparison, print_diagnosis, print_evaluation, print_gears
 
 
 def build(
@@ -48,10 +49,11 @@ def build(
     adapt: Annotated[str, Option(help="Also prepare for `run` with this adapter.")] = "auto",
     batch: Annotated[int | None, Option(help="Also prepare for `run` with this batch.")] = None,
     views: Views = None,
+    as_json: Json = False,
 ) -> None:
     """Build, check and time the gears on this machine, and cache the result."""
     runtime.build(**given(context))
-    print_gears(runtime.inspect(bundle, backend=backend, cache=cache))
+    show(runtime.inspect(bundle, backend=backend, cache=cache), as_json, print_gears)
     log.info("Next: gearshift run %s SOURCE --deadline-ms 33", shlex.quote(str(bundle)))
 
 
@@ -125,8 +127,8 @@ def accept_view(
 
 
 def inspect(bundle: Bundle, as_json: Json = False, backend: Backend = "auto", cache: Cache = None) -> None:
-    """Verify a bundle and list its gears."""
-    show(runtime.inspect(bundle, backend=backend, cache=cache), as_json, print_gears)
+    """Verify a bundle and show its gears and its model card."""
+    show(runtime.inspect(bundle, backend=backend, cache=cache), as_json, print_bundle)
 
 
 def evaluate(
@@ -183,6 +185,34 @@ def evaluate(
         )
 
 
+def compare(
+    context: Context,
+    old: Annotated[Path, Argument(help="The bundle in use.")],
+    new: Annotated[Path, Argument(help="The one that may replace it.")],
+    source: Annotated[Path, Argument(help="A camera's video or frames, or photos in one folder a class.")],
+    truth: Annotated[Path | None, Option(help="A CSV file: frame, then label or each region's name.")] = None,
+    regions: Annotated[Path | None, Option(help=HELP["regions"])] = None,
+    report: Annotated[
+        Path | None, Option(help="The HTML page of the crops on which they differ. Default: in the cache.")
+    ] = None,
+    fail_if_worse: Annotated[
+        bool, Option("--fail-if-worse", help="Exit with 3 if NEW is worse by more than luck.")
+    ] = False,
+    as_json: Json = False,
+    backend: Backend = "auto",
+    cache: Cache = None,
+) -> None:
+    """Run two bundles on the same crops: where they differ and, with labels, which is better."""
+    from ..calibration import compare
+
+    comparison = compare(**given(context))
+    show(comparison, as_json, print_comparison)
+    if comparison["report"]:
+        log.info("See where they differ in %s", comparison["report"])
+    if not comparison["passed"]:
+        raise FailedGate(f"{new} is worse than {old}.")
+
+
 def explain(
     context: Context,
     bundle: Bundle,
@@ -190,6 +220,7 @@ def explain(
     out: Annotated[Path, Option(help="The .png file to write.")],
     gear: Annotated[str | None, Option(help="Default: the best.")] = None,
     as_region: Annotated[bool, Option("--as-region", help="Frame it as `run` frames a region.")] = False,
+    as_json: Json = False,
     backend: Backend = "auto",
     cache: Cache = None,
 ) -> None:
@@ -197,7 +228,7 @@ def explain(
     from ..calibration import explain
 
     found = explain(**given(context))
-    print(f"{found['label']} {found['score']:.0%} on {found['gear']}")
+    show(found, as_json, lambda _: print(f"{found['label']} {found['score']:.0%} on {found['gear']}"))
     log.info("Wrote %s. The answer rests most on the red parts.", out)
     if seen := found["seen"]:
         message = (
@@ -219,7 +250,7 @@ def doctor(
     report = runtime.doctor(**given(context))
     show(report, as_json, print_diagnosis)
     if report["check"] and not report["check"]["passed"]:
-        raise GearshiftError("The check failed. The report says where, and why.")
+        raise FailedGate("The check failed. The report says where, and why.")
 
 
 COMMANDS = {
@@ -228,6 +259,7 @@ COMMANDS = {
     "history": history,
     "accept-view": accept_view,
     "eval": evaluate,
+    "compare": compare,
     "explain": explain,
     "inspect": inspect,
     "doctor": doctor,

@@ -1,7 +1,7 @@
 """Results as tables on stdout."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from rich import box
@@ -15,11 +15,13 @@ from ..runtime.tools.inspect import BundleReport
 from .plot import print_trade_off
 
 if TYPE_CHECKING:
+    from ..calibration.evaluation.comparison import Comparison
     from ..calibration.evaluation.parts import PartSummary
     from ..calibration.evaluation.summary import OodFigures, Summary
     from ..calibration.evaluation.tracks import TrackSummary
     from ..teaching.inspector_report import InspectorReport
     from ..teaching.report import Report
+    from ..teaching.spot_check_report import SpotCheckReport
 
 BAR = 24
 
@@ -66,6 +68,43 @@ def print_gears(report: BundleReport) -> None:
     print(report["why"])
     if report["can_inspect"] and not report["inspects"]:
         print("Taught from good parts alone, it becomes an inspector.")
+
+
+def print_bundle(report: BundleReport) -> None:
+    """Its gears, and its model card."""
+    print_gears(report)
+    card = report["card"]
+    measured_on = card["measured_on"] and f" on {card['measured_on']:,} images"
+    accuracy = card["accuracy"] is not None and f"{card['accuracy']:.1%}{measured_on or ''}"
+    facts = {
+        "version": report["version"],
+        "made from": card["made_from"],
+        "taught from": card["taught_from"],
+        "made": card["made"] and f"{card['made']}, by gearshift {card['gearshift']}",
+        "examples": card["examples"] and f"{card['examples']:,}",
+        "accuracy": accuracy or "not measured",
+        "licence": card["licence"] or "not stated; ask where the weights came from",
+    }
+    print()
+    _print_facts({name: fact for name, fact in facts.items() if fact})
+
+
+def print_comparison(comparison: "Comparison") -> None:
+    rows = (
+        [side, each["version"], each["gear"], shown(each["accuracy"], ".1%"), f"{each['unknown']:.1%}"]
+        for side, each in (("old", comparison["old"]), ("new", comparison["new"]))
+    )
+    print_table(["bundle", "version", "gear", "accuracy", "unknown"], rows)
+    print(comparison["in_words"])
+
+
+def print_spot_checks(report: "SpotCheckReport") -> None:
+    rows = (
+        [each["period"], each["version"], f"{each['checked']:,}", each["in_words"], f"{each['unknown']:,}"]
+        for each in report["periods"]
+    )
+    print_table(["week of", "version", "checked", "right", "unknown"], rows)
+    print(f"{report['waiting']:,} more wait for a label.")
 
 
 def print_fit_report(report: "Report | InspectorReport") -> None:
@@ -189,6 +228,10 @@ def print_diagnosis(report: Diagnosis) -> None:
         facts |= {gear["name"]: _gear_verdict(gear) for gear in checkup["gears"]}
         if checkup["source"]:
             facts["source"] = _source_verdict(checkup["source"])
+    _print_facts(facts)
+
+
+def _print_facts(facts: Mapping[str, str | None]) -> None:
     table = Table.grid(Column(no_wrap=True), Column(overflow="fold"), padding=(0, 2))
     for name, fact in facts.items():
         table.add_row(name, fact or "-")

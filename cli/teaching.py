@@ -23,7 +23,7 @@ from .options import (
     show,
 )
 from .signals import as_service
-from .tables import print_fit_report
+from .tables import print_fit_report, print_spot_checks
 
 
 def collect(
@@ -86,6 +86,16 @@ def teach(
     log.info("Next: gearshift run %s SOURCE, or `collect` with it for better examples", shlex.quote(str(out)))
 
 
+def spot_checks(
+    folder: Annotated[Path, Argument(help="From `run --spot-checks`, with some moved to a folder a label.")],
+    as_json: Json = False,
+) -> None:
+    """Show how right a model was, week by week, on the spot checks that you have labelled."""
+    from ..teaching import spot_checks
+
+    show(spot_checks(folder), as_json, print_spot_checks)
+
+
 def console(
     site: Annotated[Path, Argument(help="A folder for site.toml, examples and models. It may be new.")],
     http: Annotated[str | None, Option(help="PORT or HOST:PORT. Default: site.toml's, or 8080.")] = None,
@@ -100,4 +110,4 @@ def console(
             supervisor.serve()
 
 
-COMMANDS = {"console": console, "collect": collect, "teach": teach}
+COMMANDS = {"console": console, "collect": collect, "teach": teach, "spot-checks": spot_checks}

@@ -9,7 +9,7 @@ from typer import Argument, Context, Option
 from ..bundle import UNTAUGHT
 from ..core import GearshiftError, log
 from ..runtime import inspect
-from .options import Bundle, Replace, given, numbers
+from .options import Bundle, Json, Replace, given, numbers, show
 from .tables import print_fit, print_gears
 
 
@@ -95,6 +95,7 @@ def export(
         bool | None, Option(help="Several labels can hold at once. Default: as the model says.")
     ] = None,
     replace: Replace = False,
+    as_json: Json = False,
 ) -> None:
     """Turn a classifier or a detector into a bundle of gears."""
     from ..export import export
@@ -105,7 +106,7 @@ def export(
         for name, text in {"mean": mean, "std": std, "depths": depths}.items()
     }
     export(**given(context, resolutions=sizes, **parsed))
-    print_gears(report := inspect(out))
+    show(report := inspect(out), as_json, print_gears)
     step = "collect %s SOURCE --out DIR" if UNTAUGHT in report["labels"] else "calibrate %s --images DIR"
     log.info(f"Next: gearshift {step}", shlex.quote(str(out)))
 
@@ -121,6 +122,7 @@ def calibrate(
     recall: Annotated[
         list[str] | None, Option(help="LABEL=0.99 finds that share of one class; off undoes it.")
     ] = None,
+    as_json: Json = False,
 ) -> None:
     """Add lower-precision gears to a bundle and, with labels, make every gear's scores honest."""
     from ..export import calibrate
@@ -128,7 +130,7 @@ def calibrate(
     if recall and recall[1:]:
         raise GearshiftError("--recall takes one label. To find several, pool them with `export --classes`.")
     calibrate(bundle, images, precision=precision, max_drop=max_drop, recall=recall[0] if recall else None)
-    print_gears(inspect(bundle))
+    show(inspect(bundle), as_json, print_gears)
     log.info("Next, on the device: gearshift build %s", shlex.quote(str(bundle)))
 
 
@@ -141,11 +143,12 @@ def fit_ood(
     ood: Annotated[Path | None, Option(help="Examples of unknowns, to choose the settings with.")] = None,
     auxiliary: Annotated[Path | None, Option(help="BiRDM: any other images, unlabelled.")] = None,
     backbone: Annotated[str | None, Option(help="BiRDM's encoder. Default: timm:resnet18.a1_in1k.")] = None,
+    as_json: Json = False,
 ) -> None:
     """Make a bundle flag unknown frames."""
     from ..export import fit_ood
 
-    print_fit(fit_ood(**given(context)))
+    show(fit_ood(**given(context)), as_json, print_fit)
     log.info("Next: gearshift eval %s KNOWN_DIR --ood UNKNOWN_DIR", shlex.quote(str(bundle)))
 
 

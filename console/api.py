@@ -1,23 +1,25 @@
 """The routes behind the console's page. docs/console.md describes them."""
 
 import asyncio
-import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from http import HTTPStatus
 from typing import Any, TypeVar
 
 import msgspec
 from aiohttp import web
 
-from ..core import Box, GearshiftError
+from ..core import GearshiftError
 from ..devices.vision import as_jpeg, decoded, read_image
 from ..runtime.types import Crop
-from ..service.http.live_view import PREVIEW_SIDE
 from ..service.http.requests import Handler
 from ..service.http.server import jpeg_reply, json_reply
 from ..service.site import Context
 from .bodies import (
+    Alike,
+    Ask,
     CameraModel,
+    ChangedCamera,
     Collect,
     Detector,
     Files,
@@ -29,15 +31,21 @@ from .bodies import (
     OfModel,
     Region,
     RegionOf,
+    Regions,
     Renamed,
+    Shadowed,
     Shape,
     ShapeOf,
     Version,
     Wrong,
 )
-from .cameras import first_picture, safe_to_show
+from .cameras import CameraEditor, safe_to_show
+from .checks import Checks
+from .example_store import InAnotherClass
+from .labelling_aid import LabellingAid
 from .models import Models
-from .names import CAMERA, checked_name, checked_source
+from .names import checked_name
+from .regions import RegionEditor
 from .rules import Rules
 from .sample_collector import SampleCollector
 from .site_file import SiteFile
@@ -48,7 +56,6 @@ from .tracking import TrackingEditor
 MAX_UPLOAD = 30 << 20
 MAX_JSON = 8 << 20
 THUMBNAIL = 320
-LEAST_SIDE = 1e-4
 
 T = TypeVar("T")
 Query = Mapping[str, str]
@@ -60,42 +67,49 @@ class Api:
     _starter: Starter
     _models: Models
     _rules: Rules
+    _checks: Checks
     _service: Context
     _collector: SampleCollector
     _supervisor: Supervisor
-    _stills: dict[str, bytes] = field(default_factory=dict)  # to draw on until the service has a picture
 
-    @property
-    def _tracking(self) -> TrackingEditor:
-        return TrackingEditor(self._file)
+    def __post_init__(self) -> None:
+        self._cameras = CameraEditor(self._file)
+        self._tracking = TrackingEditor(self._file)
 
     def routes(self) -> list[web.RouteDef]:
         file, models, edit = self._file, self._models, self._edit
-        tracking = self._tracking
+        cameras, tracking, checks = self._cameras, self._tracking, self._checks
+        regions = RegionEditor(file)
+        aid = LabellingAid(file, models)
         posts: dict[str, tuple[type, Callable[[Any], object]]] = {
-            "cameras/add": (NewCamera, edit(self._add_camera)),
-            "cameras/model": (CameraModel, edit(lambda it: file.pick_model(it.name, it.model))),
-            "cameras/remove": (Named, edit(lambda it: file.remove_camera(it.name))),
+            "cameras/add": (NewCamera, edit(lambda it: cameras.add(it, self._start()))),
+            "cameras/change": (ChangedCamera, edit(cameras.change)),
+            "cameras/model": (CameraModel, edit(lambda it: cameras.pick_model(it.name, it.model))),
+            "cameras/remove": (Named, edit(lambda it: cameras.remove(it.name))),
             "cameras/detect": (
                 Detector,
                 edit(lambda it: tracking.set_detector(it.name, it.detect, it.labels)),
             ),
             "shapes/put": (Shape, edit(self._put_shape)),
             "shapes/remove": (ShapeOf, edit(lambda it: tracking.remove(it.camera, it.kind, it.name))),
-            "regions/put": (Region, edit(self._put_region)),
-            "regions/remove": (RegionOf, edit(lambda it: file.remove_region(it.camera, it.name))),
+            "regions/put": (Region, edit(regions.put)),
+            "regions/remove": (RegionOf, edit(lambda it: regions.replace(it.camera, [it.name], []))),
+            "regions/replace": (Regions, edit(lambda it: regions.replace(it.camera, it.remove, it.add))),
             "models/add": (Named, edit(lambda it: file.add_model(checked_name(it.name), self._start()))),
             "models/remove": (Named, edit(lambda it: models.remove(it.name))),
             "models/rename": (Renamed, edit(lambda it: models.rename(it.was, checked_name(it.name)))),
-            "versions/delete": (Version, edit(lambda it: models.delete_version(it.model, it.version))),
+            "versions/delete": (Version, edit(self._delete_version)),
             "starter/renew": (Nothing, edit(lambda _: self._starter.renew())),
             "rules/put": (NamedRule, edit(lambda it: self._rules.put(it.name, it.rule, it.is_new))),
             "rules/remove": (Named, edit(lambda it: file.remove_rule(it.name))),
             "rules/try": (NamedRule, lambda it: {"alerts": self._rules.last_week(it.name, it.rule)}),
             "delete": (Files, lambda it: models.delete(it.model, it.files)),
             "teach": (OfModel, edit(lambda it: models.teach(it.model))),
-            "use": (Version, edit(lambda it: models.use(it.model, it.version))),
-            "collect": (Collect, lambda it: models.collect(it.model, self._collector.pools, it.count)),
+            "use": (Version, edit(self._use)),
+            "shadow": (Shadowed, edit(lambda it: checks.set_shadow(it.model, it.version))),
+            "check/ask": (Ask, lambda it: checks.ask(it.model, it.of_the_shadow)),
+            "alike": (Alike, lambda it: aid.alike(it.model, it.files, it.like)),
+            "collect": (Collect, lambda it: aid.collect(it.model, self._collector.pools, it.count)),
             "label": (Labels, lambda it: models.label(it.model, it.labels)),
             "wrong": (Wrong, self._wrong),
         }
@@ -107,7 +121,8 @@ class Api:
             "examples": lambda query: models.examples(query.get("model", "")).listing(),
             "discarded": lambda query: models.examples(query.get("model", "")).discarded(),
             "example": self._thumbnail,
-            "guesses": lambda query: models.guesses(query.get("model", "")),
+            "guesses": lambda query: aid.guesses(query.get("model", "")),
+            "check": lambda query: checks.described(query.get("model", "")),
             "version": self._version,
         }
         return [
@@ -126,7 +141,9 @@ class Api:
             cameras = [self._camera(name) for name in self._file.config().cameras]
             starter = None if self._models.start() else {"advice": self._starter.advice(), "command": COMMAND}
             site["has_frigate"] = self._file.config().frigate is not None
-            return site | {"cameras": cameras, "models": self._models.described(), "starter": starter}
+            described = self._models.described(self._service.state)
+            models = [each | {"shadow": self._checks.shadowed(str(each["name"]))} for each in described]
+            return site | {"cameras": cameras, "models": models, "starter": starter}
         except GearshiftError as error:
             return site | {"problem": str(error), "cameras": None, "models": None, "starter": None}
 
@@ -153,28 +170,14 @@ class Api:
     def _start(self) -> str:
         return self._models.start() or NAME
 
-    def _add_camera(self, given: NewCamera) -> None:
-        site = self._file.path.parent
-        config = self._file.config()
-        name = checked_name(given.name)
-        source = checked_source(given.source, site)
-        is_video = not CAMERA.fullmatch(source)
-        picture = first_picture(site / source if is_video else source, config.camera_config())
-        self._file.add_camera(name, source, is_video, next(iter(config.models), name), self._start())
-        self._stills[name] = as_jpeg(picture, PREVIEW_SIDE)
+    def _use(self, given: Version) -> None:
+        self._models.use(given.model, given.version)
+        self._checks.set_shadow(given.model, None)
 
-    def _put_region(self, given: Region) -> None:
-        box = given.box and Box.of(given.box)
-        if given.box and not (
-            box
-            and min(box) >= 0
-            and min(box[2:]) >= LEAST_SIDE
-            and box.is_in_fractions
-            and box.lies_within((1, 1))
-        ):
-            raise GearshiftError("A box is X, Y, W and H as fractions, inside the picture.")
-        name = given.name if given.name == given.was else checked_name(given.name)
-        self._file.put_region(given.camera, name, given.was, given.box, given.model)
+    def _delete_version(self, given: Version) -> None:
+        self._models.delete_version(given.model, given.version)
+        if self._checks.shadowed(given.model) == given.version:
+            self._checks.set_shadow(given.model, None)
 
     def _put_shape(self, given: Shape) -> None:
         name = given.name if given.name == given.was else checked_name(given.name)
@@ -196,10 +199,10 @@ class Api:
             when = entry["start"]
         else:
             camera, region = given.camera, given.region
-            crop = self._last_crop(camera, region, given.track)
+            crop = self._crop_on_the_screen(given)
             model = crop.place.model
             picture = crop.picture
-            when = time.time()
+            when = crop.frame.unix_time
         if camera in self._file.config().cameras:  # its model may have changed since
             layout = self._file.camera_config(camera)
             model = layout.model_of(region) if region in layout.parts else None
@@ -208,17 +211,20 @@ class Api:
         file = self._models.examples_to_fill(model).add(picture, when, f"{camera} {region or ''}", "wrong")
         return {"model": model, "file": file}
 
-    def _last_crop(self, camera: str, region: str | None, track: int | None) -> Crop:
-        state = self._service.state.cameras.get(camera)
-        last = state and state.last
-        for crop in (*last.crops, *last.skipped) if last else ():
-            if crop.place.region == region and track in (None, crop.place.track):
-                return crop
+    def _crop_on_the_screen(self, given: Wrong) -> Crop:
+        """A track's box may be drawn before a picture that shows it has come."""
+        state = self._service.state.cameras.get(given.camera)
+        shown = self._service.live_view.previews.shown(given.shown or "")
+        latest = state.last if state and (not given.shown or given.track is not None) else None
+        for record in (each for each in (shown, latest) if each and each.camera == given.camera):
+            for crop in (*record.crops, *record.skipped):
+                if crop.place.region == given.region and given.track in (None, crop.place.track):
+                    return crop
         raise GearshiftError("That picture is gone. Try a newer one.")
 
     def _still(self, query: Query) -> web.Response:
-        if not (jpeg := self._stills.get(query.get("camera", ""))):
-            raise web.HTTPNotFound(text="That camera was not added since the console started.")
+        if not (jpeg := self._cameras.stills.get(query.get("camera", ""))):
+            raise web.HTTPNotFound(text="That camera has given no picture yet.")
         return jpeg_reply(jpeg)
 
     def _thumbnail(self, query: Query) -> web.Response:
@@ -235,9 +241,11 @@ class Api:
         data = await _body(request, MAX_UPLOAD)
         query = request.query
         name, label = query.get("name", "The upload"), query.get("label")
-        return await _reply(
-            lambda: self._models.examples_to_fill(query.get("model", "")).upload(data, name, label)
-        )
+        model = query.get("model", "")
+        try:
+            return await _reply(lambda: self._models.examples_to_fill(model).upload(data, name, label))
+        except InAnotherClass as found:
+            return json_reply(dict(zip(("file", "label"), found.args, strict=True)), HTTPStatus.CONFLICT)
 
 
 def _with_json(kind: type[T], work: Callable[[T], object]) -> Handler:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import filelock
@@ -14,10 +15,14 @@ from ..service.console_file import NAME, ConsoleFile, read_console_file
 from ..service.http.login import Login, digest_of_secret, new_token
 from ..service.http.server import Address, Server
 from ..service.reloader import Reloader
+from ..service.sinks.contract import Sink
+from ..service.sinks.spot_checks import SpotChecks
 from .api import Api
+from .checks import Checks, spot_check_folder
 from .models import Models
 from .rules import Rules
 from .sample_collector import SampleCollector
+from .shadow import Shadow
 from .site_file import PRIVATE, SiteFile
 from .starter import Starter
 from .supervisor import Supervisor
@@ -40,7 +45,11 @@ def opened(site: Path, address: str | None) -> Iterator[Supervisor]:
             raise GearshiftError(f"Another console is running {site}. Use that one, or stop it.") from None
         file = SiteFile(site)
         collector = SampleCollector()
-        service = Service((), file.path, [collector])
+        sinks: list[Sink] = [collector]
+        service = Service((), file.path, file.path, sinks)
+        state = service.context.state
+        shadow = Shadow(file, state)
+        sinks += shadow, SpotChecks(state, partial(spot_check_folder, file))
         starter = stack.enter_context(closing(Starter(site)))
         service.context.starter = starter.path
         service.context.history = str(site / HISTORY)
@@ -56,15 +65,9 @@ def opened(site: Path, address: str | None) -> Iterator[Supervisor]:
             service.context.history = file.config().history
             if not models.start():
                 starter.make()  # before the page can ask how that is going
-        api = Api(
-            file,
-            starter,
-            models,
-            Rules(file, starter, service.context.state),
-            service.context,
-            collector,
-            supervisor,
-        )
+        rules = Rules(file, starter, state)
+        checks = Checks(file, models, shadow, state)
+        api = Api(file, starter, models, rules, checks, service.context, collector, supervisor)
         routes = service.context.live_view.routes() + api.routes()
         address = address or str(PORT if configured is None else configured)
         server = Server(Address.parse(address), routes, login or Login(own.token_sha256 or ""), PAGE)

@@ -21,6 +21,12 @@ class Renamed(Named):
 
 class NewCamera(Named):
     source: str
+    model: str | None = None  # a new one, unless it exists
+
+
+class ChangedCamera(Renamed):
+    source: str = ""  # these stay if they are empty
+    password: str = ""
 
 
 class CameraModel(Named):
@@ -35,6 +41,17 @@ class Region(RegionOf):
     box: tuple[float, float, float, float] | None = None
     model: str | None = None
     was: str | None = None
+
+
+class NewRegion(Named):
+    box: tuple[float, float, float, float]
+    model: str | None = None
+
+
+class Regions(Struct, forbid_unknown_fields=True):
+    camera: str
+    remove: list[str] = []
+    add: list[NewRegion] = []
 
 
 class Detector(Named):
@@ -67,6 +84,18 @@ class Files(OfModel):
     files: list[str]
 
 
+class Alike(Files):
+    like: list[str] = []
+
+
+class Shadowed(OfModel):
+    version: int | None
+
+
+class Ask(OfModel):
+    of_the_shadow: bool = False
+
+
 class Version(OfModel):
     version: int
 
@@ -81,3 +110,4 @@ class Wrong(Struct, forbid_unknown_fields=True):
     camera: str = ""
     region: str | None = None
     track: int | None = None
+    shown: str | None = None  # the token of the picture on the screen

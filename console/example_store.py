@@ -7,13 +7,14 @@ import threading
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from itertools import chain, count
 from pathlib import Path
 
-from ..calibration.dataset import UNLABELLED, class_folders
+from ..calibration.dataset import class_folders
 from ..core import (
+    UNLABELLED,
     WHOLE_LABEL,
     GearshiftError,
     folder_name,
@@ -23,10 +24,11 @@ from ..core import (
     write_atomically,
 )
 from ..devices.vision import Picture, decoded
+from ..devices.vision.examples import Reason, encoded, ending_of, save_example
 from ..devices.vision.images import IMAGE_SUFFIXES, is_hidden
 from ..devices.vision.timestamps import time_taken
 from ..runtime.types import UNKNOWN
-from ..teaching.examples import DISCARDED, Reason, encoded, save_example
+from ..teaching.examples import DISCARDED, note_renamed
 from .names import checked_name, inside
 
 KEPT_DAYS = 30  # for which a discarded picture can be had back
@@ -34,6 +36,10 @@ KEPT_DAYS = 30  # for which a discarded picture can be had back
 Label = str | bool | None  # None is unlabelled, and False is discarded
 
 _moving = threading.Lock()
+
+
+class InAnotherClass(Exception):
+    """An upload is among the examples already. It has that picture's file and label."""
 
 
 class ExampleStore:
@@ -80,9 +86,17 @@ class ExampleStore:
     def upload(self, data: bytes, name: str, label: str | None) -> str:
         """Of the file's name, only a time is kept."""
         picture = decoded(data, name=name)
+        if twin := self._twin_of(encoded(picture)):
+            return self._instead_of_a_copy(twin, label)
         with tempfile.TemporaryDirectory() as scratch:
             (path := Path(scratch, folder_name(name))).write_bytes(data)
             return self.add(picture, time_taken(path) or time.time(), "", "uploaded", label)
+
+    def take_in(self, paths: Iterable[Path]) -> None:
+        """Pictures from elsewhere in the site, to be labelled."""
+        for path in paths:
+            with suppress(FileNotFoundError):  # a lower lot has just replaced it
+                _moved(path, self._made(self.folder / UNLABELLED))
 
     def relabel(self, labels: Mapping[str, Label]) -> dict[str, str]:
         """Each file's new name. Nothing is written over, and a class goes with its last picture."""
@@ -125,6 +139,20 @@ class ExampleStore:
                 if time.time() - max(status.st_mtime, status.st_ctime) > KEPT_DAYS * 24 * 3600:
                     (self.folder / file).unlink()
 
+    def _twin_of(self, jpeg: bytes) -> Path | None:
+        return next(
+            (path for path in self.folder.rglob(f"*{ending_of(jpeg)}") if path.read_bytes() == jpeg), None
+        )
+
+    def _instead_of_a_copy(self, twin: Path, label: str | None) -> str:
+        file = self.name_of(twin)
+        folder = self.folder / twin.relative_to(self.folder).parts[0]
+        if folder.name in (UNLABELLED, DISCARDED):
+            return self.relabel({file: label})[file]
+        if label is not None and plain(label) != plain(label_of_folder(folder)):
+            raise InAnotherClass(file, label_of_folder(folder))
+        return file
+
     def _classes(self) -> dict[str, list[Path]]:
         """`Open` and `open` are one. The folder with the most pictures comes first, as it names the class."""
         found = defaultdict(list)
@@ -153,6 +181,8 @@ class ExampleStore:
             return paths, target
         is_merged = target.exists() and not target.samefile(source)
         old = source.resolve()
+        with suppress(OSError):  # a full disk
+            note_renamed(self.folder, label_of_folder(source), label)
         new = source.rename(target / uuid.uuid4().hex if is_merged else target)
         self._made(target, label)
         return {file: new.resolve() / path.relative_to(old) for file, path in paths.items()}, target

@@ -9,6 +9,8 @@ from ..service.config import Config
 MODELS = "models"
 EXAMPLES = "examples"
 VERSIONS = "versions"
+SPOT_CHECKS = "spot_checks"
+SHADOW = "shadow"  # it holds a folder that is named by a version's number, while that runs in the shadow
 NAME_BYTES = 200  # which leaves room for a number
 
 

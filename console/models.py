@@ -3,21 +3,16 @@
 import os
 import threading
 import time
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ..bundle import UNTAUGHT, Bundle, Gear
-from ..calibration.dataset import UNLABELLED
-from ..core import Cache, GearshiftError
-from ..devices.backends import Backend, open_backend
-from ..devices.vision import Picture, read_image
+from ..bundle import Bundle
+from ..core import UNLABELLED, GearshiftError
+from ..service.state import SiteState
 from ..teaching.examples import DISCARDED
-from ..teaching.features import outputs_of, picking_gear
 from ..teaching.inspector import is_inspection
-from ..teaching.picker import check_count, pick
-from ..teaching.sample_pool import SamplePool
 from .example_store import ExampleStore, Label
 from .folders import EXAMPLES, MODELS, VERSIONS
 from .jobs import Job
@@ -25,8 +20,6 @@ from .site_file import SiteFile
 from .starter import NAME, REMOVED, Starter, has_depths
 from .version_job import teach_version
 from .versions import Versions
-
-MOST_GUESSES = 500
 
 
 class _Teaching(NamedTuple):
@@ -42,8 +35,6 @@ class Models:
         self._starter = starter
         self._teaching: _Teaching | None = None  # the latest, which may have ended
         self._teaching_lock = threading.Lock()
-        self._inference_lock = threading.Lock()
-        self._guesses: dict[tuple[str, str], dict[str, object]] = {}  # by bundle and file
         for folder in site.glob(f"{MODELS}/*/{EXAMPLES}"):
             ExampleStore(folder).delete_old_discards()
         # The page says what is wrong with the file, and the disk may be full.
@@ -91,7 +82,7 @@ class Models:
             return NAME if self._starter.exists else None
         return os.path.relpath(own[0], self._site)
 
-    def described(self) -> list[dict[str, object]]:
+    def described(self, state: SiteState) -> list[dict[str, object]]:
         config = self._file.config()
         return [
             {
@@ -99,9 +90,15 @@ class Models:
                 "is_taught": name not in self._starter.users(config),
                 "version": (versions := self.versions(name)).number_of(model.bundle),
                 "versions": versions.numbers(),
+                "answers": _answers(state, name, model.bundle),
+                "worth_a_check": any(name in each.worth_a_check for each in state.cameras.values()),
             }
             for name, model in config.models.items()
         ]
+
+    def is_taught(self, model: str) -> bool:
+        bundle = self.bundle(model)
+        return not (Path(bundle.name) == self._starter.path or bundle.manifest.is_untaught)
 
     def teaching_status(self) -> dict[str, object] | None:
         if not self._teaching:
@@ -117,9 +114,11 @@ class Models:
         labels = [group["label"] for group in store.listing() if group["label"] and group["files"]]
         if not labels:
             raise GearshiftError("No picture has a label yet. Label some first.")
-        bundle = self._bundle(model).name
+        bundle = self.bundle(model).name
         in_use = versions.number_of(bundle)
-        origin = versions.summary(in_use).origin if in_use else self._file.bundle_as_written(model)
+        origin = (
+            versions.summary(in_use).origin if in_use else self._file.as_written("models", model, "bundle")
+        )
         start = self._start_for(Bundle(bundle), self._site / origin, is_inspection([*map(str, labels)]))
         with self._teaching_lock:
             if self._teaching:
@@ -146,41 +145,6 @@ class Models:
     def delete(self, model: str, files: Collection[str]) -> None:
         self._check_not_learning_from(model, files)
         self.examples(model).delete(files)
-
-    def collect(self, model: str, pools: Mapping[str | None, SamplePool], count: int) -> list[str]:
-        check_count(count)
-        folder = self.examples_to_fill(model).folder
-        with self._running(model) as running:
-            return [each["file"] for each in pick(pools[model], *running, folder, count)]
-
-    def guesses(self, model: str) -> dict[str, dict[str, object]]:
-        """The model's answers for the newest unlabelled pictures."""
-        store = self.examples(model)
-        bundle = self._bundle(model)
-        if Path(bundle.name) == self._starter.path or UNTAUGHT in bundle.manifest.labels:
-            return {}
-        keys = {path: (bundle.name, store.name_of(path)) for path in store.unlabelled()[-MOST_GUESSES:]}
-        known = {key: guess for key in keys.values() if (guess := self._guesses.get(key))}
-        read: list[Path] = []
-
-        def pictures() -> Iterator[Picture]:
-            for path in (path for path, key in keys.items() if key not in known):
-                with suppress(GearshiftError):  # labelled meanwhile
-                    yield read_image(path)
-                    read.append(path)
-
-        if len(known) < len(keys):
-            with self._running(model) as running:
-                _, probs, ood_scores = outputs_of(*running, pictures())
-            for path, row, ood_score in zip(read, probs, ood_scores, strict=True):
-                label = running[0].manifest.labels[row.argmax()]
-                known[keys[path]] = {
-                    "label": label,
-                    "score": float(row.max()),
-                    "unknown": bool(ood_score > 1) and not bundle.manifest.inspector,
-                }
-        self._guesses = known
-        return {file: guess for (_, file), guess in known.items()}
 
     def close(self) -> None:
         if self._teaching:
@@ -219,17 +183,14 @@ class Models:
         config = self._file.config()
         return [Path(each) for each in (config.bundle, *(m.bundle for m in config.models.values())) if each]
 
-    def _bundle(self, model: str) -> Bundle:
+    def bundle(self, model: str) -> Bundle:
         bundle = self._file.config().models[model].bundle
         if Path(bundle) == self._starter.path and not self._starter.exists:
             raise GearshiftError("The starting bundle is not there yet.")
         return Bundle(bundle)
 
-    @contextmanager
-    def _running(self, model: str) -> Iterator[tuple[Bundle, Gear, Backend]]:
-        """Runs the model on the engines that the service has loaded, one job at a time."""
-        config = self._file.config()
-        bundle = self._bundle(model)
-        cache = Cache(config.cache)
-        with self._inference_lock, closing(open_backend(config.backend, cache, bundle)) as backend:
-            yield bundle, picking_gear(bundle, backend, cache), backend
+
+def _answers(state: SiteState, model: str, bundle: str) -> bool:
+    """Whether that very bundle is loaded. One that runs from the last good copy has its folder's name."""
+    running = state.models.get(model)
+    return bool(running and Path(running.bundle.name).name == Path(bundle).name and not state.error_of(model))

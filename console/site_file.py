@@ -31,14 +31,15 @@ class SiteFile:
         self.path = folder / "site.toml"
         self.check_change: Callable[[Config, Config], None] = lambda *_: None  # it raises to refuse one
         self._lock = threading.Lock()
-        self._parsed = functools.lru_cache(1)(
-            lambda text: with_history(parse_config(text, self.path), self.path)
-        )
+        self._parsed = functools.lru_cache(1)(self.parse)
         if not self.path.exists():
             write_atomically(self.path, NEW.encode(), PRIVATE)
 
     def text(self) -> str:
         return read_text(self.path, MAX_BYTES)
+
+    def parse(self, text: str) -> Config:
+        return with_history(parse_config(text, self.path), self.path)
 
     def config(self) -> Config:
         return self._parsed(self.text())
@@ -53,8 +54,8 @@ class SiteFile:
             raise GearshiftError(f"There is no camera '{camera}' any more.")
         return config.camera_config(config.cameras[camera])
 
-    def bundle_as_written(self, model: str) -> str:
-        return str(entry_of(tomlkit.parse(self.text()), "models", model)["bundle"])
+    def as_written(self, group: str, name: str, key: str) -> str:
+        return str(entry_of(tomlkit.parse(self.text()), group, name)[key])
 
     def folder(self, model: str) -> Path:
         if model not in (config := self.config()).models:
@@ -68,31 +69,9 @@ class SiteFile:
             with self.editing() as edit:
                 entry_of(edit.document, "models", model)["folder"] = self._folder_to_write(edit, model)
 
-    def add_camera(self, name: str, source: str, is_video: bool, model: str, start: str) -> None:
-        """Its model is made from `start`, unless it exists."""
-        with self.editing() as edit:
-            if model not in self.config().models:
-                self._add_model(edit, model, start)
-            _add(edit, "cameras", name, {"source": source, "model": model})
-            if is_video:
-                edit.document["realtime"] = True
-
-    def remove_camera(self, name: str) -> None:
-        with self.editing() as edit:
-            _remove(edit.document, "cameras", name)
-
-    def pick_model(self, camera: str, model: str) -> None:
-        """The model applies to the whole picture and to new regions. Existing regions keep theirs."""
-        with self.editing() as edit:
-            entry_of(edit.document, "models", model)
-            layout = self.camera_config(camera)
-            for name, region in layout.regions.items() if layout.model != model else ():
-                _set(self._own_regions(edit, camera), name, region.box, layout.model_of(name))
-            entry_of(edit.document, "cameras", camera)["model"] = model
-
     def add_model(self, name: str, start: str) -> None:
         with self.editing() as edit:
-            self._add_model(edit, name, start)
+            self.put_model(edit, name, start)
 
     def remove_model(self, name: str) -> None:
         with self.editing() as edit:
@@ -100,7 +79,7 @@ class SiteFile:
                 layout = self.camera_config(camera)
                 if name in (*map(layout.model_of, layout.parts), *layout.crops_by_model()):
                     raise GearshiftError(f"The camera '{camera}' uses that model. Give it another first.")
-            _remove(edit.document, "models", name)
+            remove_entry(edit.document, "models", name)
             for table in (edit.document, *edit.document.get("cameras", {}).values()):
                 if table.get("model") == name:
                     del table["model"]
@@ -117,7 +96,7 @@ class SiteFile:
             for camera in self.config().cameras:
                 for name, region in self.camera_config(camera).regions.items():
                     if region.model == old:
-                        _set(self._own_regions(edit, camera), name, region.box, new)
+                        set_region(self.own_regions(edit, camera), name, region.box, new)
             for table in (site, *site.get("cameras", {}).values()):
                 for key in ("model", "detect"):
                     if table.get(key) == old and (key, old) != ("detect", MOTION):
@@ -136,48 +115,12 @@ class SiteFile:
         with self.editing() as edit:
             entry_of(edit.document, "models", model)["bundle"] = bundle
 
-    def put_region(
-        self, camera: str, name: str, was: str | None, box: Sequence[float] | None, model: str | None
-    ) -> None:
-        """A new region or, with the name that it `was`, a change. What is None stays."""
-        with self.editing() as edit:
-            layout = self.camera_config(camera)
-            if layout.tracking and layout.tracking.detector:
-                raise GearshiftError(
-                    "This camera follows objects, so it has lines and zones, and no regions."
-                )
-            regions = self._own_regions(edit, camera)
-            if name != was and name in regions:
-                raise GearshiftError(f"This camera already has a region '{name}'. Choose another name.")
-            if model is not None:
-                entry_of(edit.document, "models", model)
-            if was is not None:
-                _check_region(layout, was)
-                box = box or layout.regions[was].box
-                model = model or layout.regions[was].model
-            if not box:
-                raise GearshiftError("A new region needs a box.")
-            _set(regions, was or name, box, None if model == layout.model else model)
-            if was and was != name:
-                for rule in self.rules_on(camera, "region", was):
-                    edit.document["rules"][rule]["region"] = name
-                edit.rename(["cameras", camera, "regions"], was, name)
-
-    def remove_region(self, camera: str, name: str) -> None:
-        with self.editing() as edit:
-            _check_region(layout := self.camera_config(camera), name)
-            if len(layout.regions) > 1:
-                del self._own_regions(edit, camera)[name]
-            else:  # said outright, or those at the top of the file would apply
-                (table := entry_of(edit.document, "cameras", camera)).pop("regions", None)
-                table["regions"] = table_within(table)
-
     def put_rule(self, name: str, rule: RuleSection, is_new: bool) -> None:
         with self.editing() as edit:
             values = msgspec.to_builtins(rule)
             self.raise_the_format(edit)
             if is_new:
-                return _add(edit, "rules", name, values)
+                return add_entry(edit, "rules", name, values)
             table = entry_of(edit.document, "rules", name)
             for key in table.keys() - values.keys():
                 del table[key]
@@ -185,7 +128,7 @@ class SiteFile:
 
     def remove_rule(self, name: str) -> None:
         with self.editing() as edit:
-            _remove(edit.document, "rules", name)
+            remove_entry(edit.document, "rules", name)
 
     def rules_on(self, camera: str, kind: str, part: str) -> list[str]:
         """Those about that region, zone or line."""
@@ -199,23 +142,23 @@ class SiteFile:
         if edit.document.get("format", FORMAT) < FORMAT:
             edit.document["format"] = FORMAT
 
-    def _add_model(self, edit: Edit, name: str, start: str) -> None:
+    def put_model(self, edit: Edit, name: str, start: str) -> None:
         if (only := self.config().camera_config().model) and "model" not in edit.document:
             edit.document["model"] = only  # which cameras that pick none have used so far
-        _add(edit, "models", name, {"bundle": start, "folder": self._folder_to_write(edit, name)})
+        add_entry(edit, "models", name, {"bundle": start, "folder": self._folder_to_write(edit, name)})
 
     def _folder_to_write(self, edit: Edit, model: str) -> str:
         self.raise_the_format(edit)
         site = self.path.parent
         return folder_of(site, self.config(), model).relative_to(site).as_posix()
 
-    def _own_regions(self, edit: Edit, camera: str) -> Table:
+    def own_regions(self, edit: Edit, camera: str) -> Table:
         """Regions that the camera took from a CSV file or from the top of site.toml become its own."""
         table = entry_of(edit.document, "cameras", camera)
         if not isinstance(table.get("regions"), MutableMapping):
             regions = table_within(table)
             for name, region in self.camera_config(camera).regions.items():
-                _set(regions, name, *region)
+                set_region(regions, name, *region)
             table["regions"] = regions
         return table["regions"]
 
@@ -244,23 +187,18 @@ def entry_of(site: Table, group: str, name: str) -> Table:
     return site[group][name]
 
 
-def _add(edit: Edit, group: str, name: str, values: dict[str, Any]) -> None:
+def add_entry(edit: Edit, group: str, name: str, values: dict[str, Any]) -> None:
     if name in edit.document.get(group, ()):
         raise GearshiftError(f"There is already a {group[:-1]} '{name}'. Choose another name.")
     edit.add_table(group, name, values)
 
 
-def _remove(site: Table, group: str, name: str) -> None:
+def remove_entry(site: Table, group: str, name: str) -> None:
     entry_of(site, group, name)
     del site[group][name]
 
 
-def _check_region(layout: CameraConfig, name: str) -> None:
-    if name not in layout.regions:
-        raise GearshiftError(f"There is no region '{name}' any more.")
-
-
-def _set(regions: Table, name: str, box: Sequence[float], model: str | None) -> None:
+def set_region(regions: Table, name: str, box: Sequence[float], model: str | None) -> None:
     numbers = [int(each) if each == int(each) else each for each in box]
     if not isinstance(region := regions.get(name), MutableMapping):
         regions[name] = inline({"box": numbers, "model": model}) if model else numbers

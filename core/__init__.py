@@ -25,6 +25,7 @@ from .text import (
     ALERTS_FOLDER,
     HEAT_FOLDER,
     SNAPSHOT_NAME,
+    UNLABELLED,
     WHOLE_LABEL,
     folder_name,
     label_of_folder,
@@ -34,6 +35,7 @@ from .text import (
 )
 from .threads import back_off, persist, restarts, start_thread
 from .urls import HOST, Url
+from .version import VERSION
 
 # These libraries report usage unless told otherwise before their import. Every layer imports this first.
 for _switch in ("ORT_DISABLE_TELEMETRY", "HF_HUB_DISABLE_TELEMETRY"):

@@ -11,6 +11,7 @@ from .errors import GearshiftError
 NAME_BYTES = 255  # the most that file systems take
 SNAPSHOT_NAME = re.compile(r"(\d{8}T\d{6}\.\d{3}Z_.*)_([0-9a-f]{8})\.jpg")  # its stem, then its seal
 ALERTS_FOLDER, HEAT_FOLDER = "_alerts", "_heat_maps"  # among the snapshots, and no classes
+UNLABELLED = "_unlabelled"  # the folder, among those of classes, for what waits for a label
 WHOLE_LABEL = ".label"  # a file in a class's folder, where the label is too long for the folder's name
 UNSAFE_IN_PATHS = re.compile(r'[\x00-\x1f/\\:*?"<>|%]|^[.@ ]|[. ]$')
 

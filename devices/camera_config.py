@@ -32,6 +32,7 @@ class CameraConfig:
     moving: bool = False  # so it has no usual view to lose
     tracking: Tracking | None = None
     judge: str = JUDGE[0]  # what an inspector gives a verdict on
+    formerly: tuple[str, ...] = ()  # names of the camera, whose history is its own
 
     def __post_init__(self) -> None:
         if self.judge not in JUDGE:

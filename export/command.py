@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from msgspec import structs
 
-from ..bundle import UNTAUGHT, Framing, Gear, Graph, GraphForm, Precision, Size
+from ..bundle import UNTAUGHT, Framing, Gear, Graph, GraphForm, Precision, Provenance, Size
 from ..calibration.card import Card
 from ..calibration.dataset import Dataset
 from ..calibration.scores import run_graph, score_gears, session_of
@@ -94,6 +94,7 @@ def export(
         entries = None if classes is None else read_classes(classes)
         variants = load_variants(model, sizes, None if weights is None else Path(weights), output, depths)
         variants = [preprocessed(each, mean, std, fit, crop, bgr) for each in variants]
+        licence = ", ".join(sorted({each.card.licence for each in variants if each.card.licence})) or None
         is_untaught = {*variants[0].card.labels} == {UNTAUGHT}
         if is_untaught and (labels, images, classes) != (None, None, None):
             raise GearshiftError(
@@ -156,6 +157,7 @@ def export(
             multi_label=is_multi,
             even_views=True,
             whole_regions=not variants[0].is_ours,  # a network from `train` keeps its training crop
+            provenance=Provenance(None if weights else licence, card.examples),
         )
     return [gear.name for gear in gears]
 

@@ -29,6 +29,7 @@ def write_inspector(
     label: str,
     inspector: Inspector,
     false_alarms: float,
+    examples: int,
     link: bool,
 ) -> None:
     """Only the `trusted` gears run unless they are pinned. An FP16 copy goes with its original."""
@@ -61,6 +62,7 @@ def write_inspector(
         taught=True,
         patch_gears=offered,
         inspector=inspector,
+        provenance=start.provenance_if_taught(examples),
     )
 
 

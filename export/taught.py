@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..bundle import Bundle, Gear, OodScorer, used_files
+from ..calibration.dataset import Dataset
 from ..calibration.heads import ValidatedHead
 from ..calibration.neighbours import Bank
 from .graphs.head import head_graph
@@ -24,6 +25,7 @@ class Fitted(NamedTuple):
     threshold: float
     centre: np.ndarray  # of the features
     shortfall: float | None = None
+    disagreement: float | None = None
 
 
 def keep_gears(writer: BundleWriter, start: Bundle, link: bool) -> None:
@@ -37,7 +39,7 @@ def write_taught(
     fitted: Mapping[str, Fitted],
     labels: list[str],
     ood_scorer: OodScorer,
-    trained_on: list[str],
+    images: Dataset,
     compared_on: int,
 ) -> None:
     """Call `keep_gears` first. `fitted` has an entry for every gear; copies of one gear may share theirs."""
@@ -64,10 +66,11 @@ def write_taught(
         gears=gears,
         graphs=graphs + add_methods(writer, len(labels), width) + tact,
         ood_scorer=ood_scorer,
-        trained_on=trained_on,
+        trained_on=images.fingerprints(),
         even_views=True,
         taught=True,
         compared_on=compared_on,
+        provenance=start.provenance_if_taught(len(images)),
     )
 
 
@@ -87,4 +90,5 @@ def _taught(gear: Gear, start: Bundle, fitted: Fitted) -> Gear:
         depth=gear.depth,
         class_token=gear.class_token,
         shortfall=fitted.shortfall,
+        disagreement=fitted.disagreement,
     )

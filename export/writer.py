@@ -9,6 +9,7 @@ import re
 import shutil
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from datetime import date
 from pathlib import Path
 
 import filelock
@@ -33,7 +34,7 @@ from ..bundle import (
     used_files,
 )
 from ..calibration.scores import session_of
-from ..core import GearshiftError, StrPath, file_sha256, plain, sync, write_atomically
+from ..core import VERSION, GearshiftError, StrPath, file_sha256, plain, sync, write_atomically
 
 Tensors = Mapping[str, np.ndarray]
 Probes = Sequence[Tensors]
@@ -123,7 +124,7 @@ class BundleWriter:
         """Make the bundle that these `Manifest` fields describe, and drop the files that nothing needs."""
         paths = {name: self.path(name) for name in used_files(fields["graphs"])}  # pyright: ignore
         files = {name: File(path.stat().st_size, file_sha256(path)) for name, path in paths.items()}
-        manifest = Manifest(**fields | {"format": FORMAT, "files": files})  # pyright: ignore
+        manifest = _dated(Manifest(**fields | {"format": FORMAT, "files": files}))  # pyright: ignore
         write_atomically(self._staging / MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
         for name, path in paths.items():
             sync(path)
@@ -181,6 +182,14 @@ def check_nothing_taught_is_lost(out: StrPath, labels: Collection[str] = ()) -> 
             f"{out} was taught the classes {', '.join(manifest.labels[:5])}, so it was left alone. "
             "Name another --out, or add --replace."
         )
+
+
+def _dated(manifest: Manifest) -> Manifest:
+    """Only the day, so that the same work gives the same version if it is repeated at once."""
+    provenance = msgspec.structs.replace(
+        manifest.provenance, made=date.today().isoformat(), gearshift=VERSION
+    )
+    return msgspec.structs.replace(manifest, provenance=provenance)
 
 
 class _AnyManifest(msgspec.Struct):

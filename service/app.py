@@ -3,11 +3,12 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from ..core import GearshiftError, StrPath, cause_of, log
+from ..core import Cache, GearshiftError, StrPath
 from ..runtime.pipeline import Outdated, Pipeline
+from ..runtime.types import UNKNOWN
 from .config import Config
 from .request_queue import RequestQueue
 from .sinks.contract import Guard, Reopen, Sink
@@ -18,10 +19,14 @@ from .systemd import Systemd
 
 class Service:
     def __init__(
-        self, sources: Sequence[StrPath | int], file: Path | None, host_sinks: Sequence[Sink] | None = None
+        self,
+        sources: Sequence[StrPath | int],
+        file: Path | None,
+        origin: Path,
+        host_sinks: Sequence[Sink] | None = None,
     ) -> None:
         """A host has its own server and sinks. It shows a camera's trouble, which then ends no run."""
-        self.context = Context(sources, file, RequestQueue(self._wake), host_sinks)
+        self.context = Context(sources, file, origin, RequestQueue(self._wake), host_sinks)
         self.is_running = False
         self._state = self.context.state
         self._systemd = Systemd()
@@ -52,6 +57,7 @@ class Service:
             stack.callback(self._pipeline.close)
             stack.callback(self._wind_up)
             self._state.alerts.restore(site.alert_store.read() if site.alert_store else [])
+            self._state.drift.restore(site.drift_store.read() if site.drift_store else [])
             self._take_up(site, set())
             site.start()
             self.is_running = True
@@ -73,25 +79,26 @@ class Service:
         self._stopping = True
         self._wake()
 
-    def reload(self, read_config: Callable[[], Config]) -> str | None:
-        """From another thread, while `serve` goes on answering. Returns the reason, if it is refused."""
-        with suppress(CancelledError):
-            old = self._site
-            self._between_steps(old, lambda: self._tell_sinks([Reopen()]))
-            try:
-                new = Site(read_config(), self.context, old, self._pipeline.check)
-            except Exception as error:  # whatever it was, the old site is untouched
-                cause = cause_of(error)
-                log.warning("Not reloaded: %s The old set-up runs on.", cause)
-                return cause
-            try:
-                self._between_steps(old, lambda: self._switch(old, new))
-            except CancelledError:
-                new.close(but=old)
-                raise
-            old.close(but=new)
-            new.start()
-            log.info("Reloaded.")
+    @property
+    def site(self) -> Site:
+        """The one that runs, or ran last."""
+        return self._site
+
+    def reload(self, read_config: Callable[[], Config]) -> None:
+        """From another thread, while `serve` goes on answering. If it raises, the old site is untouched.
+
+        CancelledError means that the run has ended meanwhile.
+        """
+        old = self._site
+        self._between_steps(old, lambda: self._tell_sinks([Reopen()]))
+        new = Site(read_config(), self.context, old, self._pipeline.check)
+        try:
+            self._between_steps(old, lambda: self._switch(old, new))
+        except CancelledError:
+            new.close(but=old)
+            raise
+        old.close(but=new)
+        new.start()
 
     def _take_steps(self) -> None:
         """A step comes several times a second, and a silent camera is soon offline.
@@ -143,6 +150,10 @@ class Service:
         models, fps = site.scheduler.models, site.config.fps
         self._state.alerts.set_up(site.rules)
         self._tell_sinks(self._state.set_up(site.streams, models, site.settings, outdated, tracked_by, fps))
+        config = site.config
+        watched = {name: model for name, model in models.items() if self._state.can_be_checked(name)}
+        counts_unknown = UNKNOWN not in config.ignored
+        self._state.drift.set_up(watched, config.drift_hours, counts_unknown, Cache(config.cache).folder)
         self._state.go_on_from(site.totals)
         self._tell_sinks([self._state])
         new = [each for each in site.guards if each not in self.context.guards]

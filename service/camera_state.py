@@ -87,6 +87,7 @@ class CameraState:
     revision: int = 0  # counts the changes of its status, its open events and its alerts
     counts: dict[str, int] = field(default_factory=dict)  # of its open events; replaced, never changed
     in_zones: dict[str, Counter[str]] = field(default_factory=dict)  # its open stays' labels; likewise
+    worth_a_check: Mapping[str | None, str] = field(default_factory=dict)  # why, by model; likewise
     totals: Totals = field(default_factory=Totals)
     coverage: Coverage = field(default_factory=Coverage)
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..bundle import MANIFEST
-from ..core import GearshiftError, StrPath
-from .config import Config, config_of
+from ..core import Cache, GearshiftError, StrPath
+from .config import Config, config_of, config_text
 from .reloader import Reloader
 
 if TYPE_CHECKING:
@@ -29,20 +29,23 @@ def started(
         if needs_none or (config and _is_a_file(bundle)):
             bundle, sources = None, [bundle, *sources]
     options = options | ({"bundle": os.fspath(bundle)} if bundle else {})
-    read = partial(_read, config, options, without, bool(sources) and all(map(_is_a_file, sources)))
+    path = Path(config) if config else None
+    parse = partial(_parse, path, options, without, bool(sources) and all(map(_is_a_file, sources)))
     with closing(Reloader()) as reloader:
-        first = read()
+        from .app import Service  # only now, since it needs OpenCV
+        from .set_up import SetUp
 
-        from .app import Service  # after the config's own errors, since it needs OpenCV
-
-        service = Service(sources, Path(config) if config else None)
-        with service.started(first):
-            reloader.start(partial(service.reload, read))
+        service = Service(sources, path, path or Path(bundle or ""))
+        set_up = SetUp(service, lambda: config_text(path), parse, Cache(options.get("cache")))
+        with set_up.started():
+            reloader.start(set_up.reload)
             yield service
 
 
-def _read(path: StrPath | None, options: dict[str, Any], without: Collection[str], is_trial: bool) -> Config:
-    config = config_of(path, options, without, is_trial)
+def _parse(
+    path: Path | None, options: dict[str, Any], without: Collection[str], is_trial: bool, text: str
+) -> Config:
+    config = config_of(text, path, options, without, is_trial)
     if not (
         config.bundle or config.models or any(each.detect for each in (config, *config.cameras.values()))
     ):

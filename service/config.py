@@ -12,7 +12,7 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Meta, Struct, field, structs
 
-from ..core import GearshiftError, StrPath, check_format, read_text
+from ..core import GearshiftError, check_format, read_text
 from ..core.options import declared
 from ..devices.camera_config import CameraConfig
 from ..devices.shapes import Shapes
@@ -29,7 +29,17 @@ DEEP_KEY = re.compile(rf"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ 
 REPLACES = {"fps": "deadline_ms", "deadline_ms": "fps", "bundle": "model"}  # two ways to say one thing
 OUTWARD = {"frigate", "mqtt", "http", "snapshots", "webhook", "modbus"}
 SIGNS_OF_A_SITE = {"cameras", *OUTWARD}
-SITES_OWN = {*OUTWARD, "jsonl", "annotate", "history", "realtime", "mqtt_ca", "frigate_labels", "frigate_ca"}
+SITES_OWN = {
+    *OUTWARD,
+    "jsonl",
+    "annotate",
+    "history",
+    "spot_checks",
+    "realtime",
+    "mqtt_ca",
+    "frigate_labels",
+    "frigate_ca",
+}
 HISTORY = "history.sqlite"  # in a console's site
 
 T = TypeVar("T", bound=Struct)
@@ -52,6 +62,7 @@ class CameraSection(Struct, forbid_unknown_fields=True):
     judge: str | None = None
     lines: Outlines | None = None
     zones: Outlines | None = None
+    formerly: list[str] | None = None  # its earlier names, whose history it takes over
 
 
 class ModelSection(Struct, forbid_unknown_fields=True):
@@ -79,15 +90,22 @@ class Config(RunOptions, kw_only=True, forbid_unknown_fields=True):
             else {}
         )
         own.pop("source", None)
+        formerly = tuple(own.pop("formerly", ()))
         config = structs.replace(self, **own)
         models = [name for name in self.models if name != config.detect]
         only = models[0] if len(models) == 1 and not self.bundle else None
         shapes = Shapes.of(config.lines, config.zones)
-        return replace(RunOptions.camera_config(config, shapes), model=config.model or only)
+        return replace(
+            RunOptions.camera_config(config, shapes), model=config.model or only, formerly=formerly
+        )
+
+
+def config_text(path: Path | None) -> str:
+    return read_text(path, MAX_BYTES) if path else ""
 
 
 def config_of(
-    path: StrPath | None, options: Mapping[str, Any], without: Collection[str], is_trial: bool
+    text: str, path: Path | None, options: Mapping[str, Any], without: Collection[str], is_trial: bool
 ) -> Config:
     """The file without some of its keys, and with `options` in place of its values.
 
@@ -98,9 +116,9 @@ def config_of(
     replaced = {REPLACES[key]: None for key in REPLACES if options.get(key) is not None}
     config = Config()
     if path is not None:
-        config = parse_config(read_text(Path(path), MAX_BYTES), Path(path), without, is_trial)
-        if not (is_trial or "history" in without) and Path(path).with_name(console_file.NAME).exists():
-            config = with_history(config, Path(path))
+        config = parse_config(text, path, without, is_trial)
+        if not (is_trial or "history" in without) and path.with_name(console_file.NAME).exists():
+            config = with_history(config, path)
     return structs.replace(config, **{**replaced, **options})
 
 

@@ -15,11 +15,14 @@ from .config import Config
 _held: list[filelock.BaseFileLock] = []
 
 
-def service_name(config: Config, sources: Sequence[StrPath | int], file: StrPath | None) -> str:
+def service_name(config: Config, sources: Sequence[StrPath | int], origin: Path) -> str:
     """From its machine, its config file or else its bundle, and the sources on its command line."""
-    names = map(_without_login, map(str, sources))
-    start = ascii([socket.gethostname(), Path(file or config.bundle or "").absolute(), *names])
+    start = ascii([socket.gethostname(), *how_started(sources, origin)])
     return _first_free(start, Cache(config.cache).folder / "services")
+
+
+def how_started(sources: Sequence[StrPath | int], origin: Path) -> list[object]:
+    return [origin.absolute(), *map(_without_login, map(str, sources))]
 
 
 def _without_login(source: str) -> str:

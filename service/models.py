@@ -25,7 +25,11 @@ class SiteModels:
         )
         self._named.update(config.models.items())
         self.bundles: Bundles = {name: Bundle(each.bundle) for name, each in self._named.items()}
-        self.untaught = {name for name, each in self._named.items() if Path(each.bundle) == starter}
+        self.untaught = frozenset(
+            name
+            for name, each in self.bundles.items()
+            if each.manifest.is_untaught or Path(each.name) == starter
+        )
 
     @property
     def classifiers(self) -> Bundles:

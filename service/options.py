@@ -42,6 +42,12 @@ class RunOptions(ClassifierOptions, kw_only=True, forbid_unknown_fields=True):
     ] = None
     history_days: Annotated[float, about("How long the history keeps events.", sink="history")] = 400
     history_mb: Annotated[float, about("The history's size cap.", sink="history")] = 1000
+    spot_checks: Annotated[
+        Text, about("A folder for ten random crops a day, to label.", path=True, sink="spot_checks")
+    ] = None
+    drift_hours: Annotated[
+        float, about("For how long doubts last before a model is worth a check. 0 does not watch.")
+    ] = 24
     camera: Annotated[Text, about("The camera that the sources are of; a config's gives its regions.")] = None
     start: Annotated[Text, about("When the video began, such as '2025-03-12 08:30'.")] = None
     http: Annotated[int | Text, about("Serve the live view and requests on PORT or HOST:PORT.")] = None

@@ -1,6 +1,7 @@
 """What a config asks for, loaded: cameras, models behind a scheduler, inputs, sinks and a server."""
 
 import importlib
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack, nullcontext
@@ -9,7 +10,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from ..core import Cache, StrPath, log, needs_extra
+from ..core import Cache, GearshiftError, StrPath, log, needs_extra
 from ..core.options import declared
 from ..devices.camera_config import CameraConfig
 from ..devices.sources import Stream
@@ -24,6 +25,7 @@ from .options import RunOptions
 from .request_queue import RequestQueue, Served
 from .sinks.alert_store import AlertStore
 from .sinks.contract import Guard, Sink, guard
+from .sinks.drift_store import DriftStore
 from .sources import site_rules, streams_of
 from .state import SiteState
 from .totals import totals_so_far
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
     from .http.server import Server
 
 T = TypeVar("T")
+S = TypeVar("S", bound=Sink)
 
 
 @dataclass
@@ -42,6 +45,7 @@ class Context:
 
     sources: Sequence[StrPath | int]  # that were named outright
     file: Path | None  # the config
+    origin: Path  # that, or else the bundle that was named
     queue: RequestQueue
     host_sinks: Sequence[Sink] | None  # of a program that shows the site itself, as the console does
     starter: Path | None = None  # a host's bundle whose labels are not the user's
@@ -68,10 +72,14 @@ class Site:
         self.config = config
         self.context = context
         self.is_reloaded = bool(running)
+        if not 0 <= config.drift_hours < math.inf:
+            raise GearshiftError(f"--drift-hours is 0 or more, not {config.drift_hours:g}.")
         named = SiteModels(config, context.starter)
         streams = streams_of(config, context.sources)
         self.streams = [stream._replace(config=named.settled(stream.config)) for stream in streams]
-        self.settings = EventSettings(named.bundles, config.min_score, config.debounce, config.ignored)
+        self.settings = EventSettings(
+            named.bundles, config.min_score, config.debounce, config.ignored, named.untaught
+        )
         self.choice = _choice(config, self.streams)
         self.is_live = bool(self.choice) or not self.streams or any(each.live for each in self.streams)
         usual = config.camera_config()
@@ -94,9 +102,11 @@ class Site:
             self.scheduler = Scheduler(models, config.budget(), load, Path(config.root), pause)
             undo.callback(self.scheduler.gearbox.close)
             self.frigate = self._frigate(self.choice) if self.choice else None
-            alerts = self._alert_store()
-            self.alert_store = cast(AlertStore, alerts[0].sink) if alerts else None
-            self.guards = self._sinks() + alerts
+            self.guards = self._sinks()
+            self.alert_store = (
+                self._store("alerts", AlertStore) if context.file else None
+            )  # which has the rules
+            self.drift_store = self._store("drift", partial(DriftStore, monitor=context.state.drift))
             self.server = self._server()  # last, since it may take the port from the one that runs
             undo.pop_all()
         self._running = None  # or every site since the start would stay in memory
@@ -130,6 +140,8 @@ class Site:
         recipe = bundle, config.adapter(), pinned, config.backend, Cache(config.cache)
         old = self._running and self._running.scheduler.models.get(name)
         fits = old and old.was_made_from(*recipe) and old.is_ready_for(config.budget(), crops)
+        if old and fits:
+            old.bundle.verify()  # or a bad copy over it would show only at the next start
         self._parts["model", name] = old if fits else Model(*recipe)
         return self._parts["model", name]
 
@@ -154,16 +166,19 @@ class Site:
         own = [*(self.context.host_sinks or ()), *([self.frigate.sub_labels] if self.frigate else ())]
         if is_hosted or self.config.http is not None:
             own += self.context.live_view.metrics, self.context.live_view.recent
-        return guards + [self._part(sink, partial(Guard, sink)) for sink in own]
+        return guards + [self._part(sink, partial(guard, sink, waits=False)) for sink in own]
 
-    def _alert_store(self) -> list[Guard]:
-        """Only a config has rules, and only a live run has a next start to go on from."""
-        context = self.context
-        if not (self.is_live and context.file):
-            return []
-        name = service_name(self.config, context.sources, context.file)
-        path = Cache(self.config.cache).writable_folder() / "alerts" / f"{name}.json"
-        return [self._part(path, lambda: guard(AlertStore(path), waits=False))]
+    def _store(self, kind: str, make: Callable[[Path], S]) -> S | None:
+        """A sink that keeps something for the next start, which only a live run has."""
+        if not self.is_live:
+            return None
+        path = Cache(self.config.cache).writable_folder() / kind / f"{self.name}.json"
+        self.guards.append(self._part(path, lambda: guard(make(path), waits=False)))
+        return cast(S, self.guards[-1].sink)
+
+    @property
+    def name(self) -> str:
+        return service_name(self.config, self.context.sources, self.context.origin)
 
     def _open_sink(self, name: str) -> Guard:
         """Through the `open_sink` of the file that an option names. Some of those need an extra."""

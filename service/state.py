@@ -19,6 +19,7 @@ from ..runtime.pipeline import Outdated
 from ..runtime.triggers import Trigger, Triggers
 from ..runtime.types import CameraStatus, FrameResult, Place, TrackEnd, Verdict
 from .camera_state import CameraState
+from .drift.monitor import DriftMonitor
 from .rules.alerts import Alerts
 from .totals import Totals, today
 
@@ -40,6 +41,13 @@ class Tally(NamedTuple):
     camera: CameraState
 
 
+class Refusal(NamedTuple):
+    """The set-up that was asked for does not run, so the last good one answers."""
+
+    reason: str
+    models: Collection[str | None]  # whose bundles are to blame; empty if it is not known which
+
+
 Record = FrameResult | Verdict | CameraStatus | TrackEnd | TrackedCameras
 
 
@@ -53,6 +61,8 @@ class SiteState:
         self.views = ViewStore()
         self.triggers = Triggers()
         self.pace = Pace()
+        self.drift = DriftMonitor()
+        self.refusal: Refusal | None = None  # any thread may set it
         self.revision = 0  # counts the changes of which cameras and models there are
         self.outdated: Outdated = set()  # by the last of those changes
         self._tracked_by: Collection[str | None] = ()
@@ -61,6 +71,17 @@ class SiteState:
 
     def manifest(self, model: str | None) -> Manifest:
         return self.models[model].bundle.manifest
+
+    def name_of(self, model: str | None) -> str:
+        return model or self.models[model].bundle.short_name
+
+    def can_be_checked(self, model: str | None) -> bool:
+        return model not in self.events.settings.untaught and self.manifest(model).picks_one_class
+
+    def error_of(self, model: str | None) -> str | None:
+        """Why another version answers than the one that was asked for."""
+        refusal = self.refusal
+        return refusal.reason if refusal and (model in refusal.models or not refusal.models) else None
 
     def counts(self, camera: CameraState) -> dict[str, int]:
         """How many of its regions or tracks have each label now. It is empty while that is not known."""
@@ -197,7 +218,9 @@ class SiteState:
         """What follows from the passing of time, and not from a frame."""
         news = self.events.tick()
         now = time.time()
+        self.drift.tick()
         for camera in self.cameras.values():
+            self._note_drift(camera)
             if camera.totals.day and camera.totals.day != today():
                 camera.totals = Totals(today())
                 camera.revision += 1
@@ -240,6 +263,7 @@ class SiteState:
         camera.frames += 1
         camera.interval_s = now - camera.heard
         camera.heard = now
+        self.drift.see(record)
         news = self.events.see(record)
         if is_evidence:
             coverage.see(moment)
@@ -247,6 +271,14 @@ class SiteState:
         elif camera.is_foreign and camera.is_online:
             news += self.alerts.see(camera, time.time(), news)
         return [*self._noted(earlier), record, *self._noted(news)]
+
+    def _note_drift(self, camera: CameraState) -> None:
+        reasons = {model: why for model in camera.models if (why := self.drift.reason(camera.name, model))}
+        if reasons != camera.worth_a_check:
+            for model in reasons.keys() - camera.worth_a_check.keys():
+                log.warning("%s is worth a check at %s. %s", self.name_of(model), camera.name, reasons[model])
+            camera.worth_a_check = reasons
+            camera.revision += 1
 
     def _on_verdict(self, camera: CameraState, verdict: Verdict, news: list[News]) -> list[News]:
         [event] = (each for each in news if isinstance(each, Event))

@@ -61,11 +61,12 @@ def totals_so_far(
         return bool(settings.inspected(config) or (config.tracking and any(config.tracking.shapes)))
 
     found = {stream.name: Totals(today()) for stream in streams if stream.live and counts(stream.config)}
+    by_former_name = {name: found.get(each.name) for each in streams for name in each.config.formerly}
     with suppress(GearshiftError):  # the history's sink tells of it
         if history and found:
             with open_history(history) as opened:
                 for row in Query(start="today", by="day").entries(opened):
-                    totals = found.get(row["camera"])
+                    totals = (by_former_name | found).get(row["camera"])
                     if totals and "share" in row:
                         totals.verdicts[row["label"]] += row["count"]
                     elif totals and row["count"] and ("line" in row or "zone" in row):

@@ -7,5 +7,6 @@ check_onnxruntime()
 with needs_extra("teach"):
     from .collection import collect
     from .command import teach
+    from .spot_check_report import spot_checks
 
-__all__ = ["collect", "teach"]
+__all__ = ["collect", "spot_checks", "teach"]

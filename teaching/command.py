@@ -16,7 +16,7 @@ from ..calibration.heads import best_pooling, cross_validated_threshold
 from ..calibration.neighbours import fill_bank
 from ..calibration.ood import FEWEST_WITHOUT_COLOUR, check_false_alarms
 from ..calibration.recall import checked_share
-from ..calibration.shortfall import shortfalls
+from ..calibration.shortfall import compare_gears
 from ..core import Cache, GearshiftError, StrPath
 from ..devices.backends import Backend, open_backend, runs_on
 from ..export.taught import Fitted, keep_gears, write_taught
@@ -115,17 +115,19 @@ def fit_bundle(
         read = [gear for gears, _ in passes for gear in gears]
         compared_on = 0
         if all(each.validated.estimate["accuracy"] for each in fitted.values()):
-            losses, compared_on = shortfalls(
-                read, split, {name: each.argmax(1) for name, each in probs.items()}, answers
-            )
-            fitted = {name: each._replace(shortfall=losses[name]) for name, each in fitted.items()}
+            guesses = {name: each.argmax(1) for name, each in probs.items()}
+            losses, disagreements, compared_on = compare_gears(read, split, guesses, answers)
+            fitted = {
+                name: each._replace(shortfall=losses[name], disagreement=disagreements[name])
+                for name, each in fitted.items()
+            }
         by_stem = {gear.stem: fitted[gear.name] for gear in reversed(read)}
         fitted = {gear.name: fitted.get(gear.name) or by_stem[gear.stem] for gear in start.manifest.gears}
         copying.result()
         without_colour = Counter(each.label for each in examples if each.lacks_colour)
         colour_only = [at for at, label in enumerate(labels) if without_colour[label] < FEWEST_WITHOUT_COLOUR]
         scorer = OodScorer("knn", false_alarms, colour_only=colour_only)
-        write_taught(writer, start, fitted, labels, scorer, images.fingerprints(), compared_on)
+        write_taught(writer, start, fitted, labels, scorer, images, compared_on)
         taught = Bundle(out)
         usual = usual_gears(taught, device, cache)
     probs = {name: probs[name] for name in (*(fitted[gear.name].gear for gear in usual), *probs)}

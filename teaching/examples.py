@@ -1,31 +1,24 @@
-"""Examples as files: in a folder for each label, under names that say when and why they were taken."""
+"""Examples as files: in a folder for each label, beside a sample that has none."""
 
 import hashlib
 import random
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime, timezone
-from io import BytesIO
 from pathlib import Path
-from typing import Literal
 
-from PIL import Image
+import msgspec
 
 from ..calibration.cross_validation import HARD, Example, examples_in
-from ..calibration.dataset import UNLABELLED, Dataset
-from ..core import GearshiftError, StrPath, file_sha256, write_atomically
-from ..devices.vision import Picture, find_images, shrunk
+from ..calibration.dataset import Dataset
+from ..core import UNLABELLED, GearshiftError, StrPath, file_sha256, plain, write_atomically
+from ..devices.vision import find_images
 
 MOST_EXAMPLES = 50_000
-SHORT_SIDE = 448  # at most; an inspector needs that for a scratch
-LONG_SIDE = 4096
 SAMPLE = ".sample"  # everyday crops without labels, on which `teach` compares gears
 SAMPLE_SIZE = 300
+RENAMED = ".renamed.json"  # the console's note of classes' earlier names
 DISCARDED = ".discarded"  # by the console, which keeps them for a while
-
-Reason = Literal["typical", "doubtful", "unknown", "wrong", "uploaded"]
 
 
 def classes_in(folder: StrPath) -> list[str]:
@@ -54,23 +47,17 @@ def example_digest(path: Path) -> str:
     return file_sha256(path)[:16]
 
 
-def as_kept(picture: Picture) -> Picture:
-    return shrunk(picture, min(SHORT_SIDE * max(picture.shape[:2]) // min(picture.shape[:2]), LONG_SIDE))
+def renamed_classes(folder: Path) -> dict[str, str]:
+    """From each earlier name to today's, both plain."""
+    with suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.decode((folder / RENAMED).read_bytes(), type=dict[str, str])
+    return {}
 
 
-def encoded(picture: Picture) -> bytes:
-    """A JPEG without chroma subsampling, which would blur the colours of a small crop."""
-    Image.fromarray(as_kept(picture)[..., ::-1]).save(file := BytesIO(), "JPEG", quality=95, subsampling=0)
-    return file.getvalue()
-
-
-def save_example(folder: Path, jpeg: bytes, time: float, place: str, reason: Reason) -> Path:
-    stamp = datetime.fromtimestamp(time, timezone.utc).strftime("%Y%m%dT%H%M%S")
-    where = "-".join(re.findall(r"[a-zA-Z0-9]+", place))[-50:]
-    folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{stamp}_{where}_{reason}_{hashlib.sha256(jpeg).hexdigest()[:8]}.jpg"
-    write_atomically(path, jpeg)
-    return path
+def note_renamed(folder: Path, old: str, new: str) -> None:
+    earlier = renamed_classes(folder) | {plain(old): plain(old)}
+    names = {name: plain(new) if now == plain(old) else now for name, now in earlier.items()}
+    write_atomically(folder / RENAMED, msgspec.json.encode(names))
 
 
 def keep_sample(folder: Path, jpegs: Sequence[bytes]) -> None:

@@ -84,7 +84,9 @@ def fit_inspector(
             progress(len(trials) / len(gears))
         trusted = [trial.gear.name for trial in trials if _can_stand_in(trial, trials[0])]
         alarms = float((trials[0].good > 1).mean()) if caught else false_alarms or FALSE_ALARMS
-        write_inspector(writer, start, banks, trusted, parts.good[0].label, inspector, alarms, link)
+        write_inspector(
+            writer, start, banks, trusted, parts.good[0].label, inspector, alarms, len(parts.good), link
+        )
     return report_of(folder, parts.good, parts.faulty, trials, trusted, alarms)
 
 

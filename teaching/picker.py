@@ -13,13 +13,14 @@ from typing import TypedDict
 import numpy as np
 
 from ..bundle import Bundle, Gear
-from ..calibration.dataset import UNLABELLED, ClassNames, class_folders
+from ..calibration.dataset import ClassNames, class_folders
 from ..calibration.dedupe import CELLS, NearDuplicateIndex, Signature, signature_of, small_changes
 from ..calibration.neighbours import unit_rows
-from ..core import GearshiftError, track
+from ..core import UNLABELLED, GearshiftError, track
 from ..devices.backends import Backend
 from ..devices.vision import Picture, decoded, find_images, read_image
-from .examples import DISCARDED, Reason, as_kept, keep_sample, save_example
+from ..devices.vision.examples import Reason, as_kept, save_example
+from .examples import DISCARDED, keep_sample
 from .features import Outputs, outputs_of
 from .sample_pool import Candidate, SamplePool
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from ..calibration.dedupe import LEVELS, Signature, difference, signature_of, small_changes
 from ..devices.vision import Picture
+from ..devices.vision.examples import as_kept, encoded
 from ..runtime.track_proposer import is_whole
 from ..runtime.types import Crop, Result
-from .examples import as_kept, encoded
 
 CameraRegion = tuple[str, str | None]
 

@@ -37,9 +37,9 @@ PUBLIC = {
         "inspect",
         "run",
     },
-    "calibration": {"evaluate", "explain"},
+    "calibration": {"compare", "evaluate", "explain"},
     "training": {"train"},
-    "teaching": {"collect", "teach"},
+    "teaching": {"collect", "spot_checks", "teach"},
     "export": {"calibrate", "export", "extract", "fit_ood", "lame_graph", "tact_graph"},
 }
 

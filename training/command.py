@@ -105,7 +105,8 @@ def train(
 
     with join_cluster() as cluster, torch.random.fork_rng(devices=[]):
         pretrained = load_pretrained(backbone)
-        card = replace(pretrained.card, labels=labels, class_ids=[], trained_on=source.fingerprints())
+        card = replace(pretrained.card, labels=labels, class_ids=[])
+        card = replace(card, trained_on=source.fingerprints(), examples=len(source))
         module: Any = pretrained.module
         module.reset_classifier(0)
         log.info("Training on %s, from %d images of %d classes", cluster.device, len(source), len(labels))

@@ -17,7 +17,7 @@ from ..bundle import Gear, Size, size_name
 from ..calibration.cross_validation import examples_in, split_by_time
 from ..calibration.dataset import Dataset
 from ..calibration.heads import FitHead, best_pooling, fit_head
-from ..calibration.shortfall import shortfalls
+from ..calibration.shortfall import compare_gears
 from ..core import GearshiftError, first_line, log
 from .batches import Batches
 from .depth import DEPTHS, Cut, Pooled, checked_depths, cuts_at
@@ -130,9 +130,8 @@ def fit_heads_at(
     gears = [
         Gear(str(s), s.size, "fp32", int(100 * s.depth * math.prod(s.size)), depth=s.depth) for s in fitted
     ]
-    losses, _ = shortfalls(
-        gears, split, {str(shape): each.probs.argmax(1) for shape, each in fitted.items()}, {}
-    )
+    guesses = {str(shape): each.probs.argmax(1) for shape, each in fitted.items()}
+    losses = compare_gears(gears, split, guesses, {}).shortfalls
     return {
         shape: FrozenHead(layer_of(head), temperature, accuracy, losses[str(shape)] if accuracy else None)
         for shape, (head, temperature, estimate, _) in fitted.items()

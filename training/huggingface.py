@@ -2,9 +2,11 @@
 
 import inspect
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
+import huggingface_hub
 import torch
 import transformers
 from torch import nn
@@ -48,6 +50,13 @@ def load_detector(source: str) -> tuple[Any, Any] | None:
     if missing:
         raise GearshiftError(f"{source} is not a trained detector: it lacks {missing[0]}.")
     return model, processor
+
+
+def licence_of(source: str) -> str | None:
+    """As its model card states it."""
+    with suppress(Exception):  # no card, no connection, or one that is not YAML
+        card = huggingface_hub.ModelCard.load(Path(source, "README.md") if Path(source).is_dir() else source)
+        return str(card.data.get("license") or "") or None
 
 
 def _load(kind: Any, source: str) -> tuple[Any, Any, list[str]]:

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 import timm
 import timm.data
@@ -70,7 +70,8 @@ def card_of(module: nn.Module, name: str) -> Card:
     labels, class_ids = _timm_labels(module)
     # A transformer may have been made for another size than its published weights.
     size = getattr(getattr(module, "patch_embed", None), "img_size", None) or config["input_size"][1:]
-    return Card(name, tuple(size), framing, config["mean"], config["std"], labels, class_ids)
+    licence = cast(Any, module).pretrained_cfg.get("license")
+    return Card(name, tuple(size), framing, config["mean"], config["std"], labels, class_ids, licence=licence)
 
 
 def _timm_labels(module: Any) -> tuple[list[str], list[str]]:

@@ -1,6 +1,5 @@
-"""`eval --report`: one HTML page that needs no other file."""
+"""`eval --report`: figures, plots and the worst mistakes on one page."""
 
-import base64
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 
@@ -9,6 +8,7 @@ from ...devices.vision import as_jpeg
 from ...runtime import Classifier
 from ..heat_map import heat_of, painted_large
 from . import plots
+from .page import image, page
 from .parts import Judged, PartSummary, worst_of
 from .summary import Summary
 from .tables import Table, part_tables_of, tables_of
@@ -18,22 +18,6 @@ from .trials import Trial
 MATRIX_CLASSES = 40
 CONFUSIONS = 25
 HEAT_CELLS = 5
-STYLE = """
-body { font: 15px/1.45 system-ui, sans-serif; color: #1c2430; overflow-wrap: anywhere }
-body { max-width: 70rem; margin: 1.5rem auto; padding: 0 1rem }
-h1 { font-size: 1.4rem } h2 { font-size: 1.15rem; margin: 2.2rem 0 .3rem } p, small { color: #566070 }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums; overflow-wrap: normal }
-th, td { padding: .2rem .5rem; text-align: right; border-bottom: 1px solid #e3e7ec }
-tr > :first-child { text-align: left; position: sticky; left: 0; background: white; min-width: 4.5rem }
-.scroll { overflow-x: auto }
-.matrix { font-size: 12px } .matrix th { font-weight: 400; padding: 0 .4rem }
-.matrix td { padding: 0 .2rem; min-width: 1.4rem; text-align: center; border: 1px solid #eef1f4 }
-.matrix thead th { writing-mode: vertical-rl; rotate: 180deg; text-align: left; padding: .4rem 0; border: 0 }
-.grid { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(18rem, 100%), 1fr)); gap: 1rem }
-figure { margin: 0; font-size: 13px } figure img { width: 100% }
-.mistake img { width: 50%; aspect-ratio: 1; object-fit: contain; background: #f2f4f7 }
-@media (max-width: 30rem) { table { font-size: 13px } th, td { padding: .2rem .3rem } }
-"""
 
 
 def render(summary: Summary, best: Trial, classifier: Classifier) -> str:
@@ -55,18 +39,12 @@ def render_parts(summary: PartSummary, judged: Sequence[Judged]) -> str:
 def _page(
     summary: Summary | PartSummary, about: str, figures: Iterable[str], tables: Iterable[Table], mistakes: str
 ) -> str:
-    title = escape(summary["model"])
-    return f"""<!doctype html>
-<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{title}</title><style>{STYLE}</style>
-<h1>{title}</h1>
-<p>{summary["images"]} images on the {summary["backend"]} backend. Latency leaves out decoding.
+    body = f"""<p>{summary["images"]} images on the {summary["backend"]} backend. Latency leaves out decoding.
 {about}</p>
 <div class="grid">{"".join(figures)}</div>
 {"".join(map(_table, tables))}
-{mistakes}
-</html>
-"""
+{mistakes}"""
+    return page(summary["model"], body)
 
 
 def _wrong_verdict(judged: Judged) -> str:
@@ -74,7 +52,7 @@ def _wrong_verdict(judged: Judged) -> str:
     picture = part.read()
     assert answer.heat
     images = "".join(
-        _image("jpeg", as_jpeg(each, 448, 80), "") for each in (picture, answer.heat.painted_on(picture))
+        image("jpeg", as_jpeg(each, 448, 80), "") for each in (picture, answer.heat.painted_on(picture))
     )
     what = f"Missed {part.fault}" if part.fault else "False alarm"
     return (
@@ -84,7 +62,7 @@ def _wrong_verdict(judged: Judged) -> str:
 
 
 def _figure(png: bytes, caption: str) -> str:
-    return f"<figure>{_image('png', png, caption)}<figcaption>{escape(caption)}</figcaption></figure>"
+    return f"<figure>{image('png', png, caption)}<figcaption>{escape(caption)}</figcaption></figure>"
 
 
 def _plots(summary: Summary, best: Trial) -> Iterator[str]:
@@ -114,7 +92,7 @@ def _mistakes(trial: Trial, classifier: Classifier) -> str:
     ]
     worst = (_mistake(each, tally.labels, classifier) for each in track(tally.worst, "Drawing heat maps"))
     confusions = Table(f"Commonest confusions of {trial.gear.name}", ["class", "taken for", "times"], rows)
-    return f"""{_table(confusions)}
+    return f"""<div class="wraps">{_table(confusions)}</div>
 {_matrix(tally)}
 <h2>Worst mistakes of {gear}</h2>
 <p>The wrong answers that it was surest of. The coloured parts are what each rests on.</p>
@@ -141,7 +119,8 @@ def _matrix(tally: Tally) -> str:
     )
     return (
         "<h2>Confusion matrix</h2><p>Rows are true classes, and columns are answers.</p>"
-        f'<div class="scroll"><table class="matrix"><thead>{header}</thead>{"".join(rows)}</table></div>'
+        '<div class="scroll" tabindex="0">'
+        f'<table class="matrix"><thead>{header}</thead>{"".join(rows)}</table></div>'
     )
 
 
@@ -149,7 +128,7 @@ def _mistake(mistake: Mistake, labels: list[str], classifier: Classifier) -> str
     picture = mistake.picture
     answer = labels[mistake.answer]
     heated = painted_large(picture, heat_of(classifier, picture, classifier(picture).label, HEAT_CELLS))
-    images = "".join(_image("jpeg", as_jpeg(each, 240, 75), "") for each in (picture, heated))
+    images = "".join(image("jpeg", as_jpeg(each, 240, 75), "") for each in (picture, heated))
     return (
         f'<figure class="mistake">{images}'
         f"<figcaption><b>{escape(answer)}</b> {mistake.score:.0%}, not {escape(labels[mistake.truth])}"
@@ -159,12 +138,8 @@ def _mistake(mistake: Mistake, labels: list[str], classifier: Classifier) -> str
 
 def _table(table: Table) -> str:
     rows = _row("th", table.headers) + "".join(_row("td", row) for row in table.rows)
-    return f'<h2>{escape(table.title)}</h2><div class="scroll"><table>{rows}</table></div>'
+    return f'<h2>{escape(table.title)}</h2><div class="scroll" tabindex="0"><table>{rows}</table></div>'
 
 
 def _row(tag: str, cells: Iterable[str]) -> str:
     return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
-
-
-def _image(kind: str, data: bytes, alt: str) -> str:
-    return f'<img alt="{escape(alt)}" src="data:image/{kind};base64,{base64.b64encode(data).decode()}">'

@@ -1,29 +1,21 @@
 """Running one gear on folders of labelled photos, or on a camera's frames."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 
 from ...bundle import Bundle, Gear
-from ...core import GearshiftError, StrPath, log, printable, track
-from ...devices.camera_config import CameraConfig
-from ...devices.regions import regions_of
-from ...devices.sources import Frame, Source, find_streams
-from ...devices.sources.files import read_stills, read_video
-from ...devices.vision import Scale
-from ...devices.vision.timestamps import time_taken
+from ...core import StrPath, track
 from ...runtime import Classifier
 from ...runtime.events.event import EventSettings
-from ...runtime.proposers import RegionProposer, cut
 from ...runtime.types import UNKNOWN
 from ..dataset import NO_LABEL, ClassNames, Dataset
 from ..label_sets import classes_of
 from .events import EventTally
+from .recording import Recording
 from .tally import Tally
-from .truth import Truth
 
 Flag = tuple[float | None, bool | None]  # a result's `ood_score` and `ood`
 
@@ -93,21 +85,9 @@ class Footage:
     ) -> None:
         manifest = bundle.manifest
         self.options = {"adapt": "off" if manifest.multi_label else "stream", "regions": regions}
-        self._config = CameraConfig(regions_of(regions))
         self._classes = classes_of(manifest)
         self._settings = EventSettings({None: bundle})
-        self._source = Path(source)
-        [stream] = find_streams([Source(self._source)])
-        self._photos = stream.origin if isinstance(stream.origin, list) else []
-        times = {path: time_taken(path) for path in self._photos}
-        if None not in times.values():
-            self._photos.sort(key=lambda path: times[path] or 0)
-        if len({path.name for path in self._photos}) < len(self._photos):
-            raise GearshiftError(f"Some frames in {source} share a name, so {truth} cannot tell them apart.")
-        self._places = {printable(str(path)): at for at, path in enumerate(self._photos)}
-        self._truth = Truth(Path(truth), list(self._config.regions), self._classes, self._photos)
-        if self._photos:
-            self._truth.check_against(range(len(self._photos)), self._source)
+        self._recording = Recording(source, truth, regions, self._classes)
 
     def run(self, classifier: Classifier, gear: Gear) -> Trial:
         classes = self._classes
@@ -115,14 +95,9 @@ class Footage:
         adapted = Tally(classes)
         events = EventTally(self._settings)
         trial = Trial(gear, raw, adapted=adapted, events=events)
-        proposer = RegionProposer(self._config)
-        numbers = []
-        for frame in self._frames(f"Evaluating {gear.name}"):
-            truths = self._truth.of(self._places.get(frame.source, frame.number))
-            numbers.append(frame.number)
+        for frame, crops in self._recording.frames(f"Evaluating {gear.name}"):
             results = classifier.classify(frame.picture, camera="eval", time=frame.scene_time)
-            for crop, result in zip(cut("eval", frame, proposer).crops, results, strict=True):
-                truth = truths.get(result.region, NO_LABEL)
+            for (name, crop, truth), result in zip(crops, results, strict=True):
                 trial.latencies_ms.append(result.latency_ms)
                 before = classes.answer(result, raw=True)
                 after = classes.answer(result)
@@ -132,20 +107,5 @@ class Footage:
                 if truth != NO_LABEL:
                     adapted.add(truth, *after)
                     raw.add(truth, *before)
-                    name = Path(frame.source).name if frame.still else f"frame {frame.number}"
-                    raw.keep_if_worst(f"{name} {result.region or ''}".strip(), crop.picture)
-        if not self._photos:
-            self._truth.check_against(range(numbers[0], numbers[-1] + 1), self._source)
-        if not raw.confusion:
-            raise self._truth.no_match(self._source)
+                    raw.keep_if_worst(name, crop.picture)
         return trial
-
-    def _frames(self, task: str) -> Iterator[Frame]:
-        if not self._photos:
-            log.info("%s on %s", task, self._source)
-            return read_video(self._source, str(self._source))
-        photos = track(self._photos, task)
-        full_size = bool(self._config.regions)
-        return read_stills(
-            photos, Scale(self._photos), lambda error: log.warning("%s Skipped.", error), full_size
-        )

@@ -66,6 +66,7 @@ function ruleForm(cameras, given, onDone) {
     const isKept = labels.includes(rule.label) || (given && rule.label === given.rule.label) || (place && rule.label === undefined);
     set("label")(kind === "offline" ? null : isKept ? rule.label ?? (place ? null : labels[0]) : labels[0]);
     wait.placeholder = kind === "offline" ? "1m" : "at once";
+    const titleOf = control => control?.closest("label")?.firstChild.textContent, focused = subject.contains(document.activeElement) && titleOf(document.activeElement);
     fill(subject,
       el("label", {}, "Camera", choice([[null, "Any"], ...offered(cameras.map(each => each.name), rule.camera)], rule.camera ?? null, again("camera"))),
       el("label", {}, "When", choice(KINDS, kind, setKind)),
@@ -78,6 +79,7 @@ function ruleForm(cameras, given, onDone) {
       rule.line && el("label", {}, "Direction", choice([[null, "Either"], ["in"], ["out"]], rule.direction ?? null, set("direction"))),
       kind.startsWith("at_") && el("label", {}, "Within", text("within", rule.line ? "10s" : "at once")),
       kind !== "offline" && el("label", {}, "Label", choice([...place ? [[null, "Any"]] : [], ...offered(labels, rule.label)], rule.label ?? null, set("label"))));
+    [...subject.querySelectorAll("select")].find(each => titleOf(each) === focused)?.focus();
   }
 
   showSubject();
@@ -96,7 +98,7 @@ export function alerts(root, signal) {
   const list = el(".stack"), editor = el("");
   let cameras = [];
   const close = () => fill(editor, button("Add a rule", () => open(null), ".primary"));
-  const open = given => cameras.length && fill(editor, ruleForm(cameras, given, close)).scrollIntoView({ block: "nearest" });
+  const open = given => cameras.length && fill(editor, ruleForm(cameras, given, close)).querySelector(":is(input, select):enabled").focus();
   const remove = async name => await askIfSure(`Remove ${name}?`, "Its past alerts stay in the history.", "Remove") && tryTo("rules/remove", { name });
 
   const show = onChange(rules => fill(list, rules.map(each => {

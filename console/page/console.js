@@ -1,27 +1,25 @@
 // The console's frame: its pages, the model that they work on, and news of the site.
 import { alerts } from "./alerts.js";
-import { el, fill, onChange } from "./dom.js";
+import { fromPhotos } from "./camera_forms.js";
+import { check } from "./check.js";
+import { choice, el, fill, onChange } from "./dom.js";
 import { draw } from "./draw.js";
 import { siteHistory } from "./history.js";
 import { label } from "./label.js";
-import { modelNamed, site, whenSiteChanges } from "./site.js";
+import { logOut } from "./server.js";
+import { currentModel, modelNamed, site, whenSiteChanges, workOn } from "./site.js";
 import { teach } from "./teach.js";
 import { watch } from "./watch.js";
 import { markGood, markWrong } from "./wrong.js";
 
 const main = document.querySelector("main");
-const STEPS = { draw, label, teach, watch: watchSite, history: siteHistory, alerts };
-let model = sessionStorage.getItem("model"), leave = new AbortController();
+const STEPS = { draw, label, teach, watch: watchSite, check, history: siteHistory, alerts };
+const OF_A_MODEL = ["label", "teach", "check"];
+let leave = new AbortController();
 
 function watchSite(root, signal) {
   const isTaught = name => modelNamed(name)?.is_taught ?? true;
-  const isWorthShowing = event => {
-    if (event.model) return isTaught(event.model);
-    const camera = site.cameras?.find(each => each.name === event.camera);
-    if (!camera) return site.has_frigate;
-    return isTaught((camera.regions.find(each => each.name === event.region) ?? camera).model);
-  };
-  watch(root, signal, { isTaught, isWorthShowing, onWrong: markWrong, onGood: markGood });
+  watch(root, signal, { isTaught, onWrong: markWrong, onGood: markGood, onDoubt: model => workOn(model, "#check") });
 }
 
 const showStep = onChange((step, model, isReady) => {
@@ -31,33 +29,35 @@ const showStep = onChange((step, model, isReady) => {
   fill(main);
   if (isReady) STEPS[step](main, leave.signal, model);
   else fill(main, el("section.card.empty", {}, el("h2", {}, "Nothing here yet"),
-    el("a.next", { href: "#draw" }, site.cameras?.length ? "Add a model under Draw" : "Add a camera")));
+    el(".row", {}, el("a.next", { href: "#draw" }, site.cameras?.length ? "Add a model under Draw" : "Add a camera"), OF_A_MODEL.includes(step) && fromPhotos())));
 });
 
 const showModels = onChange((names, chosen) => {
-  const onchange = event => { sessionStorage.setItem("model", model = names[event.target.selectedIndex]); refresh(); };
-  const options = names.map(name => el("option", { selected: name === chosen }, name));
-  fill(document.querySelector("#model"), names.length > 0 && el("label.beside", {}, "Model", el("select", { onchange }, options)));
+  const holder = document.querySelector("#model"), hadFocus = holder.contains(document.activeElement);
+  fill(holder, names.length > 0 && el("label.beside", {}, "Model", choice(names.map(name => [name]), chosen, name => workOn(name))));
+  if (hadFocus) holder.querySelector("select")?.focus();
 });
 
 const showNotices = onChange((problem, starter) => fill(
   document.querySelector("#notices"),
   problem && el("p.notice.problem", { role: "alert" }, `The site does not run as it is written. ${problem}`),
-  starter && el("p.notice", {}, starter.advice ?? "Getting the starting model ready. That takes a few minutes, and you can draw meanwhile.",
+  starter && el("p.notice", {}, starter.advice ?? "Getting the starting model ready. That takes a few minutes, and you can draw or upload photos meanwhile.",
     starter.advice && el("code", {}, starter.command)),
 ));
 
 function refresh() {
   if (!site) return;
-  const names = (site.models ?? []).map(each => each.name), asked = location.hash.slice(1);
-  const step = Object.hasOwn(STEPS, asked) ? asked : site.models?.some(each => each.is_taught) ? "watch" : "draw";
+  const models = site.models ?? [], asked = location.hash.slice(1), hasCameras = site.cameras?.length !== 0 || site.has_frigate;
+  const step = Object.hasOwn(STEPS, asked) ? asked : hasCameras && models.some(each => each.is_taught) ? "watch" : "draw";
   if (asked !== step) history.replaceState(null, "", `#${step}`);
-  if (!names.includes(model)) model = names.find(name => name === sessionStorage.getItem("model")) ?? names[0];
-  const needsModel = step === "label" || step === "teach";
+  const isOfAModel = OF_A_MODEL.includes(step), model = isOfAModel ? currentModel() : null;
+  document.querySelector("[href='#check']").classList.toggle("marked", models.some(each => each.worth_a_check));
   showNotices(site.problem, site.starter);
-  showModels(needsModel ? names : [], model);
-  showStep(step, needsModel ? model : null, needsModel ? names.length > 0 : step === "draw" || step === "history" || site.cameras?.length !== 0 || site.has_frigate);
+  showModels(isOfAModel ? models.map(each => each.name) : [], model);
+  showStep(step, model, isOfAModel ? models.length > 0 : step === "draw" || step === "history" || hasCameras);
 }
 
 whenSiteChanges(refresh, new AbortController().signal);
 addEventListener("hashchange", refresh);
+addEventListener("modelchange", refresh);
+document.querySelector("#log-out").onclick = logOut;

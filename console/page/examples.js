@@ -1,5 +1,5 @@
 // A model's pictures and their labels, with undo.
-import { el } from "./dom.js";
+import { el, pinColours, store, stored } from "./dom.js";
 import { address, request } from "./server.js";
 
 export const thumbnail = (model, file) =>
@@ -7,19 +7,31 @@ export const thumbnail = (model, file) =>
 
 export const ANOMALY = "anomaly";
 
-const shelves = new Map();
+const byModel = new Map();
 
 export function examplesOf(model) {
-  if (!shelves.has(model)) shelves.set(model, new Examples(model));
-  return shelves.get(model);
+  if (!byModel.has(model)) byModel.set(model, new Examples(model));
+  return byModel.get(model);
 }
 
 class Examples {
   files = new Map();  // by label; null is unlabelled, and false is discarded
-  classes = [];  // in the order that they appeared, so that each keeps its key
   undoable = [];
 
-  constructor(model) { this.model = model; }
+  constructor(model) {
+    this.model = model;
+    // A class keeps its place, and so its key and colour, in this browser. One that has gone leaves null.
+    this.places = stored(`classes ${model}`) ?? [];
+  }
+
+  get classes() { return this.places.filter(label => this.files.has(label) && label !== null); }
+
+  /** Where a picture is now, whatever label it had under that name. */
+  find(file) {
+    const ending = file.slice(file.indexOf("/"));
+    const found = [...this.files].flatMap(([label, files]) => files.filter(each => each.endsWith(ending)).map(each => ({ file: each, label })));
+    return found.find(each => each.file === file) ?? found[0];
+  }
 
   of(label) { return this.files.get(label) ?? []; }
 
@@ -52,8 +64,15 @@ class Examples {
     this.undoable.push(Object.values(moved).map(file => [file, from]));
   }
 
+  /** A step that is refused stays, to be tried again, less the pictures that have gone. */
   async undo() {
-    const moved = await this.#move(this.undoable.pop());
+    const moved = await this.#move(this.undoable.at(-1)).catch(async error => {
+      await this.load();
+      const there = new Set([...this.files.values()].flat()), step = this.undoable.pop().filter(([file]) => there.has(file));
+      if (step.length) this.undoable.push(step);
+      throw error;
+    });
+    this.undoable.pop();
     // A picture that came back under another name is still the one that earlier steps mean.
     this.undoable = this.undoable.map(step => step.map(([file, label]) => [moved[file] ?? file, label]));
   }
@@ -72,6 +91,15 @@ class Examples {
 
   #hold(groups) {
     this.files = new Map(groups.filter(([, files]) => files.length));
-    this.classes = [...new Set([...this.classes, ...this.files.keys()])].filter(label => label && this.files.has(label));
+    const { places } = this, added = [...this.files.keys()].filter(label => label && !this.places.includes(label));
+    const gone = this.places.filter(label => label !== null && !this.files.has(label));
+    const isRenamed = added.length === 1 && gone.length === 1;
+    this.places = this.places.map(label => this.files.has(label) ? label : null);
+    for (const label of added) {
+      const free = isRenamed ? places.indexOf(gone[0]) : this.places.indexOf(null);
+      this.places[free < 0 ? this.places.length : free] = label;
+    }
+    store(`classes ${this.model}`, this.places);
+    pinColours(this.places);
   }
 }

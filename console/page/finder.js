@@ -1,14 +1,14 @@
 // What a camera watches: fixed regions, or objects that motion or a detector finds.
 import { choice, el, fill, onChange } from "./dom.js";
 import { request } from "./server.js";
-import { tryTo } from "./site.js";
 
-export function finder(name) {
+export function finder(name, { change }) {
   const root = el(".stack");
   let detectors = [], camera, refused = 0;
 
   async function set(detect, labels) {
-    if (!await tryTo("cameras/detect", { name, detect, labels })) refused++;
+    const step = (detect, labels) => ["cameras/detect", { name, detect, labels }];
+    if (!await change(step(detect, labels), step(camera.detect, camera.detect_labels))) refused++;
     root.update(camera);
   }
   const labelsOf = detect => detectors.find(each => each.name === detect)?.labels ?? [];

@@ -24,8 +24,21 @@ export function grid(model, onSelect) {
       fill(caption, guess && (guess.unknown ? tag("unknown") : el("span", {}, tag(guess.label), el("small.quiet", {}, ` ${percent(guess.score)}`))));
     }) });
   });
+  /** One tile is a stop for the Tab key, and the arrow keys lead to the others. */
+  const setStop = tile => { for (const each of tiles.children) each.tabIndex = each === tile ? 0 : -1; };
+  tiles.addEventListener("focusin", ({ target }) => setStop(target));
+  tiles.onkeydown = event => {
+    const columns = getComputedStyle(tiles).gridTemplateColumns.split(" ").length;
+    const step = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns, ArrowDown: columns }[event.key];
+    const next = step && tiles.children[[...tiles.children].indexOf(event.target) + step];
+    if (next) { event.preventDefault(); next.focus(); }
+  };
+
   function render() {
+    const hadFocus = tiles.contains(document.activeElement);
     show(files.slice(0, shown).map(file => [file, { isSelected: selected.has(file), guess: guesses[file] }]));
+    if (!tiles.contains(document.activeElement)) setStop(tiles.firstChild);
+    if (hadFocus && !tiles.contains(document.activeElement)) tiles.firstChild?.focus({ preventScroll: true });
     onSelect();
   }
   const more = new IntersectionObserver(([{ isIntersecting }]) => {
@@ -46,9 +59,9 @@ export function grid(model, onSelect) {
       if (fromTheTop) shown = PAGE;
       render();
     },
-    selectAll(all) {
+    select(chosen) {
       selected.clear();
-      if (all) files.forEach(file => selected.add(file));
+      for (const file of chosen) selected.add(file);
       render();
     },
   });

@@ -48,11 +48,13 @@ export async function siteHistory(root, signal) {
   function showFilters() {
     const all = (text, names) => [[null, text], ...names.map(name => [name])];
     day.value = view.day;
+    const focused = [...choices.querySelectorAll("select")].indexOf(document.activeElement);
     fill(choices,
       el("label", {}, "Show", choice(SPANS, view.days, set("days"))),
       el("label", {}, "Camera", choice(contents.cameras.map(({ name }) => [name]), view.camera, set("camera"))),
       el("label", {}, "Region", choice(all("All", contents.cameras.find(each => each.name === view.camera).regions), view.region, set("region"))),
       el("label", {}, "Label", choice(all("All", [...new Set([...labels, view.label].filter(Boolean))]), view.label, set("label"))));
+    choices.querySelectorAll("select")[focused]?.focus();
   }
 
   function showEvents(listed) {

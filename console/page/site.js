@@ -22,6 +22,21 @@ export function whenSiteChanges(listener, signal) {
 
 export const modelNamed = name => site.models?.find(each => each.name === name);
 
+/** The model that Label, Teach and Check are about. */
+export function currentModel() {
+  const names = (site.models ?? []).map(each => each.name);
+  return names.find(name => name === sessionStorage.getItem("model")) ?? names[0];
+}
+
+export function workOn(model, page = location.hash) {
+  sessionStorage.setItem("model", model);
+  location.hash = page;
+  dispatchEvent(new Event("modelchange"));
+}
+
+export const isWatched = model =>
+  site.has_frigate || site.cameras.some(camera => (camera.regions.length ? camera.regions : [camera]).some(each => each.model === model));
+
 /** In the order that they were asked for. A refusal is thrown. */
 export function edit(route, body) {
   const done = queue.then(async () => {

@@ -46,17 +46,19 @@ export function timelineCard({ start, end, regions, counts, totals }, only) {
   const shown = Object.entries(counts).filter(([label]) => !only || label === only);
   const most = Math.ceil(Math.max(1, ...shown.map(([, values]) => Math.max(...values))));
   const said = el("p.quiet", { role: "status" }, "Dark means no answer. Tap for the time.");
+  const tell = (step, steps, words) => fill(said, `${dated(start + (end - start) * step / steps)}: ${words(step)}`);
   const telling = (canvas, steps, words) => Object.assign(canvas, { onclick: ({ offsetX }) => {
-    const step = Math.min(steps - 1, Math.floor(steps * offsetX / canvas.clientWidth));
-    fill(said, `${dated(start + (end - start) * step / steps)}: ${words(step)}`);
+    tell(Math.min(steps - 1, Math.floor(steps * offsetX / canvas.clientWidth)), steps, words);
   } });
   const steps = lanes[0][1].length;
   const inWords = step => shown.filter(([, values]) => values[step] !== null).map(([label, values]) => `${Math.round(values[step])} ${label}`).join(", ");
+  const allAt = step => lanes.length > 1 ? inWords(step) || "no answer" : lanes[0][1][step] ?? "no answer";
+  const time = el("input.time", { type: "range", max: steps - 1, value: 0, ariaLabel: "Time", oninput: () => tell(time.valueAsNumber, steps, allAt) });
   return el("section.card", {},
     el(".title", {}, el("h2", {}, "Over time"), el(".tally", {}, Object.keys(counts).map(label => tag(label)))),
     said,
     el(".totals", {}, totals.map(({ name, count }) => el(".total", {}, el("h3", {}, name), el("b", {}, count.toLocaleString("en"))))),
-    el(".lanes", {},
+    el(".lanes", {}, time,
       (lanes.length > 1 || most > 1) && [
         el(".scale", {}, el("span", {}, `${most}`), el("span", {}, "0")),
         telling(chart(shown, most), steps, step => inWords(step) || "no answer"), axis(start, end),

@@ -1,28 +1,28 @@
 // How one version did on held-back examples, beside the one that was in use.
 import { showProblem } from "./dialogs.js";
-import { button, el, fill, tag } from "./dom.js";
-import { thumbnail } from "./examples.js";
+import { el, fill, tag } from "./dom.js";
+import { examplesOf, thumbnail } from "./examples.js";
 import { gearsCard } from "./gears.js";
 import { scoresCard } from "./scores.js";
-import { tryTo } from "./site.js";
 import { askLabel } from "./wrong.js";
 
-export function versionCard(model, number, { report, earlier, compared_with, mistakes, time }, isInUse) {
+export function versionCard(model, number, { report, earlier, compared_with, mistakes, time }, actions) {
   const columns = [[`Version ${number}`, report], ...earlier ? [[`Version ${compared_with}`, earlier]] : []];
   const row = (title, cell) => el("tr", {}, el("th", { scope: "row" }, title), columns.map(([, figures]) => el("td", {}, cell(figures))));
   const classes = Object.keys(report.examples);
 
   const tile = ({ file, label }, ...lines) => {
-    const caption = el("figcaption", {}, el("small", {}, "Labelled ", tag(label)), lines);
-    const relabel = () => askLabel(model, file, label).then(given => given && fill(caption, el("small", {}, "Now ", tag(given))), showProblem);
+    const state = el("small");
+    const show = (now = examplesOf(model).find(file)?.label) => fill(state, now === label ? ["Labelled ", tag(label)]
+      : now ? ["Now ", tag(now)] : now === null ? "Now unlabelled" : "Discarded");
+    const relabel = () => askLabel(model, file, [label]).then(() => show(), showProblem);
+    const caption = el("figcaption", {}, show(), lines);
     return el("button.tile", { type: "button", onclick: relabel }, thumbnail(model, file), caption);
   };
   const said = (who, guess, label) => el(guess === label ? "small.good" : "small.problem", {}, `${who}: ${guess}`);
   const gallery = (title, hint, tiles) => tiles.length > 0 && el("section.card", {}, el("h2", {}, title), el("p.quiet", {}, hint), el(".tiles", {}, tiles));
 
-  const title = el(".title", {}, el("h2", {}, `Version ${number} `, el("small.quiet", {}, new Date(1000 * time).toLocaleString())), isInUse
-    ? el(".row", {}, el("a.next.lesser", { href: "#label" }, "Improve it with more pictures"), el("a.next", { href: "#watch" }, "Next: watch it"))
-    : button("Use this version", () => tryTo("use", { model, version: number }), ".primary"));
+  const title = el(".title", {}, el("h2", {}, `Version ${number} `, el("small.quiet", {}, new Date(1000 * time).toLocaleString())), actions);
 
   if (report.scores) {
     const strangest = report.scores.toSorted((a, b) => b.score - a.score), scored = each => tile(each, el("small.quiet", {}, `Score ${each.score.toFixed(2)}`));

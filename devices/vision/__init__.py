@@ -14,6 +14,7 @@ with needs_extra("cpu"):
         as_picture,
         decoded,
         find_images,
+        from_bytes,
         in_cells,
         is_blank,
         lacks_colour,

@@ -137,6 +137,10 @@ def in_cells(picture: Picture, side: int, samples: int = 4) -> Picture:
     return cv2.resize(picture[::step, ::step], (side, side), interpolation=cv2.INTER_AREA)
 
 
+def from_bytes(pixels: bytes, size: tuple[int, int]) -> Picture:
+    return np.frombuffer(pixels, np.uint8).reshape(*size, 3)
+
+
 def as_jpeg(picture: Picture, longest_side: int, quality: int = 90) -> bytes:
     _, data = cv2.imencode(".jpg", shrunk(picture, longest_side), [cv2.IMWRITE_JPEG_QUALITY, quality])
     return data.tobytes()

@@ -9,7 +9,7 @@ import onnx
 import onnx_ir as ir
 from msgspec import structs
 
-from ...bundle import CROWD, MAX_CLASSES, Framing, Gear, Graph, Precision, Size, size_name
+from ...bundle import CROWD, MAX_CLASSES, Framing, Gear, Graph, Precision, Provenance, Size, size_name
 from ...calibration.boxes import letterboxed
 from ...calibration.card import Card
 from ...core import GearshiftError, log, needs_extra, track
@@ -98,6 +98,7 @@ def write_detector(
         gears=gears,
         graphs=graphs,
         letterbox=layout.letterbox,
+        provenance=Provenance(network.licence),
     )
     return [gear.name for gear in gears if gear.precision == "fp32"]
 

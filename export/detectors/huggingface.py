@@ -1,5 +1,6 @@
 """A transformers detector that gives boxes and logits, as DETR and its descendants do."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import nn
 
 from ...calibration.card import Card
 from ...core import GearshiftError, first_line
-from ...training.huggingface import load_detector
+from ...training.huggingface import licence_of, load_detector
 from ..models.tracer import trace_module
 from .network import Network
 
@@ -46,4 +47,5 @@ def huggingface_network(source: str) -> Network | None:
             raise GearshiftError(first_line(error)) from error
 
     own = size if all(size) else LANDSCAPE
-    return Network(name, own, labels, pixels, outputs, lambda size: trace_module(module, size, batched=False))
+    graph = partial(trace_module, module, batched=False)
+    return Network(name, own, labels, pixels, outputs, graph, licence_of(source))

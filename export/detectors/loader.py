@@ -12,7 +12,7 @@ from onnxscript import optimizer
 from ...bundle import Size
 from ...core import GearshiftError, first_line, needs_extra
 from ...devices.backends.ort import open_session
-from ..models.conventions import stated_labels, trained_size
+from ..models.conventions import stated_labels, stated_licence, trained_size
 from ..models.float_graph import can_dequantise, dequantised
 from ..models.onnx_file import read_onnx
 from ..models.opsets import at_our_opset, in_float32
@@ -39,6 +39,7 @@ def _onnx_network(path: Path) -> Network | None:
     proto = in_float32(read_onnx(path))
     if all(0 < len(each.type.tensor_type.shape.dim) < 3 for each in proto.graph.output):
         return None
+    licence = stated_licence(proto)
     if can_dequantise(proto):
         proto, _ = dequantised(at_our_opset(proto), False)
     [_, _, *sides] = (dim.dim_value for dim in proto.graph.input[0].type.tensor_type.shape.dim)
@@ -57,9 +58,8 @@ def _onnx_network(path: Path) -> Network | None:
     def graph(size: Size) -> ir.Model:
         return optimizer.optimize(at_our_opset(_for_size(proto, size)))
 
-    return Network(
-        path.name, (height, width), clues.labels or stated_labels(proto), clues.beside, outputs, graph
-    )
+    labels = clues.labels or stated_labels(proto)
+    return Network(path.name, (height, width), labels, clues.beside, outputs, graph, licence)
 
 
 def _for_size(proto: onnx.ModelProto, size: tuple[int, ...]) -> onnx.ModelProto:

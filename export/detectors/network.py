@@ -17,3 +17,4 @@ class Network(NamedTuple):
     pixels: Card | None  # where it says what it wants
     outputs: Callable[[np.ndarray], list[np.ndarray]]  # for a normalised [1, 3, H, W], by the original
     graph: Callable[[Size], ir.Model]  # the same function, at our opset
+    licence: str | None

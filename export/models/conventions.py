@@ -121,6 +121,10 @@ def stated_labels(proto: onnx.ModelProto) -> list[str]:
     return []
 
 
+def stated_licence(proto: onnx.ModelProto) -> str | None:
+    return next((entry.value[:200] for entry in proto.metadata_props if entry.key == "license"), None)
+
+
 def _scales_its_own_pixels(graph: onnx.GraphProto) -> bool:
     """Whether it divides by about 255 or 127.5 before its first layer, as Keras models do."""
     constants = {tensor.name: tensor for tensor in graph.initializer}

@@ -3,9 +3,11 @@
 from pathlib import Path
 
 import onnx
+from msgspec import structs
 
 from ...bundle import Size
 from ...core import GearshiftError, first_line
+from .conventions import stated_licence
 from .imported import Imported
 from .sidecars import clues_beside
 from .variant import Variant
@@ -27,7 +29,10 @@ def onnx_variants(path: Path, sizes: list[Size] | None, output: str | None) -> l
             f"{path} is not a whole ONNX model that ONNX Runtime can load: {first_line(error)}. "
             "Copy or export it again."
         ) from error
-    return model.variants(sizes, output)
+    return [
+        each.with_card(structs.replace(each.card, licence=stated_licence(proto)))
+        for each in model.variants(sizes, output)
+    ]
 
 
 def read_onnx(path: Path) -> onnx.ModelProto:

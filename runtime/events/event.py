@@ -84,6 +84,7 @@ class EventSettings:
     min_score: float = MIN_SCORE
     debounce_s: float | None = None
     ignored: frozenset[str] = frozenset()
+    untaught: frozenset[str | None] = frozenset()  # models whose labels mean nothing yet
 
     def __post_init__(self) -> None:
         if not 0 <= self.min_score <= 1:
@@ -134,6 +135,8 @@ class EventSettings:
 
     def counting(self, result: Result) -> dict[str, float]:
         """The labels that count towards events, with their scores."""
+        if result.model in self.untaught:
+            return {}
         if result.ood:
             sure = {UNKNOWN: result.ood_score or 0}
         elif result.labels is not None:

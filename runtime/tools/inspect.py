@@ -5,8 +5,8 @@ from typing import Any, TypedDict
 
 import msgspec
 
-from ...bundle import Bundle, Gear, best_first, estimated_costs, frontier, why_chosen, worth_running
-from ...core import Cache, GearshiftError, StrPath
+from ...bundle import Bundle, Gear, Manifest, best_first, estimated_costs, frontier, why_chosen, worth_running
+from ...core import VERSION, Cache, GearshiftError, StrPath
 from ...devices.backends import Backend, open_backend, runs_on
 from ..governor.latency import Latencies
 from ..governor.selection import suitable_gears
@@ -24,9 +24,24 @@ class GraphReport(TypedDict):
     files: dict[str, str | None]
 
 
+class ModelCard(TypedDict):
+    """What is None is not known."""
+
+    made_from: str
+    licence: str | None  # of the weights
+    examples: int | None
+    taught_from: str | None  # a bundle's version
+    made: str | None  # the day
+    gearshift: str | None  # the version that made it
+    accuracy: float | None  # of the gear that runs without a budget
+    measured_on: int | None  # images
+
+
 class BundleReport(TypedDict):
     format: int
     version: str
+    gearshift: str
+    card: ModelCard
     model: str
     backend: str | None
     labels: list[str]
@@ -66,6 +81,8 @@ def inspect(bundle: StrPath, *, backend: str = "auto", cache: StrPath | None = N
     return {
         "format": manifest.format,
         "version": opened.version,
+        "gearshift": VERSION,
+        "card": _card(manifest, default),
         "model": manifest.model,
         "backend": device.name if device else None,
         "labels": manifest.labels,
@@ -87,6 +104,15 @@ def inspect(bundle: StrPath, *, backend: str = "auto", cache: StrPath | None = N
             for graph in manifest.graphs
         ],
     }
+
+
+def _card(manifest: Manifest, gear: Gear) -> ModelCard:
+    return ModelCard(
+        made_from=manifest.model,
+        **msgspec.structs.asdict(manifest.provenance),
+        accuracy=gear.accuracy,
+        measured_on=None if gear.accuracy is None else gear.images,
+    )
 
 
 def _fp16_last(gears: list[Gear]) -> list[Gear]:

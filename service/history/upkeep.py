@@ -1,4 +1,4 @@
-"""Changes to a history's earlier rows: after a kill, under a recording that is run again, and with age."""
+"""Changes to a history's earlier rows: after a kill or a new name, under a repeated recording, with age."""
 
 import sqlite3
 import statistics
@@ -18,6 +18,7 @@ from .schema import (
     Setting,
     Span,
     overlapping,
+    place_id,
 )
 
 DAY_MS = 86_400_000
@@ -86,6 +87,17 @@ def make_way(connection: sqlite3.Connection, run: int, stretch: Stretch) -> None
             span._replace(start=stretch.end, is_first=False),
         )
     put_rows(connection, [part for part in parts if part.start < part.end])
+
+
+def rename_camera(connection: sqlite3.Connection, old: str, new: str) -> None:
+    places = [*map(PlaceRow._make, connection.execute("SELECT * FROM places WHERE camera = ?", [old]))]
+    moved = {place.id: place_id(new, place.region, place.direction) for place in places}
+    connection.create_function("moved", 1, moved.get)
+    for table in ("events", "spans") if moved else ():
+        connection.execute(f"UPDATE OR IGNORE {table} SET place = moved(place) WHERE moved(place) NOTNULL")
+    connection.execute("UPDATE OR IGNORE places SET id = moved(id), camera = ? WHERE camera = ?", [new, old])
+    connection.execute("DELETE FROM places WHERE camera = ?", [old])
+    connection.execute("UPDATE OR IGNORE heartbeats SET camera = ? WHERE camera = ?", [new, old])
 
 
 def with_the_sites_own(connection: sqlite3.Connection, rows: Iterable[Row]) -> Iterator[Row]:

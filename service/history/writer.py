@@ -55,6 +55,7 @@ class Writer:
         self._waiting: dict[Key, Row] = {}
         self._standing: dict[Key, Row] = {}  # what a file that is opened afresh must be told again
         self._stretches: list[upkeep.Stretch] = []
+        self._renames: dict[str, str] = {}  # of cameras, from the old name to the new
         self._lock = threading.Lock()
         self._turn = threading.Lock()  # at the file
         self._file_lock = filelock.FileLock(lock_of(path), timeout=0.05, thread_local=False)
@@ -91,6 +92,14 @@ class Writer:
         for place in places:
             self.put(place)
 
+    def rename(self, old: str, new: str) -> None:
+        """After all that was put for the old camera."""
+        with self._lock:
+            self._renames = self._renames | {old: new}
+            self._standing = {
+                k: row for k, row in self._standing.items() if getattr(row, "camera", None) != old
+            }
+
     def replace(self, stretch: upkeep.Stretch) -> None:
         with self._lock:
             last = self._stretches[-1] if self._stretches else None
@@ -125,10 +134,11 @@ class Writer:
             with self._lock:
                 rows, self._waiting = self._waiting, {}
                 stretches, self._stretches = self._stretches, []
+                renames, self._renames = self._renames, {}
             try:
-                self._write(rows, stretches)
+                self._write(rows, stretches, renames)
             except (sqlite3.Error, OSError, GearshiftError) as error:
-                self._keep(rows, stretches)
+                self._keep(rows, stretches, renames)
                 self._fail(error)
                 return False
             if self.problem:
@@ -137,11 +147,11 @@ class Writer:
             self.is_full = False
             return True
 
-    def _write(self, rows: dict[Key, Row], stretches: list[upkeep.Stretch]) -> None:
+    def _write(self, rows: dict[Key, Row], stretches: list[upkeep.Stretch], renames: dict[str, str]) -> None:
         if self._connection and self._signature()[:1] != (self._inode,):  # it was moved or deleted
             self._disconnect()
         is_fresh = not self._connection
-        if not (rows or stretches or is_fresh):
+        if not (rows or stretches or renames or is_fresh):
             return
         connection = self._connection or self._connect()
         with connection:
@@ -156,6 +166,8 @@ class Writer:
                 upkeep.make_way(connection, self.run, stretch)
             own = rows.values() if self._is_live else upkeep.with_the_sites_own(connection, rows.values())
             upkeep.put_rows(connection, own)
+            for old, new in renames.items():
+                upkeep.rename_camera(connection, old, new)
             if time.monotonic() - self._aged > AGEING_EVERY_S:
                 upkeep.drop_the_old(connection, in_ms(time.time()), self._days)
                 self._aged = time.monotonic()
@@ -206,7 +218,7 @@ class Writer:
             return ()
         return found.st_ino, found.st_size, found.st_mtime_ns
 
-    def _keep(self, rows: dict[Key, Row], stretches: list[upkeep.Stretch]) -> None:
+    def _keep(self, rows: dict[Key, Row], stretches: list[upkeep.Stretch], renames: dict[str, str]) -> None:
         """For the next try, less the oldest pictures."""
         room = MOST_PICTURE_BYTES
         for key, row in reversed([*rows.items()]):
@@ -216,6 +228,7 @@ class Writer:
         with self._lock:
             self._waiting = rows | self._waiting
             self._stretches = stretches + self._stretches
+            self._renames = renames | self._renames
             self.is_full |= len(self._waiting) > MOST_WAITING
 
     def _fail(self, error: Exception) -> None:

@@ -4,15 +4,14 @@ Viewers ask for each picture, so one that stalls holds a single response and not
 """
 
 import asyncio
-import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from aiohttp import web
 
-from ...core import Box, GearshiftError, restarts
+from ...core import VERSION, Box, GearshiftError, restarts
 from ...devices.shapes import NO_SHAPES
-from ...devices.vision import as_jpeg, seen_part
+from ...devices.vision import seen_part
 from ..camera_state import CameraState
 from ..request_queue import Interrupted, RequestQueue
 from ..sinks.contract import Guard
@@ -21,12 +20,11 @@ from .classify import classify_routes
 from .history import HistoryRoutes
 from .metrics import Metrics
 from .open_inference import OpenInference
+from .previews import Previews
 from .recent import Recent
 from .requests import Requests
 from .server import jpeg_reply, json_reply
 
-PREVIEW_SIDE = 960
-PREVIEW_EVERY_S = 0.1
 STUCK_S = 60  # a camera that is online, but whose frames go unread
 STALE_S = 3  # after which the page stops showing a camera's answers, unless it is a slow one
 STALE_FRAMES = 3
@@ -41,12 +39,12 @@ class LiveView:
         history: Callable[[], str | None],
     ) -> None:
         self.recent = Recent(state)
+        self.previews = Previews()
         self.metrics = Metrics(state)
         self.history = HistoryRoutes(history)
         self._state = state
         self._guards = guards
         self._requests = Requests(queue, self.metrics.count_reply)
-        self._previews: dict[str, tuple[float, bytes]] = {}  # with when each was made
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -77,6 +75,8 @@ class LiveView:
         }
         failing = {guard.sink.name: problem for guard in self._guards() if (problem := guard.problem())}
         ok = state.are_all_known and set(cameras.values()) <= {"online", "ended"} and not failing
+        refusal = state.refusal
+        ok = ok and not refusal
         models = state.models.items()
         health = {
             "ok": ok,
@@ -84,12 +84,20 @@ class LiveView:
             "dropped_outputs": self._dropped(),
             "failing_outputs": failing,
             "restarted_threads": dict(restarts),
-            "models": {
-                name or each.bundle.short_name: {"version": each.bundle.version} for name, each in models
-            },
+            "gearshift": VERSION,
+            "error": refusal and refusal.reason,
+            "models": {state.name_of(name): self._health_of(name) for name, _ in models},
             "fallbacks": {each.bundle.short_name: each.fallback for _, each in models if each.fallback},
         }
         return json_reply(health | state.pace._asdict(), 200 if ok else 503)
+
+    def _health_of(self, model: str | None) -> Mapping[str, object]:
+        state = self._state
+        cameras = state.cameras.items()
+        doubts = {name: each.worth_a_check[model] for name, each in cameras if model in each.worth_a_check}
+        troubles = {"error": state.error_of(model), "worth_a_check": doubts}
+        version = state.models[model].bundle.version
+        return {"version": version} | {key: value for key, value in troubles.items() if value}
 
     async def _accept_view(self, request: web.Request) -> web.Response:
         if not self._state.views.accept(request.query.get("camera", "")):
@@ -122,12 +130,7 @@ class LiveView:
         camera = cameras.get(request.query.get("camera", next(iter(cameras), "")))
         if not camera or not camera.last:
             raise web.HTTPNotFound(text="That camera has given no picture. /latest lists the cameras.")
-        made, jpeg = self._previews.get(camera.name, (0, b""))
-        if time.monotonic() - made > PREVIEW_EVERY_S:  # however many are watching
-            jpeg = as_jpeg(camera.last.frame.picture, PREVIEW_SIDE, 80)
-            self._previews = {name: each for name, each in self._previews.items() if name in cameras}
-            self._previews[camera.name] = time.monotonic(), jpeg
-        return jpeg_reply(jpeg)
+        return jpeg_reply(self.previews.jpeg(camera.last, request.query.get("shown")))
 
     def _dropped(self) -> dict[str, int]:
         counts = Counter[str]()
@@ -147,6 +150,7 @@ class LiveView:
             "stale": camera.is_silent_for(max(STALE_S, STALE_FRAMES * camera.interval_s)),
             "results": last.results if last and camera.config.tracking else own,
             "counts": self._state.counts(camera),
+            "worth_a_check": {model or "": why for model, why in camera.worth_a_check.items()},
             "alerts": self._state.alerts.starts(camera.name),
             "size": last and last.frame.picture.shape[1::-1],
             "full_size": last and last.frame.full_shape(camera.config.rotate)[1::-1],

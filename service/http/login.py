@@ -93,6 +93,11 @@ class Login:
         response.set_cookie(self._cookie, self._pass, max_age=REMEMBER_S, httponly=True, samesite="Strict")
         return response
 
+    async def log_out(self, _: web.Request) -> web.Response:
+        response = web.json_response({})
+        response.del_cookie(self._cookie)
+        return response
+
     async def _check_secret(self, secret: str, sender: str | None) -> None:
         """Guessing is slowed, not barred. A right password waits too, or its speed would give it away."""
         is_right = hmac.compare_digest(digest := digest_of_secret(secret), self._digest)

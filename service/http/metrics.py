@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
+from ...core import VERSION
 from ...runtime.events.event import Event
 from ...runtime.types import FrameResult
 from ..sinks.contract import Sink
@@ -43,6 +44,13 @@ class Metrics(Sink):
         self._replies = Counter("requests", "Requests to classify, by their reply", ["status"], **ours)
         self._overloaded = Gauge("overloaded", "Whether even the fastest gear cannot keep up", **ours)
         self._possible = Gauge("possible_fps", "The rate for every camera on the fastest gear", **ours)
+        Gauge("info", "gearshift's own version", ["version"], **ours).labels(VERSION).set(1)
+        self._versions = Gauge("model_info", "The version that answers", ["model", "version"], **ours)
+        self._errors = Gauge(
+            "model_error", "Whether the one asked for could not be loaded", ["model"], **ours
+        )
+        self._refused = Gauge("set_up_refused", "Whether the last good set-up answers in its place", **ours)
+        self._doubted = Gauge("worth_a_check", "Whether a model may be stale", ["camera", "model"], **ours)
         self._counted: dict[Counter, int] = {}
 
     def send(self, item: FrameResult | Event) -> None:
@@ -74,9 +82,12 @@ class Metrics(Sink):
 
     def text(self, dropped: Mapping[str, int]) -> bytes:
         """A camera that was removed keeps its totals, but does not count as offline."""
-        for gauge in (self._online, self._active, self._counts, self._inside):
+        for gauge in (self._online, self._active, self._counts, self._inside, self._doubted):
             gauge.clear()
+        self._set_models()
         for name, camera in self._state.cameras.items():
+            for model in self._state.models.keys() & {*camera.models}:
+                self._doubted.labels(name, self._state.name_of(model)).set(model in camera.worth_a_check)
             self._online.labels(name).set(camera.is_online)
             for label, count in self._state.counts(camera).items():
                 self._counts.labels(name, label).set(count)
@@ -93,6 +104,15 @@ class Metrics(Sink):
         self._overloaded.set(self._state.pace.overloaded)
         self._possible.set(self._state.pace.possible_fps or math.nan)
         return generate_latest(self._registry)
+
+    def _set_models(self) -> None:
+        state = self._state
+        self._versions.clear()
+        self._errors.clear()
+        for name, model in state.models.items():
+            self._versions.labels(state.name_of(name), model.bundle.version).set(1)
+            self._errors.labels(state.name_of(name)).set(bool(state.error_of(name)))
+        self._refused.set(bool(state.refusal))
 
     def _raise_to(self, counter: Counter, total: int) -> None:
         earlier = self._counted.get(counter, 0)

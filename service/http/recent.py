@@ -52,10 +52,6 @@ class Recent(Sink):
             self._seconds[-1].gear = self._state.cameras[item.camera].gear or ""
             self._seconds[-1].load += item.busy_ms / 1000
 
-    def forget_events(self) -> None:
-        self.events = {}
-        self._since = time.time()
-
     def listed_events(self) -> list[dict[str, object]]:
         return [
             {

@@ -53,7 +53,9 @@ class Server:
         app = web.Application(middlewares=[with_http_errors, self._guard])
         app.on_response_prepare.append(self._add_headers)
         app.add_routes([*routes, *(web.get(path, self._file) for path in self._files)])
-        app.add_routes([web.post("/login", login.handle)] if login else [])
+        app.add_routes(
+            [web.post("/login", login.handle), web.post("/logout", login.log_out)] if login else []
+        )
         self._loop = asyncio.new_event_loop()
         self._listener = None
         self._loop.set_exception_handler(lambda _, context: complain(context["message"]))
@@ -121,7 +123,7 @@ class Server:
         if request.method not in ("GET", "HEAD") and _is_from_another_site(request):
             raise web.HTTPForbidden(text="Another site's page cannot post here.")
         with self._connections.busy(request.protocol):
-            if self._login and request.path not in (*self._files, "/login"):
+            if self._login and request.path not in (*self._files, "/login", "/logout"):
                 await self._login.check(request)
             return await handler(request)
 

@@ -12,6 +12,7 @@ import msgspec
 from paho.mqtt.client import MQTTMessage
 
 from ...bundle import ANOMALY, Manifest
+from ...core import VERSION
 from ...runtime.types import NONE, UNKNOWN
 from ..camera_state import CameraState
 from ..state import FEW_LABELS, SiteState
@@ -42,6 +43,7 @@ def configs(broker: Broker, site: SiteState) -> dict[str, bytes]:
                 "identifiers": [_id(broker.topic(camera.name))],
                 "name": camera.name,
                 "manufacturer": "gearshift",
+                "sw_version": VERSION,
             },
         }
         entities = [
@@ -154,6 +156,12 @@ def _diagnostics(broker: Broker, camera: CameraState) -> Iterator[Entity]:
     value = "value_json.view_change or value_json.status"
     own = [{"topic": broker.availability}]  # without the camera's, or it could never say offline
     yield reading("Status", status, None, value, availability=own, **_attributes(status))
+    models = broker.topic(camera.name, "models")
+    value = "(value_json.versions.values() | join(', '))[:255] or none"
+    yield reading("Model version", models, "version", value, availability=own, **_attributes(models))
+    problem = partial(_reading, "binary_sensor", device_class="problem", entity_category="diagnostic")
+    for name, key in (("Worth a check", "worth_a_check"), ("Update refused", "error")):
+        yield problem(name, models, key, f"'ON' if value_json.{key} else 'OFF'", availability=own)
     if not camera.config.moving:
         accept = broker.topic(camera.name, ACCEPT_VIEW)
         button = {"name": "Accept view", "command_topic": accept, "entity_category": "config"}

@@ -30,7 +30,7 @@ from ..history.schema import (
 )
 from ..history.upkeep import Stretch
 from ..history.writer import Writer
-from ..site import Context, Site
+from ..site import Site
 from ..state import SiteState
 from ..totals import DIRECTIONS
 from .contract import Sink
@@ -48,7 +48,7 @@ def open_sink(site: Site) -> Sink:
     if not (0 < config.history_days < math.inf and LEAST_MB <= config.history_mb < math.inf):
         raise GearshiftError(f"--history-days must be above zero, and --history-mb at least {LEAST_MB}.")
     writer = Writer(Path(config.history or ""), config.history_days, config.history_mb, site.is_live)
-    return Recorder(writer, site.context)
+    return Recorder(writer, site.context.state)
 
 
 @dataclass
@@ -78,10 +78,9 @@ class Recorder(Sink):
     name = "history"
     wants = (FrameResult, Event, Snapshot, SiteState)
 
-    def __init__(self, writer: Writer, context: Context) -> None:
+    def __init__(self, writer: Writer, state: SiteState) -> None:
         self._writer = writer
-        self._state = context.state
-        self._starter = context.starter
+        self._state = state
         self._cameras: dict[str, _Camera] = {}
         self._revision: int | None = None
         self._endings: list[Event] = []  # until it is known whether another label follows at once
@@ -139,12 +138,15 @@ class Recorder(Sink):
                 self._open_spans(camera, state, camera.heard)
             self._writer.put(Heartbeat(self._writer.run, name, camera.heard, state.is_live))
         self._writer.watch(places)
+        for name, state in states.items():
+            for former in {*state.config.formerly} - states.keys():
+                self._writer.rename(former, name)
         for start in self._state.alerts.active.values():
             self._on_event(start)
 
     def _places(self, camera: _Camera, state: CameraState) -> Iterator[PlaceRow]:
         """Those whose labels are the user's own."""
-        bundles = self._state.events.settings.bundles
+        settings = self._state.events.settings
 
         def row(
             part: str | None, overlaps: bool, kind: str | None = None, direction: str | None = None
@@ -153,12 +155,11 @@ class Recorder(Sink):
             return PlaceRow(*where, overlaps, state.is_live, kind, direction)
 
         for part in state.config.parts:
-            bundle = bundles.get(
-                next(iter(state.models)) if state.is_foreign else state.config.labelled_by(part)
-            )
+            model = next(iter(state.models)) if state.is_foreign else state.config.labelled_by(part)
+            bundle = settings.bundles.get(model)
             if part in self._state.inspected(state):
                 yield row(part, True, PARTS)
-            elif not (bundle and (bundle.manifest.is_untaught or Path(bundle.name) == self._starter)):
+            elif model not in settings.untaught:
                 yield row(part, state.has_tracks or bool(bundle and bundle.manifest.multi_label))
         yield from (row(zone, True, "zone") for zone in state.shapes.zones)
         yield from (

@@ -10,12 +10,11 @@ from functools import partial
 import msgspec
 from paho.mqtt.client import MQTTMessage
 
-from ...core import GearshiftError, log
+from ...core import VERSION, GearshiftError, log
 from ...devices.vision import Picture, as_jpeg
 from ...runtime.events.event import Event, Snapshot
 from ...runtime.types import NONE
 from ..camera_state import CameraState
-from ..identity import service_name
 from ..mqtt import home_assistant
 from ..mqtt.broker import OFFLINE, ONLINE, REMOVED, Broker, Publication
 from ..mqtt.home_assistant import ACCEPT_VIEW
@@ -40,12 +39,11 @@ class _Published:
     frames: int  # that it had given at `since`
     since: float = field(default_factory=time.monotonic)
     has_figures: bool = False
-    revision: tuple[int, bool] | None = None
+    revision: tuple[object, ...] | None = None
 
 
 def open_sink(site: Site) -> Sink:
-    name = service_name(site.config, site.context.sources, site.context.file)
-    return Mqtt(Broker(site.config.mqtt or "", site.config.mqtt_ca, name), site.is_live)
+    return Mqtt(Broker(site.config.mqtt or "", site.config.mqtt_ca, site.name), site.is_live)
 
 
 class Mqtt(Sink):
@@ -139,7 +137,8 @@ class Mqtt(Sink):
         topics = {}
         if figures := _figures(camera, published):
             topics[self._topic(camera.name, "diagnostics")] = msgspec.json.encode(figures)
-        revision = camera.revision, camera.is_settled(state.events.settings)  # then a count of zero means it
+        is_settled = camera.is_settled(state.events.settings)  # then a count of zero means it
+        revision = camera.revision, is_settled, state.refusal
         if published.revision != revision:
             published.revision = revision
             topics |= self._states(camera, state)
@@ -156,6 +155,7 @@ class Mqtt(Sink):
         for event in sorted((each for each in events if not each.zone), key=lambda event: event.time):
             holding[event.region].append(event)
         topics: dict[str, object] = {self._topic(name, "status"): camera.status.fields()}
+        topics[self._topic(name, "models")] = _models(camera, state)
         for part in parts:
             topics[self._topic(name, part, "label")] = holding[part][-1] if holding[part] else {"label": NONE}
             if not camera.has_tracks and state.manifest(camera.config.model_of(part)).multi_label:
@@ -185,6 +185,18 @@ class Mqtt(Sink):
             if payload != self._broker.retained.get(topic):
                 self._broker.retained[topic] = payload  # before the queue, which may drop it
                 yield Publication(topic, payload)
+
+
+def _models(camera: CameraState, state: SiteState) -> dict[str, object]:
+    own = [model for model in camera.models if model in state.models]
+    doubts = camera.worth_a_check
+    refusal = state.refusal
+    return {
+        "gearshift": VERSION,
+        "versions": {state.name_of(model): state.models[model].bundle.version for model in own},
+        "worth_a_check": {state.name_of(model): doubts[model] for model in own if model in doubts},
+        "error": refusal and refusal.reason,
+    }
 
 
 def _figures(camera: CameraState, published: _Published) -> dict[str, object] | None:

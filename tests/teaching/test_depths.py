@@ -17,7 +17,7 @@ from gearshift.bundle import Bundle, Gear
 from gearshift.bundle.ranking import WITHIN
 from gearshift.calibration.cross_validation import Split
 from gearshift.calibration.heads import best_pooling
-from gearshift.calibration.shortfall import shortfalls
+from gearshift.calibration.shortfall import compare_gears
 from gearshift.devices.backends import ort
 from gearshift.export import calibrate, export, extract
 from gearshift.runtime import Classifier, GearshiftError, inspect
@@ -151,7 +151,7 @@ def test_unlabelled_crops_show_a_loss_that_the_labels_cannot():
 
     def loss(held_back, unlabelled):
         answers = {"deep": truth, "cut": held_back}, {"deep": everyday, "cut": unlabelled}
-        return shortfalls(gears, split_of(truth), *answers)[0]["cut"]
+        return compare_gears(gears, split_of(truth), *answers).shortfalls["cut"]
 
     assert loss(truth, everyday) < 0.002
     assert loss(truth, np.where(np.arange(300) < 45, 1 - everyday, everyday)) > 1.5 * WITHIN

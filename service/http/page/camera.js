@@ -5,14 +5,16 @@ import { picture, troubleOf } from "./picture.js";
 import { address, request } from "./server.js";
 import { tracksOn } from "./tracks.js";
 
-export function cameraCard(name, { isTaught, onWrong }) {
-  const view = picture(name), status = el("span.status"), trouble = el("p.trouble");
+export function cameraCard(name, { isTaught, onWrong, onDoubt }) {
+  const view = picture(name, Boolean(onWrong)), status = el("span.status"), trouble = el("p.trouble");
   const accept = button("This view is right", () => request(address("accept-view", { camera: name }), {}).catch(() => {}), ".accept");
   const seen = el(".boxes.seen"), cropped = el("p.quiet.cropped");
+  const markWrong = place => onWrong({ camera: name, ...place, shown: view.isOnScreen() ? view.shown : null });
+  const doubts = el(".alerts");
   view.append(seen);
-  const totals = tracksOn(view, onWrong && (track => onWrong({ camera: name, track })));
+  const totals = tracksOn(view, onWrong && (track => markWrong({ track })));
   const headline = el(".headline"), tally = el(".tally"), list = el(".regions"), alerts = el(".alerts");
-  const card = el("section.card.camera", {}, el(".title", {}, el("h2", {}, name), status), alerts, trouble, accept, tally, headline, view, totals, cropped, list);
+  const card = el("section.card.camera", {}, el(".title", {}, el("h2", {}, name), status), alerts, doubts, trouble, accept, tally, headline, view, totals, cropped, list);
   let chosen = null, last;
 
   const choose = region => () => { chosen = region; card.update(last); };
@@ -41,7 +43,9 @@ export function cameraCard(name, { isTaught, onWrong }) {
   const showTally = onChange(counts => fill(tally, counts.map(([label, count]) => tag(label, el("b", {}, ` ${count}`)))));
   const showAlerts = onChange(active => fill(alerts, active.map(({ rule, region, zone, line, time, unix_time }) =>
     el("p.banner", { role: "alert" }, `Alert: ${[rule, region ?? zone ?? line].filter(Boolean).join(", ")}, since ${dated(unix_time ?? time)}`))));
-  const answer = el("span.answer"), wrong = button("This is wrong", () => onWrong({ camera: name, region: chosen }));
+  const showDoubts = onChange(reasons => fill(doubts, Object.entries(reasons).map(([model, why]) =>
+    el("p.banner.title", {}, el("span", {}, `${model || "The model"} is worth a check. ${why}`), onDoubt && button("Check it", () => onDoubt(model))))));
+  const answer = el("span.answer"), wrong = button("This is wrong", () => markWrong({ region: chosen }));
   headline.append(answer, ...onWrong ? [wrong] : []);
 
   function answerOf(result) {
@@ -79,6 +83,7 @@ export function cameraCard(name, { isTaught, onWrong }) {
     showTally(isCounted ? counts.filter(([label, count]) => count || (keepsZeros && label !== "unknown")).sort() : []);
     totals.update(camera, !problem);
     showAlerts(camera.alerts);
+    showDoubts(camera.worth_a_check);
 
     const result = results.get(chosen), said = answerOf(result);
     headline.hidden = !result;

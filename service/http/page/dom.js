@@ -58,8 +58,17 @@ export function palette(colours) {
   return name => given.get(name) ?? given.set(name, colours[given.size % colours.length]).get(name);
 }
 
-const ofLabels = palette(COLOURS);
-export const colourOf = label => label === "unknown" || label === UNTAUGHT ? GREY : ofLabels(label);
+const ofLabels = palette(COLOURS), pinned = new Map(Object.entries(stored("colours") ?? {}));
+export const colourOf = label => label === "unknown" || label === UNTAUGHT ? GREY : pinned.get(label) ?? ofLabels(label);
+
+/** Each label keeps the colour of its place, on every page. An empty place is null. */
+export function pinColours(labels) {
+  labels.forEach((label, place) => label !== null && pinned.set(label, COLOURS[place % COLOURS.length]));
+  store("colours", Object.fromEntries(pinned));
+}
+
+export function stored(key) { return JSON.parse(localStorage.getItem(key)); }
+export function store(key, value) { localStorage.setItem(key, JSON.stringify(value)); }
 
 export function tag(label, more, colour = colourOf(label)) {
   const element = el("span.tag", {}, label, more);

@@ -19,7 +19,7 @@ export function eventTile({ id, camera, region, zone, line, direction, label, ru
 }
 
 export function eventsCard(actions) {
-  const list = el(".tiles.events"), none = el("p.quiet", {}, "None yet. An event is a label that starts to hold.");
+  const list = el(".tiles.events", { tabIndex: 0, role: "group", ariaLabel: "Recent events" }), none = el("p.quiet", {}, "None yet. An event is a label that starts to hold.");
   const card = el("section.card", {}, el(".title", {}, el("h2", {}, "Recent events")), none, list);
   let latest = new Map();
   const show = keyed(list, id => Object.assign(eventTile(latest.get(id), latest.get(id).time, null, actions), { update() {} }));

@@ -2,22 +2,28 @@
 import { el } from "./dom.js";
 import { address } from "./server.js";
 
-export function picture(camera) {
-  const image = el("img", { alt: "", draggable: false }), boxes = el(".boxes");
+/** One that `isAskedAbout` has the token of the frame on the screen in `shown`, by which the server finds that frame. */
+export function picture(camera, isAskedAbout) {
+  const image = el("img", { alt: "", draggable: false }), boxes = el(".boxes"), own = Math.random().toString(36).slice(2);
   const view = el(".view", { hidden: true }, image, boxes);
-  let loading = false;
-  image.onerror = () => { loading = false; view.hidden = true; };
+  let loading = null, count = 0;
+  image.onerror = () => { loading = null; view.hidden = true; };
   image.onload = () => {
-    loading = view.hidden = false;
+    view.shown = loading;
+    loading = null;
+    view.hidden = false;
     view.style.setProperty("--shape", image.naturalWidth / image.naturalHeight);
   };
   function refresh(path = "picture") {
-    const { top, bottom } = view.getBoundingClientRect();
-    if (loading || (!view.hidden && (bottom < 0 || top > innerHeight))) return;
-    loading = true;
-    image.src = address(path, { camera, at: Date.now() });
+    if (loading || !(view.hidden || isOnScreen())) return;
+    loading = `${own}-${++count}`;
+    image.src = address(path, { camera, [isAskedAbout ? "shown" : "at"]: loading });
   }
-  return Object.assign(view, { boxes, refresh });
+  const isOnScreen = () => {
+    const { top, bottom } = view.getBoundingClientRect();
+    return !view.hidden && bottom > 0 && top < innerHeight;
+  };
+  return Object.assign(view, { boxes, refresh, isOnScreen });
 }
 
 /** Why a camera of /latest has no answers to trust, if it has none. */

@@ -5,6 +5,9 @@ const PATIENCE_MS = 3000;
 
 export class Refusal extends Error {}
 
+/** The server found that something is there already, and says what. */
+export class Conflict extends Refusal {}
+
 export const address = (path, query) => `${path}?${new URLSearchParams(query)}`;
 
 /** A GET or, with a body, a POST. */
@@ -19,7 +22,7 @@ export async function request(path, body, patienceMs) {
     await (loggingIn ??= logIn().finally(() => loggingIn = null));
     return request(path, body, patienceMs);
   }
-  if (!reply.ok) throw new Refusal(await reply.text());
+  if (!reply.ok) throw new (reply.status === 409 ? Conflict : Refusal)(await reply.text());
   return reply.json();
 }
 
@@ -28,29 +31,43 @@ export async function poll(path, everyMs, signal, take) {
   while (!signal.aborted) {
     if (!document.hidden) {
       const asked = performance.now();
-      const answer = await request(path, undefined, PATIENCE_MS).catch(() => null);
-      document.body.classList.toggle("lost", !answer);
+      const answer = await request(path, undefined, PATIENCE_MS).catch(error => error instanceof Refusal ? undefined : null);
+      document.body.classList.toggle("lost", answer === null);
       if (answer && !signal.aborted) take(answer, asked);
     }
     await new Promise(done => setTimeout(done, everyMs));
   }
 }
 
-let loggingIn = null;
+export async function logOut() {
+  await request("logout", {});
+  location.reload();
+}
+
+let loggingIn = null, offered = null, onOffer = () => {};
+
+/** A token in the address leaves it at once, so that no bookmark or history holds it. */
+function takeToken(url) {
+  const token = new URLSearchParams(new URL(url).hash.slice(1)).get("token");
+  if (!token) return;
+  history.replaceState(null, "", location.pathname);
+  offered = token;
+  onOffer();
+}
+takeToken(location.href);
+addEventListener("hashchange", event => takeToken(event.newURL));
 
 async function logIn() {
-  const token = new URLSearchParams(location.hash.slice(1)).get("token");
-  if (token) {
-    history.replaceState(null, "", location.pathname);
-    if (await request("login", token).catch(() => null)) return;
-  }
-  addEventListener("hashchange", () => location.hash.startsWith("#token=") && location.reload());
   const secret = el("input", { type: "password", required: true, autocomplete: "current-password" });
   const problem = el("p.problem", { role: "alert" });
-  const dialog = el("dialog.login", { onclose: () => dialog.isConnected && dialog.showModal() });
+  const dialog = el("dialog.login", { ariaLabel: "Log in", onclose: () => dialog.isConnected && dialog.showModal() });
   await new Promise(done => {
+    const attempt = text => request("login", text).then(done, error => {
+      problem.textContent = error instanceof Refusal ? error.message : "gearshift is not answering.";
+      if (!dialog.open) dialog.showModal();
+    });
     dialog.append(form(
-      () => request("login", secret.value).then(done, error => problem.textContent = error.message),
+      () => attempt(secret.value),
       el("h2", {}, "Log in"),
       el("label", {}, "Token or password", secret),
       el("p.quiet", {}, "The console printed its token when it first started; the log of gearshift run says where its own is. A password is set with GEARSHIFT_PASSWORD."),
@@ -58,7 +75,11 @@ async function logIn() {
       el("button.primary", {}, "Log in"),
     ));
     document.body.append(dialog);
-    dialog.showModal();
+    onOffer = () => attempt(offered);
+    if (offered) onOffer();
+    else dialog.showModal();
   });
+  offered = null;
+  onOffer = () => {};
   dialog.remove();
 }

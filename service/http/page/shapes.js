@@ -26,7 +26,7 @@ export function drawShapes(layer, shapes, shape) {
     arrow.style.rotate = `${Math.atan2(farY - y, (farX - x) * shape)}rad`;
     return arrow;
   });
-  const captions = shapes.map(({ kind, points, caption }) => {
+  const captions = shapes.filter(each => each.caption).map(({ kind, points, caption }) => {
     const [x, y] = middleOf(points);
     return at(el(`span.caption.${kind}`, {}, caption), [Math.min(Math.max(x, 0.12), 0.88), Math.max(y, 0.1)]);
   });

@@ -13,7 +13,7 @@ export function tracksOn(view, onPick) {
   view.append(shapes, boxes);
   const showShapes = onChange((...drawn) => drawShapes(shapes, ...drawn));
   const showBoxes = keyed(boxes, track => {
-    const box = el(".box", onPick && { title: "Label this", onclick: () => onPick(track) });
+    const box = onPick ? el("button.box", { type: "button", title: "Label this", onclick: () => onPick(track) }) : el(".box");
     return Object.assign(box, { update: onChange(({ at, label }) => {
       place(box, at);
       box.style.setProperty("--colour", colourOf(label));

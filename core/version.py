@@ -1,0 +1,3 @@
+"""gearshift's own version."""
+
+VERSION = "0.3.0"

@@ -1,0 +1,1 @@
+"""Noticing, with no labels, that a model may have gone stale."""
