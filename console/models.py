@@ -165,7 +165,11 @@ class Models:
         return str(self._starter.path) if wants_the_starter and self._starter.is_up_to_date else in_use.name
 
     def _is_learning(self, model: str) -> bool:
-        return bool(self._teaching and self._teaching.model == model and self._teaching.job.running)
+        """Its process takes a moment to end after the version is there."""
+        teaching = self._teaching
+        if not (teaching and teaching.model == model and teaching.job.running):
+            return False
+        return teaching.version not in self.versions(model).numbers()
 
     def _check_idle(self, model: str) -> None:
         if self._is_learning(model):
@@ -193,4 +197,4 @@ class Models:
 def _answers(state: SiteState, model: str, bundle: str) -> bool:
     """Whether that very bundle is loaded. One that runs from the last good copy has its folder's name."""
     running = state.models.get(model)
-    return bool(running and Path(running.bundle.name).name == Path(bundle).name and not state.error_of(model))
+    return bool(running and Path(running.bundle.name).name == Path(bundle).name)

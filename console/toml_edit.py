@@ -4,6 +4,8 @@ import difflib
 import re
 from collections.abc import MutableMapping
 from contextlib import suppress
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import msgspec
@@ -71,17 +73,23 @@ def _with_comments_of(before: str, after: str) -> str:
 
 
 def _renamed(text: str, path: list[str], old: str, new: str) -> str:
-    """The key is the one place where a new spelling changes that name and nothing else."""
-    table = wanted = msgspec.toml.decode(text)
-    for key in path:
-        table = table[key]
+    """The key is wherever a new spelling makes that table hold the new name."""
+    wanted = msgspec.toml.decode(text)
+    table = reduce(getitem, path, wanted)
     table[new] = table.pop(old)
-    spellings = map(re.escape, (tomlkit.key(old).as_string(), f'"{old}"', f"'{old}'"))
-    for found in re.finditer(rf"(?<![\w-])({'|'.join(spellings)})(?=\s*[=.\]])", text):
-        tried = text[: found.start()] + tomlkit.key(new).as_string() + text[found.end() :]
-        if _parses_to(tried, wanted):
-            return tried
-    raise GearshiftError(GARBLED)
+    spellings = "|".join(map(re.escape, (tomlkit.key(old).as_string(), f'"{old}"', f"'{old}'")))
+
+    def respelt(found: re.Match[str]) -> str:
+        key = tomlkit.key(new).as_string()
+        with suppress(msgspec.DecodeError, KeyError):
+            tried = msgspec.toml.decode(text[: found.start()] + key + text[found.end() :])
+            return key if new in reduce(getitem, path, tried) else found[0]
+        return found[0]
+
+    renamed = re.sub(rf"(?<![\w-])({spellings})(?=\s*[=.\]])", respelt, text)
+    if not _parses_to(renamed, wanted):
+        raise GearshiftError(GARBLED)
+    return renamed
 
 
 def _parses_to(text: str, wanted: dict[str, Any]) -> bool:

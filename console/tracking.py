@@ -56,8 +56,8 @@ class TrackingEditor:
         layout = self._file.camera_config(camera)
         if layout.regions if detect else layout.tracking and any(layout.tracking.shapes):
             raise GearshiftError(
-                f"First delete its {'regions' if detect else 'lines and zones'}. To keep them, add its address "
-                "as a second camera."
+                f"First delete its {'regions' if detect else 'lines and zones'}. To keep them, add its "
+                "address as a second camera."
             )
         if detect and labels:
             known = [MOTION] if detect == MOTION else self._labels_of(camera, detect, is_kept)

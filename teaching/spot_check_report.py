@@ -79,6 +79,13 @@ def labelled(examples: Path, reason: str) -> list[Checked]:
     ]
 
 
+def exact_range(right: int, count: int) -> tuple[float, float]:
+    """Clopper and Pearson's, which keeps its promise on ten labels too."""
+    low = float(betaincinv(right, count - right + 1, TAIL)) if right else 0.0
+    high = float(betaincinv(right + 1, count - right, 1 - TAIL)) if right < count else 1.0
+    return low, high
+
+
 def _labelled(examples: Path, reason: str) -> Iterator[Checked]:
     for folder in _class_folders(examples):
         for path in folder.rglob(f"*_{reason}_*.jpg"):
@@ -91,11 +98,9 @@ def _class_folders(examples: Path) -> list[Path]:
 
 
 def _accuracy(checked: Sequence[Checked]) -> Accuracy:
-    """Its range is Clopper and Pearson's, which keeps its promise on ten labels too."""
     count = len(checked)
     right = sum(check.said.label == label for check, label in checked)
-    low = float(betaincinv(right, count - right + 1, TAIL)) if right else 0.0
-    high = float(betaincinv(right + 1, count - right, 1 - TAIL)) if right < count else 1.0
+    low, high = exact_range(right, count)
     return Accuracy(
         checked=count,
         accuracy=round(right / count, 4),

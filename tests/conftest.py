@@ -77,6 +77,12 @@ def guarded(calibrated, known_photos):
 
 
 @pytest.fixture(scope="session")
+def taught(bundle, known_photos):
+    teach(bundle, known_photos, out := bundle.with_name("taught.bundle"))
+    return out
+
+
+@pytest.fixture(scope="session")
 def detector(tmp_path_factory):
     """It finds red and blue squares."""
     folder = tmp_path_factory.mktemp("detector")

@@ -16,6 +16,7 @@ tr > :first-child, .wraps :is(th, td) { overflow-wrap: anywhere }
 .scroll { overflow-x: auto }
 .matrix { font-size: 12px } .matrix th { font-weight: 400; padding: 0 .4rem }
 .matrix td { padding: 0 .2rem; min-width: 1.4rem; text-align: center; border: 1px solid #eef1f4 }
+.matrix thead th { max-height: 12rem }
 .matrix thead th { writing-mode: vertical-rl; rotate: 180deg; text-align: left; padding: .4rem 0; border: 0 }
 .grid { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(18rem, 100%), 1fr)); gap: 1rem }
 .crops { display: grid; grid-template-columns: repeat(auto-fill, minmax(9rem, 1fr)); gap: 1rem }

@@ -92,7 +92,7 @@ def _mistakes(trial: Trial, classifier: Classifier) -> str:
     ]
     worst = (_mistake(each, tally.labels, classifier) for each in track(tally.worst, "Drawing heat maps"))
     confusions = Table(f"Commonest confusions of {trial.gear.name}", ["class", "taken for", "times"], rows)
-    return f"""<div class="wraps">{_table(confusions)}</div>
+    return f"""{_table(confusions, "wraps")}
 {_matrix(tally)}
 <h2>Worst mistakes of {gear}</h2>
 <p>The wrong answers that it was surest of. The coloured parts are what each rests on.</p>
@@ -136,9 +136,11 @@ def _mistake(mistake: Mistake, labels: list[str], classifier: Classifier) -> str
     )
 
 
-def _table(table: Table) -> str:
+def _table(table: Table, kind: str = "") -> str:
     rows = _row("th", table.headers) + "".join(_row("td", row) for row in table.rows)
-    return f'<h2>{escape(table.title)}</h2><div class="scroll" tabindex="0"><table>{rows}</table></div>'
+    return (
+        f'<h2>{escape(table.title)}</h2><div class="scroll {kind}" tabindex="0"><table>{rows}</table></div>'
+    )
 
 
 def _row(tag: str, cells: Iterable[str]) -> str:

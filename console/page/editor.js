@@ -1,10 +1,12 @@
 // One camera's regions, on its picture and in a panel beside it. Each change is saved as it is made.
+import { showProblem } from "./dialogs.js";
 import { button, counted, el, form, keyed, onChange, place } from "./dom.js";
 import { boxAround, clamped, cornersOf, HOW_TO_DRAG, nudgeOf, onDrag, shifted } from "./dragging.js";
 import { editorFrame, nameField } from "./editor_frame.js";
 import { atCorners, handles } from "./handles.js";
 import { modelChoice } from "./model_choice.js";
 import { baysIn } from "./row.js";
+import { Refusal } from "./server.js";
 import { drawShapes } from "./shapes.js";
 
 const EDGE_PIXELS = 8, LEAST_PIXELS = 6, MOST_BAYS = 256;
@@ -29,8 +31,10 @@ export function editor(name, extras) {
 
   function regions() {
     const [across, down] = live?.full_size ?? [];
+    // One that is being renamed keeps its place in the list, or a tap there would land on its neighbour.
+    const newName = was => [...unsaved].find(([, region]) => region?.was === was)?.[0] ?? was;
     const saved = camera.regions.map(({ name, model, box }) =>
-      [name, { model, box: Math.max(...box) >= 2 ? box.map((each, at) => each / (at % 2 ? down : across)) : box }]);
+      [newName(name), { model, box: Math.max(...box) >= 2 ? box.map((each, at) => each / (at % 2 ? down : across)) : box }]);
     return new Map([...new Map([...saved, ...unsaved])].filter(([, region]) => region));
   }
   const nextName = (after = [...regions().keys()].at(-1) ?? "region 0") => namesAfter(after, regions())[0];
@@ -51,7 +55,7 @@ export function editor(name, extras) {
     render();
   }
   function replace(gone, added) {
-    const before = gone.map(region => ({ name: region, ...regions().get(region), box: tidy(regions().get(region).box) }));
+    const before = gone.map(region => ({ name: region, model: regions().get(region).model, box: tidy(regions().get(region).box) }));
     const step = (remove, add) => ["regions/replace", { camera: name, remove, add }];
     const expected = new Map([...gone.map(region => [region, null]), ...added.map(({ name, ...region }) => [name, region])]);
     return save(expected, step(gone, added), step(added.map(each => each.name), before));
@@ -62,8 +66,9 @@ export function editor(name, extras) {
   }
   function alter(was, { name: renamed = was, ...values }, before = regions().get(was)) {
     const earlier = { ...values.box && { box: tidy(before.box) }, ...values.model && { model: before.model } };
+    if (renamed !== was && (!renamed || regions().has(renamed))) return showProblem(new Refusal("Each region needs a name of its own."));
     if (chosen === was) chosen = renamed;
-    return save(new Map([[was, null], [renamed, { ...before, ...values }]]),
+    return save(new Map([[was, null], [renamed, { ...before, ...values, was }]]),
       ["regions/put", { camera: name, was, name: renamed, ...values }], ["regions/put", { camera: name, was: renamed, name: was, ...earlier }]);
   }
   function remove() {

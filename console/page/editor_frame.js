@@ -9,7 +9,7 @@ export function editorFrame(name, { finder, about, steps }, { tools, panel, next
     el("section.card", {}, el(".title", {}, el(".row", {}, tools), steps.control), hint, trouble, view),
     el("section.card", {}, finder, panel, next, list, about));
   let hasTriedStill = false;
-  root.onkeydown = event => event.key === "Delete" && !event.target.closest("input, select") && remove();
+  root.onkeydown = event => { if (event.key === "Delete" && !event.target.closest("input, select")) remove(); };
 
   const showList = keyed(list, each => {
     const row = button(each, () => choose(each), ".region");

@@ -29,11 +29,13 @@ function handlesOf({ kind, points }) {
 
 export function shapeEditor(name, extras) {
   const { change } = extras.steps, unsaved = new Map();  // shapes that are being dragged or saved; null while one goes
+  const newNames = new Map();
   let camera, live, chosen = null, tool = "line";
 
   function shapes() {
     const size = live?.full_size ?? [Infinity, Infinity];
-    const saved = camera.shapes.map(each => [each.name, Math.max(...each.points.flat()) < 2 ? each
+    // One that is being renamed keeps its place in the list, or a tap there would land on its neighbour.
+    const saved = camera.shapes.map(each => [newNames.get(each.name) ?? each.name, Math.max(...each.points.flat()) < 2 ? each
       : { ...each, points: each.points.map(([x, y]) => [x / size[0], y / size[1]]) }]);
     return new Map([...new Map([...saved, ...unsaved])].filter(([, shape]) => shape));
   }
@@ -51,8 +53,10 @@ export function shapeEditor(name, extras) {
       : ["shapes/remove", { camera: name, kind: from.kind, name: from.name }];
     const expected = new Map([[before?.name, null], [after?.name, after]].filter(([key]) => key !== undefined));
     for (const [key, shape] of expected) unsaved.set(key, shape);
+    if (before && after) newNames.set(before.name, after.name);
     choose(after?.name ?? null);
     await change(step(before, after), step(after, before));
+    newNames.delete(before?.name);
     for (const [key, shape] of expected) if (unsaved.get(key) === shape) unsaved.delete(key);
     render();
   }

@@ -17,7 +17,7 @@ export function teach(root, signal, model) {
   const showVersions = keyed(versions, number => {
     const tab = number ? button("", () => { chosen = number; refresh(); }) : button("Go back to before version 1", () => tryTo("use", { model, version: 0 }));
     return Object.assign(tab, { update: onChange(({ isChosen, state }) => {
-      if (number) fill(Object.assign(tab, { ariaPressed: isChosen }), `Version ${number}`, state && el(state === "in use" ? "b.good" : "b.quiet", {}, ` ${state}`));
+      if (number) fill(Object.assign(tab, { ariaPressed: isChosen }), `Version ${number}`, state && el(state === "in use" ? "b.good" : "b", {}, ` ${state}`));
     }) });
   });
   const showDetails = onChange(async number => {

@@ -76,6 +76,10 @@ class DriftMonitor:
     def restore(self, watches: Iterable[Watch]) -> None:
         self.watches = {(watch.camera, watch.version): watch for watch in watches} | self.watches
 
+    @property
+    def is_asking(self) -> bool:
+        return bool(self._round)
+
     def reason(self, camera: str, model: str | None) -> str | None:
         watch = model in self._models and self.watches.get((camera, self._models[model].bundle.version))
         return watch.reason if watch else None

@@ -38,7 +38,7 @@ def test_draw_a_line_and_a_zone_and_watch_them_count(bundle, detector, tmp_path,
             page.get_by_role("link", name="Draw").click()
             page.get_by_role("combobox", name="Watch").select_option("Objects, by squares.bundle")
             expect(page.get_by_role("button", name="Draw a line")).to_be_visible()
-            drag(page, (0.4, 0.1), (0.4, 0.9), ".shapes")
+            drag(page, (0.4, 0.1), (0.4, 0.9))
             wait_for(lambda: written("lines").get("line 1") == pytest.approx([0.4, 0.1, 0.4, 0.9], abs=0.01))
             page.get_by_role("button", name="Turn the arrow").click()
             wait_for(lambda: written("lines")["line 1"][1] > 0.8)
@@ -47,9 +47,9 @@ def test_draw_a_line_and_a_zone_and_watch_them_count(bundle, detector, tmp_path,
             wait_for(lambda: HOSTILE in written("lines"))
 
             page.get_by_role("button", name="Draw a zone").click()
-            drag(page, (0.6, 0.2), (0.95, 0.8), ".shapes")
+            drag(page, (0.6, 0.2), (0.95, 0.8))
             wait_for(lambda: len(written("zones").get("zone 1", ())) == 8)
-            drag(page, (0.775, 0.8), (0.775, 0.95), ".shapes")
+            drag(page, (0.775, 0.8), (0.775, 0.95))
             wait_for(lambda: written("zones")["zone 1"][6:8] == pytest.approx([0.775, 0.95], abs=0.01))
             look(page, "shapes")
 

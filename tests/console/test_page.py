@@ -11,16 +11,12 @@ import pytest
 from helpers import film, picture, write_image
 from playwright.sync_api import expect
 from servers import Service, free_port, mjpeg_camera, wait_for
-from servers.console import DESKTOP, PHONE, Console, browser, drag, look
+from servers.console import DESKTOP, PHONE, Console, browser, drag, look, press
 
 from gearshift.export.samples import sample_photos
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("screen", [DESKTOP, PHONE], ids=["desktop", "phone"])]
 HOSTILE = "<img src=x onerror=alert(1)>"
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=isinstance(name, str)).first.click()
 
 
 def scene(left, seed=0):

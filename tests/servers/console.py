@@ -3,12 +3,15 @@
 import json
 import os
 import re
+import sys
+import time
 import urllib.error
 import urllib.parse
 import urllib.request
 from contextlib import contextmanager
+from pathlib import Path
 
-from . import GEARSHIFT, Service, program, wait_for
+from . import GEARSHIFT, Service, program, require, wait_for
 
 OFFLINE_BROWSER = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 DESKTOP = {"viewport": {"width": 1280, "height": 800}}
@@ -75,33 +78,62 @@ def browser(url, screen):
         page.goto(url)
         try:
             yield page
+        except Exception:
+            print(page.inner_text("body")[:3000], file=sys.stderr)  # which pytest shows
+            raise
         finally:
             chromium.close()
             assert not errors, errors
 
 
+def press(page, name):
+    page.get_by_role("button", name=name, exact=isinstance(name, str)).first.click()
+
+
 def look(page, name):
-    """Nothing may be wider than the screen. With GEARSHIFT_SCREENS set to a folder, it is saved there."""
-    assert page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"]
+    """Nothing may be wider than the screen, or seriously wrong to axe-core.
+
+    With GEARSHIFT_SCREENS set to a folder, the screen is saved there.
+    """
     if folder := os.environ.get("GEARSHIFT_SCREENS"):
         page.wait_for_timeout(400)
         page.screenshot(path=f"{folder}/{page.viewport_size['width']}-{name}.png", full_page=True)
+    assert page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"]
+    if not page.evaluate("Boolean(window.axe)"):
+        page.evaluate(Path(require(os.environ.get("GEARSHIFT_AXE"), "axe-core")).read_text())
+    found = page.evaluate("axe.run({ preload: false, resultTypes: ['violations'] })")["violations"]
+    serious = [each for each in found if each["impact"] in ("serious", "critical")]
+    assert not serious, [(each["id"], node["html"][:200]) for each in serious for node in each["nodes"][:2]]
 
 
-def drag(page, start, end, layer=".boxes"):
-    """Between two places on the picture, in fractions: with a finger where the screen takes one."""
-    (view := page.locator(f".editor {layer}:visible")).scroll_into_view_if_needed()
+def point(page, x, y):
+    """A place on the picture under Draw, from fractions."""
+    (view := page.locator(".editor .view")).scroll_into_view_if_needed()
     area = view.bounding_box()
-    first, last = (
-        {"x": area["x"] + x * area["width"], "y": area["y"] + y * area["height"]} for x, y in (start, end)
-    )
-    middle = {axis: (first[axis] + last[axis]) / 2 for axis in "xy"}
+    return {"x": area["x"] + x * area["width"], "y": area["y"] + y * area["height"]}
+
+
+def drag(page, start, end, held_s=0.5):
+    """Between two places on the picture: with a finger, first held still, if the screen takes one."""
+    first, last = point(page, *start), point(page, *end)
+    way = [{axis: first[axis] + part * (last[axis] - first[axis]) for axis in "xy"} for part in (0.5, 1)]
     if page.evaluate("navigator.maxTouchPoints"):
         screen = page.context.new_cdp_session(page)
-        for kind, points in (("Start", [first]), ("Move", [middle]), ("Move", [last]), ("End", [])):
-            screen.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": points})
+        began = time.time() - held_s
+        for kind, points in (("Start", [first]), *(("Move", [each]) for each in way), ("End", [])):
+            moment = began + held_s * (kind != "Start")
+            screen.send(
+                "Input.dispatchTouchEvent",
+                {"type": f"touch{kind}", "touchPoints": points, "timestamp": moment},
+            )
     else:
         page.mouse.move(**first)
         page.mouse.down()
         page.mouse.move(**last, steps=3)
         page.mouse.up()
+
+
+def tap(page, x, y):
+    (page.touchscreen.tap if page.evaluate("navigator.maxTouchPoints") else page.mouse.click)(
+        **point(page, x, y)
+    )
