@@ -18,13 +18,13 @@ from itertools import cycle, pairwise
 from pathlib import Path
 
 import cv2
-import drawn_car_park
 import numpy as np
 import parking
 from common import CHECKOUT, DOCS, WORK, data, report, run_parts, sized
 
 from gearshift.bundle.reader import Bundle
 from gearshift.calibration.scores import session_of
+from gearshift.cli import drawn_car_park
 from gearshift.console.starter import BEST, DEPTHS, WITHOUT_TRANSFORMERS
 from gearshift.core.cache import Cache
 from gearshift.devices.backends import open_backend
@@ -261,7 +261,7 @@ def page() -> None:
                 tab.locator(".editor .box").last.wait_for()
                 drag(tab, (0.03, 0.03), (0.04, 0.03))
                 steps = {
-                    "choosing a region": (".region:last-child", ".box.chosen:last-child"),
+                    "choosing a region": (".region:last-child", ".drawn .box.chosen:last-child"),
                     "opening Label": ("[href='#label']", ".title .row button:nth-child(3)"),
                     "opening a class": (".title .row button:nth-child(2)", ".grid .tile"),
                     "selecting one": (".grid .tile", ".grid [aria-pressed=true]"),
@@ -288,11 +288,11 @@ TIMED_TAP = """async ([tapped, awaited]) => {
 def screenshot() -> None:
     """Draws docs/console.png. The scene is drawn too, so that the picture holds nobody's photo."""
     fresh("site")
-    with watching(drawn_car_park.scenes(), drawn_car_park.BAYS) as console:
+    with watching((each.picture for each in drawn_car_park.scenes(1)), drawn_car_park.BAYS) as console:
         time.sleep(30)
         for file in console.post("collect", model="bays", count=40):
             crop = cv2.imread(str(WORK / "teach/site/models/bays/examples" / file))
-            console.post("label", model="bays", labels={file: drawn_car_park.label_of(crop)})
+            console.post("label", model="bays", labels={file: "occupied" if crop.std() > 15 else "free"})
         console.teach("bays")
         console.post("use", model="bays", version=1)
         time.sleep(45)

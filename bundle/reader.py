@@ -1,6 +1,7 @@
 """Opening a bundle, and handing out its files only when they are whole."""
 
 import os
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -42,8 +43,11 @@ class Bundle:
 
     @cached_property
     def version(self) -> str:
-        """A short digest of its contents. The manifest holds every file's checksum."""
-        return digest_of(self.manifest_text)[:12]
+        """A short digest of its contents. The manifest holds every file's checksum.
+
+        The day on which it was made is left out, so that the same work gives the same version.
+        """
+        return digest_of(re.sub(r'\n *"made": "[\d-]+",', "", self.manifest_text))[:12]
 
     def provenance_if_taught(self, examples: int) -> Provenance:
         return Provenance(self.manifest.provenance.licence, examples, self.version)

@@ -14,9 +14,9 @@ from .tables import print_fit, print_gears
 
 
 def demo(
-    source: Annotated[str | None, Argument(help="A video. Default: a clip made for you.")] = None,
+    source: Annotated[str | None, Argument(help="A video, to run with ImageNet's classes.")] = None,
 ) -> None:
-    """Export ResNet-18 and show gears, budgets and LAME at work."""
+    """Teach a parking sensor on a drawn car park, and watch it keep up while the machine gets busy."""
     from .demo import demo
 
     demo(source)

@@ -1,4 +1,4 @@
-"""The routes behind the console's page. docs/console.md describes them."""
+"""The routes behind the console's page. docs/reference.md describes them."""
 
 import asyncio
 from collections.abc import Callable, Mapping

@@ -5,11 +5,12 @@ that the old manifest needs. They then move in, and the manifest is replaced las
 """
 
 import hashlib
+import os
 import re
 import shutil
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from datetime import date
+from datetime import date, datetime, timezone
 from pathlib import Path
 
 import filelock
@@ -185,10 +186,10 @@ def check_nothing_taught_is_lost(out: StrPath, labels: Collection[str] = ()) -> 
 
 
 def _dated(manifest: Manifest) -> Manifest:
-    """Only the day, so that the same work gives the same version if it is repeated at once."""
-    provenance = msgspec.structs.replace(
-        manifest.provenance, made=date.today().isoformat(), gearshift=VERSION
-    )
+    """SOURCE_DATE_EPOCH is the usual way to ask for the same bytes on another day."""
+    fixed = os.environ.get("SOURCE_DATE_EPOCH", "")
+    day = datetime.fromtimestamp(int(fixed), timezone.utc).date() if fixed.isdecimal() else date.today()
+    provenance = msgspec.structs.replace(manifest.provenance, made=day.isoformat(), gearshift=VERSION)
     return msgspec.structs.replace(manifest, provenance=provenance)
 
 

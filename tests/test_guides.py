@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import shutil
+import subprocess
 import time
 from pathlib import Path
 
@@ -11,9 +12,9 @@ import cv2
 import pytest
 import tiny
 import torch
-from helpers import LABELS, colour_network, film, picture, write_video
+from helpers import LABELS, colour_network, film, picture, write_image, write_video
 from keys import belt_of
-from servers import Service, broker, mjpeg_camera, retained, wait_for
+from servers import Service, broker, mjpeg_camera, program, retained, wait_for
 from servers.console import Console
 from servers.frigate import Frigate
 from servers.plc import Plc
@@ -78,6 +79,21 @@ def test_your_own_model_on_a_jetson(cli, gpu, photos):
     for command in read("jetson", **{"csi://0": "camera.avi", "8080": "0"})[0]:
         assert (done := cli(*command)).code == 0, (command, done.err)
     assert "green" in done.out and "Backend: tensorrt" in done.err and Path("report.html").exists()
+
+
+def test_a_fleet(cli, bundle, taught):
+    Path("birds-1.bundle").symlink_to(bundle)
+    Path("birds-2.bundle").symlink_to(taught)
+    write_image(Path("frames/a.png"), picture("red", 500))
+    Path("truth.csv").write_text("frame,label\na,red")
+    commands, files = read("fleet")
+    assert [cli(*command).code for command in commands] == [0, 0]
+    shutil.copy(GUIDES.parent / "fleet/alerts.yml", ".")
+    Path("gearshift-password").write_text("secret")
+    Path("prometheus.yml").write_text(files["yaml"])
+    subprocess.run(
+        [program("promtool"), "check", "config", "prometheus.yml"], check=True, capture_output=True
+    )
 
 
 def test_birds_beside_frigate(cli, tmp_path):

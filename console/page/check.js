@@ -54,12 +54,12 @@ function rangeBar({ accuracy, range: [low, high] }) {
 
 function accuracyCard(periods) {
   if (!periods.length) return null;
-  const heads = ["Week of", "Version", "Right", "Checked"].map(text => el("th", { scope: "col" }, text));
+  const heads = ["Week of", "Version", "Right"].map(text => el("th", { scope: "col" }, text));
   return el("section.card", {}, el("h2", {}, "How right it has been"),
     el("table", {}, el("tr", {}, heads), periods.toReversed().map(each => el("tr", {},
       el("th", { scope: "row" }, each.period), el("td", {}, each.number ?? each.version),
-      el("td", {}, el("b", {}, each.in_words), rangeBar(each), each.unknown > 0 && el("small.problem", {}, `${each.unknown} called unknown`)),
-      el("td", {}, each.checked)))),
+      el("td", {}, el("b", {}, each.in_words), rangeBar(each), el("small.quiet", {}, `${each.checked} checked`),
+        each.unknown > 0 && el("small.problem", {}, `, ${each.unknown} called unknown`))))),
     el("p.quiet", {}, "The true share is in the range 19 times in 20, and more checks narrow it. An unknown picture counts by its nearest class."),
     el(".row", {}, el("a.next.lesser", { href: "#teach" }, "Teach a version with these labels")));
 }

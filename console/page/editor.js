@@ -109,8 +109,9 @@ export function editor(name, extras) {
     choose(chosen);
     view.boxes.focus();
   });
+  const next = el("a.next", { href: "#label" }, "Next: label some pictures");
   const frame = editorFrame(name, extras, {
-    tools: addButton, panel: Object.values(panels), next: el("a.next", { href: "#label" }, "Next: label some pictures"), choose, remove,
+    tools: addButton, panel: Object.values(panels), next, choose, remove,
     render(described, latest) { [camera, live] = [described, latest]; render(); },
   });
   const { view } = frame, drawn = el(".drawn"), outline = el(".shapes.outline-of-row");
@@ -184,6 +185,7 @@ export function editor(name, extras) {
     corners.update(atCorners(row ?? (own && hasHandles ? cornersOf(own.box) : [])));
     frame.showList([...all.keys()], chosen);
     for (const [key, panel] of Object.entries(panels)) panel.hidden = key !== mode;
+    next.hidden = Boolean(row);
     usualModel.update(all.size ? "Model for new regions" : "Model for the whole picture", camera.model);
     if (own) named.update("Region's name", chosen);
     if (own) itsModel.update("Its model", own.model);

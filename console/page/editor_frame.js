@@ -6,7 +6,7 @@ import { picture, troubleOf } from "./picture.js";
 export function editorFrame(name, { finder, about, steps }, { tools, panel, next, choose, remove, render }) {
   const view = picture(name), hint = el("p.quiet"), trouble = el("p.trouble"), list = el(".regions");
   const root = el(".editor", {},
-    el("section.card", {}, el(".title", {}, el(".row", {}, tools), steps.control), hint, trouble, view),
+    el("section.card", {}, el(".title", {}, el(".row", {}, tools), steps.control), view, hint, trouble),
     el("section.card", {}, finder, panel, next, list, about));
   let hasTriedStill = false;
   root.onkeydown = event => { if (event.key === "Delete" && !event.target.closest("input, select")) remove(); };

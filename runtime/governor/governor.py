@@ -141,7 +141,7 @@ class Governor:
         """What a round takes now."""
         return self._work.round_ms(rung, self._samples.recent())
 
-    # The rules, in the order of the table in docs/run.md.
+    # The rules, in the order of the table in docs/methods.md.
 
     def _suddenly_late(self) -> Shift | None:
         if sum(self._late_samples) < LATE:

@@ -12,6 +12,7 @@ from squares import KINDS, write_detector
 from gearshift.calibration import compare
 from gearshift.export import export
 from gearshift.runtime import GearshiftError, inspect
+from gearshift.teaching import teach
 
 HOSTILE = "<b>blue"
 
@@ -98,3 +99,11 @@ def test_commands_that_report_print_json_alone(own_bundle, photos, tmp_path, cli
         json.loads(cli("fit-ood", own_bundle, "--images", known, "--method=knn", "--json").out)["method"]
         == "knn"
     )
+
+
+def test_the_same_work_on_another_day_has_the_same_version(bundle, photos, tmp_path, monkeypatch):
+    teach(bundle, photos, tmp_path / "today")
+    monkeypatch.setenv("SOURCE_DATE_EPOCH", "86400")
+    teach(bundle, photos, tmp_path / "then")
+    today, then = inspect(tmp_path / "today"), inspect(tmp_path / "then")
+    assert then["card"]["made"] == "1970-01-02" and then["version"] == today["version"]

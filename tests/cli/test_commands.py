@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from helpers import picture, write_image, write_video
 
+from gearshift.export.samples import sample_photos
+
 GEARSHIFT = Path(sys.executable).with_name("gearshift")
 FIELDS = {
     "source",
@@ -97,16 +99,20 @@ def test_a_stopped_run_ends_without_a_traceback(bundle, tmp_path, stop):
 
 
 @pytest.mark.slow
-def test_the_demo_exports_a_real_model_and_knows_the_cat(cli, cache, monkeypatch):
+def test_the_demo_counts_free_bays_or_names_what_your_video_shows(cli, cache, tmp_path, monkeypatch):
     monkeypatch.setattr("gearshift.cli.demo.RESOLUTIONS", (128, 96))  # for speed
     monkeypatch.setattr("gearshift.cli.demo.PHASE_S", 1)
     done = cli("demo")
-    assert done.code == 0
-    assert "made a clip" in done.out and "r96-fp32" in done.out and "busy" in done.out
-    assert re.search("tabby|cat", done.out) and "with LAME" in done.out and "warning" not in done.err
-    assert set(re.findall(r"\| (.*) \d+%", done.out)) <= {"Egyptian cat", "tabby", "espresso", "tripod"}
+    assert done.code == 0 and "7 of 16 bays are free" in done.out
+    right, answers = re.search(r"(\d+) of (\d+) answers were right", done.out.replace(",", "")).groups()
+    assert int(right) > 0.9 * int(answers)
+
+    done = cli("demo", write_video(tmp_path / "cat.avi", sample_photos(["chelsea.png"]) * 60))
+    assert done.code == 0 and "with LAME" in done.out
+    assert {*re.findall(r"\| (.*) \d+%", done.out)} & {"Egyptian cat", "tabby", "tiger cat"}
     report = json.loads(cli("inspect", cache / "demo.bundle", "--json").out)
     assert (report["labels"][281], report["gears"][0]["macs"]) == ("tabby", 592_695_296)
+    assert report["card"]["licence"] == "apache-2.0"
 
 
 def test_a_forgotten_jsonl_name_does_not_overwrite_a_photo(cli, bundle, tmp_path):

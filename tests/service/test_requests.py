@@ -144,7 +144,7 @@ def test_nvidias_client_works_unchanged(client, is_binary):
 
 
 def test_the_manuals_client(bundle, tmp_path, monkeypatch, capsys):
-    manual = (Path(__file__).parents[2] / "docs/requests.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/integrations.md").read_text()
     monkeypatch.chdir(write_image(tmp_path / "photo.jpg", picture("blue")).parent)
     Path("birds.bundle").symlink_to(bundle)
     with Service("birds.bundle", "--http=0") as service:
