@@ -90,9 +90,9 @@ def photos(change: Change) -> list[Path]:
     return sorted(folder.iterdir())
 
 
-def answers(bundle: Path, frames: list[Path]) -> list[Answer]:
+def answers(bundle: Path, frames: list[Path], gear: str | None = None) -> list[Answer]:
     """Of each frame by itself, where the truth is known."""
-    with Classifier(bundle, regions=parking.bays()) as classifier:
+    with Classifier(bundle, gear=gear, regions=parking.bays()) as classifier:
         results = [(path, result) for path in frames for result in classifier.classify(path)]
     truth = parking.table("truth.csv")
     found = (
@@ -108,7 +108,8 @@ def accuracy(given: list[Answer]) -> float:
 
 @cache
 def on_later_days(seed: int, labels: int = LABELS) -> list[Answer]:
-    return answers(taught(seed, labels), LATER)
+    """All on one gear, since a model from few labels would take its largest, and minutes."""
+    return answers(taught(seed, labels), LATER, sized("d0.5-r42-int8", None))
 
 
 class Warnings(logging.Handler):
