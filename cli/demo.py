@@ -1,6 +1,7 @@
 """`demo`: a parking sensor, taught and then kept on time under load; or ImageNet's classes on your video."""
 
 import logging
+import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,7 +24,7 @@ from .tables import print_gears
 
 MODEL = "timm:resnet18.a1_in1k"
 RESOLUTIONS = (224, 160, 128, 96)
-EXAMPLES = 40
+EXAMPLES = 60
 PHASE_S = 5.0  # idle, loaded, idle
 LAME_FRAMES = 480
 BAR = 20  # characters to the deadline
@@ -49,13 +50,15 @@ def _count_free_bays(folder: Path) -> None:
     teach(start, folder / "examples", bundle, replace=True)
     truth = drawn_car_park.write_clip(clip := folder / "car-park.avi", 3 * PHASE_S)
     bays = drawn_car_park.BAYS
-    times = build(bundle)
+    build(bundle)
     print_gears(inspect(bundle))
 
     def summary(results: Sequence[Result]) -> str:
         return f"{sum(each.label == 'free' for each in results)} of {len(bays)} bays are free"
 
-    deadline_ms = round(1.5 * len(bays) * max(times.values()))
+    with _only_shifts_logged(), Classifier(bundle, regions=bays, within=0) as best:
+        idle_ms = statistics.median(each.latency_ms for each in islice(best.stream(clip), 10 * len(bays)))
+    deadline_ms = round(1.5 * len(bays) * idle_ms)
     print(f"\n3. Watching its bays within {deadline_ms} ms a frame, while other programs come and go")
     results = _show_shifting(bundle, str(clip), deadline_ms, bays, summary)
     right = sum(each.label == truth[each.frame][each.region or ""] for each in results)

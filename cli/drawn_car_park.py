@@ -45,11 +45,16 @@ def scenes(seed: int) -> Iterator[Scene]:
 
 
 def write_examples(folder: Path, count: int) -> None:
-    """Each from a scene of its own, in a folder for its label."""
+    """Each from a scene and a light of its own, and a little off its bay, in a folder for its label."""
+    draw = random.Random(0)
     for number, (bay, (x, y, width, height)) in zip(range(count), cycle(BAYS.items())):
         picture, labels = next(scenes(seed=100 + number))
+        left, top = x + draw.randint(-10, 10), y + draw.randint(-10, 10)
+        crop = cv2.convertScaleAbs(
+            picture[top : top + height, left : left + width], alpha=draw.uniform(0.6, 1.4)
+        )
         (own := folder / labels[bay]).mkdir(parents=True, exist_ok=True)
-        cv2.imwrite(str(own / f"{number}.jpg"), picture[y : y + height, x : x + width])
+        cv2.imwrite(str(own / f"{number}.jpg"), crop)
 
 
 def write_clip(path: Path, seconds: float) -> list[dict[str, str]]:

@@ -241,6 +241,7 @@ class SiteState:
         """Nothing runs any more."""
         self.cameras = {}
         self.models = {}
+        self.refusal = None
         self.pace = Pace()
         self.alerts = Alerts(self.events)
         self.are_all_known = self._is_listed = self._is_stopping = False

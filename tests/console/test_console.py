@@ -355,7 +355,6 @@ def test_frigates_crops_can_be_labelled_with_no_camera_of_our_own(bundle, tmp_pa
                 frigate.see(colour, picture(colour))
                 wait_for(lambda c=colour: frigate.tell(c) or console.labels("feeder") == {None: c})
             assert len(console.post("collect", model="birds")) == 2
-            event = console.ask("recent")["events"][0]
-            assert event["model"] == console.post("wrong", event=event["id"])["model"] == "birds"
+            assert not console.ask("recent")["events"]  # as it is not taught
             assert console.post("wrong", camera="feeder")["model"] == "birds"
             assert json.load(console.send("classify", png("green")))["results"][0]["label"] == "green"

@@ -255,6 +255,6 @@ def test_auto_goes_on_with_the_cpu_where_every_gear_answers_wrongly(bundle, gpu,
     with pytest.raises(GearshiftError, match="wrong results"):
         classify(bundle)
 
-    with Service([], None).started(Config(bundle=str(bundle), http=(port := free_port()))):
+    with Service([], None, bundle).started(Config(bundle=str(bundle), http=(port := free_port()))):
         health = json.load(urlopen(f"http://127.0.0.1:{port}/health"))
     assert "No gear gives right results on tensorrt" in health["fallbacks"]["colours"]

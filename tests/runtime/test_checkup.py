@@ -42,7 +42,7 @@ def test_a_gpu_is_timed_with_and_without_captured_graphs(gpu, bundle, tmp_path):
 def test_a_camera_that_is_away_fails_the_check_and_keeps_the_report(cli, bundle):
     said = cli("doctor", "--json", "--check", bundle, f"http://me:s3cret@127.0.0.1:{free_port()}/")
     check = json.loads(said.out)["check"]
-    assert said.code == 1 and "cannot be reached" in check["source"]["problem"] and check["gears"][0]["times"]
+    assert said.code == 3 and "cannot be reached" in check["source"]["problem"] and check["gears"][0]["times"]
     assert "s3cret" not in said.out + said.err
 
 

@@ -104,4 +104,4 @@ def test_a_reload_may_change_only_the_host(bundle, tmp_path):
     with Service(bundle, "--config", config, "--gear=r16-fp32") as service:
         wait_for(lambda: service.get("health")[0] == 200)
         assert "Reloaded" in reload("localhost") and json.loads(service.get("health")[1])["ok"]
-        assert "Cannot listen" in reload("192.0.2.1") and service.get("health")[0] == 200
+        assert "Cannot listen" in reload("192.0.2.1") and b"Cannot listen" in service.get("health")[1]

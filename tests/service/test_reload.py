@@ -5,7 +5,7 @@ import shutil
 import signal
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 
 import numpy as np
@@ -129,7 +129,8 @@ def test_events_go_on_and_a_removed_region_leaves_the_broker(site):
 
 
 def test_a_reload_that_outlasts_its_run_leaves_the_next_run_alone(bundle, photos, tmp_path):
-    service, config = app.Service([photos], None), Config(bundle=str(bundle), jsonl=str(tmp_path / "a.jsonl"))
+    service = app.Service([photos], None, bundle)
+    config = Config(bundle=str(bundle), jsonl=str(tmp_path / "a.jsonl"))
     reading, may_go_on = threading.Event(), threading.Event()
 
     def read_slowly():
@@ -145,6 +146,7 @@ def test_a_reload_that_outlasts_its_run_leaves_the_next_run_alone(bundle, photos
         assert reading.is_set()
         with service.started(config):
             may_go_on.set()
-            reload.result()
+            with pytest.raises(CancelledError):
+                reload.result()
             service.serve()
     assert len((tmp_path / "a.jsonl").read_text().splitlines()) == len(list(photos.rglob("*.png")))
