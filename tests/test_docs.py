@@ -107,7 +107,7 @@ def test_the_manual_runs(cli, gpu, readers_files, monkeypatch):
                 assert done.code == 0, (page.name, command, done.err)
                 assert done.out or arguments[0] not in ("eval", "inspect", "build", "doctor"), command
                 ran.add(arguments[0])
-    assert len(ran) == 15  # all but demo, console and accept-view, which have their own tests
+    assert len(ran) == 16  # all but demo, console and accept-view, which have their own tests
     file_suits_tensorrt(Path("line.onnx").absolute())
 
 

@@ -2,8 +2,8 @@
 import { el, pinColours, store, stored } from "./dom.js";
 import { address, request } from "./server.js";
 
-export const thumbnail = (model, file) =>
-  el("img", { src: address("api/example", { model, file }), alt: "", loading: "lazy", draggable: false });
+export const thumbnail = (model, file, alt = "") =>
+  el("img", { src: address("api/example", { model, file }), alt, loading: "lazy", draggable: false });
 
 export const ANOMALY = "anomaly";
 

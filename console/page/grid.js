@@ -17,7 +17,7 @@ export function grid(model, onSelect) {
   }
   const show = keyed(tiles, file => {
     const caption = el("figcaption");
-    const tile = el("button.tile", { type: "button", ariaLabel: file, onclick: event => click(file, event) }, thumbnail(model, file), caption);
+    const tile = el("button.tile", { type: "button", onclick: event => click(file, event) }, thumbnail(model, file, file), caption);
     return Object.assign(tile, { update: onChange(({ isSelected, guess }) => {
       tile.ariaPressed = isSelected;
       caption.hidden = !guess;

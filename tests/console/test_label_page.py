@@ -37,7 +37,8 @@ def go(page, name):
 
 def tab_to(page, name, keys="Enter"):
     """With the keyboard alone."""
-    named = "() => (each => each.ariaLabel ?? (each.labels?.[0] ?? each).textContent)(document.activeElement)"
+    name_of = "each => each.ariaLabel ?? each.firstChild?.alt ?? (each.labels?.[0] ?? each).textContent"
+    named = f"({name_of})(document.activeElement)"
     for _ in range(60):
         page.keyboard.press("Tab")
         if page.evaluate("document.activeElement != document.body") and re.search(name, page.evaluate(named)):
@@ -68,7 +69,7 @@ def test_a_model_from_photos_alone(site, screen):
         expect(tiles).to_have_count(48)
 
         def are_red():
-            files = tiles.evaluate_all("all => all.map(each => each.ariaLabel)")
+            files = tiles.evaluate_all("all => all.map(each => each.firstChild.alt)")
             return [
                 cv2.imread(str(site / "models/paint/examples" / file))[..., 2].mean() > 100 for file in files
             ]

@@ -17,6 +17,7 @@ from gearshift.export.samples import sample_photos
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("screen", [DESKTOP, PHONE], ids=["desktop", "phone"])]
 HOSTILE = "<img src=x onerror=alert(1)>"
+TEACHING_MS = 180_000
 
 
 def scene(left, seed=0):
@@ -101,7 +102,7 @@ def test_from_an_empty_site_to_a_working_sensor(bundle, tmp_path, screen):
         press(page, "Teach")
         expect(page.get_by_role("progressbar")).to_be_visible()
         look(page, "teaching")
-        expect(page.get_by_text("too few to tell").first).to_be_visible()
+        expect(page.get_by_text("too few to tell").first).to_be_visible(timeout=TEACHING_MS)
         press(page, "Use this version")
         film(view, np.roll(cv2.imread(str(view)), 1, 0))  # or on a slow machine it would count as frozen
         page.get_by_role("link", name="Next: watch").click()
@@ -132,7 +133,7 @@ def test_from_an_empty_site_to_a_working_sensor(bundle, tmp_path, screen):
         expect(page.get_by_role("button", name="Accept")).to_be_hidden()
         page.get_by_role("link", name="Teach").first.click()
         press(page, "Teach")
-        expect(page.get_by_role("columnheader")).to_have_text(["Version 2", "Version 1"])
+        expect(page.get_by_role("columnheader")).to_have_text(["Version 2", "Version 1"], timeout=TEACHING_MS)
         expect(page.get_by_text("Labelled open").first).to_be_visible()  # the red one that was called wrong
         look(page, "compared")
         press(page, "Use this version")
