@@ -44,6 +44,8 @@ class Overload:
         if self.pace.overloaded == any(self._late) and now - self._updated < UPDATE_S:
             return
         round_ms = self._governor.round_ms(0)
+        if not round_ms:  # no network runs, as for motion alone
+            return
         frame_ms = self._budget.frame_ms or 0
         hopeless = any(self._late) and (self.pace.overloaded or round_ms > frame_ms)
         # One hitch makes a frame of every camera late, so a count alone would not do.

@@ -161,6 +161,12 @@ def test_rules_count_who_is_inside_and_who_has_crossed_and_the_history_agrees(ev
     assert +Counter(replayed) == fired
 
 
+@pytest.mark.parametrize("budget", ["--fps=50", "--deadline-ms=0.001"])
+def test_live_motion_needs_no_model_under_a_budget(cli, tmp_path, budget):
+    video = film_of(tmp_path / "a.avi", [None, *DOWN[:8]])
+    assert cli("run", video, "--detect=motion", "--realtime", budget).code == 0
+
+
 def test_a_run_ends_with_its_totals_and_a_video_for_browsers(cli, tmp_path):
     video = film_of(tmp_path / "a.avi", [None, *DOWN])
     flags = "--detect", "motion", "--line", "my door=0,132,160,132", "--zone", "low=0,.7,1,.7,1,1,0,1"
