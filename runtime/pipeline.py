@@ -54,6 +54,8 @@ class _Input:
     status: CameraStatus | None = None  # while it is still connecting
     interval_ms: float | None = None  # between its frames: 0 for a file, and None while it gives none
     shape: tuple[int, ...] = ()  # of a live camera's frames, before turning
+    has_been_cut: bool = False
+    misfit: str | None = None  # why its last frame could not be cut
 
 
 def proposer_for(stream: Stream, scheduler: Scheduler, triggers: Triggers) -> Proposer:
@@ -153,14 +155,23 @@ class Pipeline:
                 self._upkeep_ms.append(1000 * upkeep_s / crops)
             self._ask_for_frames()
 
-    def check(self, streams: Sequence[Stream]) -> None:
+    def misfit(self) -> str | None:
+        """Why some camera's regions do not fit its frames."""
+        return next(filter(None, (source.misfit for source in self._inputs.values())), None)
+
+    def has_cut_all(self) -> bool:
+        """A frame of every camera."""
+        return all(source.has_been_cut for source in self._inputs.values())
+
+    def check(self, streams: Sequence[Stream], unchanged_too: bool = False) -> None:
         """Whether `switch` could take these."""
         running = [source.stream for source in self._inputs.values()]
         if [s.name for s in streams if not s.live] != [s.name for s in running if not s.live]:
             raise GearshiftError("A reload cannot add or remove files. Start a new run for them.")
         for stream in streams:
             old = self._inputs.get(stream.name)
-            if old and old.shape and old.stream.origin == stream.origin and old.stream != stream:
+            is_seen = old and old.shape and old.stream.origin == stream.origin
+            if old and is_seen and (unchanged_too or old.stream != stream):
                 upright = old.shape[1::-1] if stream.config.rotate % 180 else old.shape
                 stream.config.boxes(stream.name, upright, upright)
                 if stream.config.tracking:
@@ -267,7 +278,10 @@ class Pipeline:
             if self._is_strict or not is_live:
                 raise
             source.interval_ms = None
-            return CameraStatus(name, "offline", str(error))
+            source.misfit = str(error)
+            return CameraStatus(name, "offline", source.misfit)
+        source.misfit = None
+        source.has_been_cut = True
         source.waiting.append(proposal)
         source.interval_ms = 1000 / frame.fps if is_live else 0
         source.crops = source.proposer.load(proposal)

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 from ..core import Cache, GearshiftError, StrPath
@@ -31,13 +32,18 @@ class Service:
         self._state = self.context.state
         self._systemd = Systemd()
         self._stopping = False
+        self._failure: GearshiftError | None = None
         self._lock = threading.RLock()
         self._task: tuple[Callable[[], None], Future[None]] | None = None
 
     @contextmanager
-    def started(self, config: Config) -> Iterator[None]:
-        """Loads a site for `serve`. Once that has ended, another can be started."""
+    def started(self, config: Config, is_patient: bool = False) -> Iterator[None]:
+        """Loads a site for `serve`. Once that has ended, another can be started.
+
+        If it `is_patient`, a misplaced region ends no run.
+        """
         self._stopping = False
+        self._failure = None
         self._state.views.keep_in(config.cache)
         self._site = Site(config, self.context)
         with ExitStack() as stack:
@@ -45,13 +51,12 @@ class Service:
             stack.callback(lambda: self._site.close())  # whichever it is by then
             stack.callback(self._state.views.flush)
             site = self._site
-            is_patient = self.context.host_sinks is not None
             self._pipeline = Pipeline(
                 site.scheduler,
                 site.streams,
                 self._state.views,
                 self._interlude,
-                is_patient,
+                is_patient or self.context.host_sinks is not None,
                 self._state.triggers,
             )
             stack.callback(self._pipeline.close)
@@ -79,19 +84,29 @@ class Service:
         self._stopping = True
         self._wake()
 
+    def fail(self, error: GearshiftError) -> None:
+        """From any thread. `serve` raises it."""
+        self._failure = error
+        self._wake()
+
+    @property
+    def pipeline(self) -> Pipeline:
+        return self._pipeline
+
     @property
     def site(self) -> Site:
         """The one that runs, or ran last."""
         return self._site
 
-    def reload(self, read_config: Callable[[], Config]) -> None:
+    def reload(self, read_config: Callable[[], Config], all_must_fit: bool = False) -> None:
         """From another thread, while `serve` goes on answering. If it raises, the old site is untouched.
 
         CancelledError means that the run has ended meanwhile.
         """
         old = self._site
         self._between_steps(old, lambda: self._tell_sinks([Reopen()]))
-        new = Site(read_config(), self.context, old, self._pipeline.check)
+        check = partial(self._pipeline.check, unchanged_too=all_must_fit)
+        new = Site(read_config(), self.context, old, check)
         try:
             self._between_steps(old, lambda: self._switch(old, new))
         except CancelledError:
@@ -179,6 +194,8 @@ class Service:
         self.context.guards = ()
 
     def _raise_fatal_errors(self) -> None:
+        if self._failure:
+            raise self._failure
         for each in self.context.guards:
             if each.fatal_error:
                 raise each.fatal_error

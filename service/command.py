@@ -24,7 +24,7 @@ def started(
     without: Collection[str],
     options: dict[str, Any],
 ) -> "Iterator[Service]":
-    if bundle is not None and not os.path.exists(Path(str(bundle), MANIFEST)):  # noqa: PTH110  # never raises
+    if bundle is not None and not _is_meant_as_a_bundle(Path(str(bundle))):
         needs_none = options.get("detect") and (os.path.isfile(bundle) or not sources)  # noqa: PTH113
         if needs_none or (config and _is_a_file(bundle)):
             bundle, sources = None, [bundle, *sources]
@@ -58,3 +58,9 @@ def _parse(
 def _is_a_file(source: StrPath | int) -> bool:
     """Or a folder; not a camera's device."""
     return not isinstance(source, int) and (os.path.isfile(source) or os.path.isdir(source))  # noqa: PTH112, PTH113
+
+
+def _is_meant_as_a_bundle(path: Path) -> bool:
+    """Half a copy of one too, which must not pass for a folder of photos."""
+    names = os.listdir(path) if os.path.isdir(path) else []  # noqa: PTH112, PTH208  # never raises
+    return path.suffix == ".bundle" or any(name == MANIFEST or name.endswith(".onnx") for name in names)

@@ -74,12 +74,42 @@ def test_a_bad_update_is_told_through_a_reload_and_a_kill_until_it_is_mended(
         newer = inspect(own_bundle)["version"]
         assert health(service)["models"] == {"colours": {"version": newer}}
         assert b"gearshift_set_up_refused 0.0" in service.get("metrics")[1]
-        wait_for(lambda: not (cache / "last-good/copies" / version).exists() or service.stop() == 0)
+        wait_for(lambda: newer in next(cache.glob("last-good/*.json")).read_text())
+        reload(service)  # by now nothing holds the older copy
+        wait_for(lambda: not (cache / "last-good/copies" / version).exists())
     config.write_text("fps = ")
     with started(config) as service:
         assert wait_for(service.lines)[0]["label"] == "crimson"
         assert "not valid TOML" in health(service)["error"]
     assert not any(b"s3cret" in file.read_bytes() for file in cache.rglob("*.json"))
+
+
+def test_a_misplaced_region_and_half_a_bundle_do_not_replace_the_last_good(config, own_bundle, cache):
+    text = config.read_text().replace("[models.colours]\nbundle = 'own.bundle'\n", "")
+    config.write_text(text)
+
+    def running():
+        return Service(own_bundle, "--config", config, "--http=0", CAMERA="s3cret")
+
+    with running():
+        [record] = wait_for(lambda: [*cache.glob("last-good/*.json")])
+    kept = record.read_bytes()
+    (config.parent / "bays.csv").write_text("name,x,y,w,h\nfar,500,500,40,40\n")
+    for cause in ("reaches outside", "manifest.json"):
+        with running() as service:
+            assert wait_for(service.lines)[0]["region"] == "bay"
+            assert cause in wait_for(lambda service=service: health(service)["error"])
+        assert record.read_bytes() == kept
+        (config.parent / "bays.csv").write_text("name,x,y,w,h\nnear,0,0,40,40\n")
+        (own_bundle / "manifest.json").unlink(missing_ok=True)
+
+
+def test_a_misplaced_region_fails_where_nothing_else_fits(own_bundle, tmp_path, cache):
+    with mjpeg_camera(film(tmp_path / "view.jpg", picture("red"))) as camera:
+        with Service(own_bundle, camera.url):
+            wait_for(lambda: [*cache.glob("last-good/*.json")])
+        with Service(own_bundle, camera.url, "--region=far=500,500,40,40") as service:
+            assert service.process.wait(60) == 1 and "reaches outside" in service.log()
 
 
 def test_a_first_start_and_a_run_on_files_still_fail(config, own_bundle, photos, tmp_path):
