@@ -132,8 +132,7 @@ class Dataset:
         return originals
 
     def fingerprints(self, most: int | None = FINGERPRINTS) -> list[str]:
-        """Short hashes, which identify these images and reveal nothing of what they show."""
-        return sorted(file_sha256(path)[:12] for path in (self.sample(most) if most else self).paths)
+        return sorted(map(fingerprint, (self.sample(most) if most else self).paths))
 
     def folders(self) -> list[str]:
         return sorted({self.folder_of(path) for path in self.paths})
@@ -256,3 +255,8 @@ def _split_of(root: Path, preferred: Sequence[str], of_classes: bool) -> Path:
 
 def _few(names: Sequence[str]) -> str:
     return ", ".join(names[:5]) + (", ..." if len(names) > 5 else "")
+
+
+def fingerprint(image: Path) -> str:
+    """A short hash, which identifies the image and reveals nothing of what it shows."""
+    return file_sha256(image)[:12]

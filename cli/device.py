@@ -196,7 +196,7 @@ def compare(
         Path | None, Option(help="The HTML page of the crops on which they differ. Default: in the cache.")
     ] = None,
     fail_if_worse: Annotated[
-        bool, Option("--fail-if-worse", help="Exit with 3 if NEW is worse by more than luck.")
+        bool, Option("--fail-if-worse", help="Exit with 3 if NEW is worse by more than luck, or by far.")
     ] = False,
     as_json: Json = False,
     backend: Backend = "auto",

@@ -1,17 +1,17 @@
 """`compare`: two bundles on the same crops, each on the gear that it runs by default."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from html import escape
 from pathlib import Path
 from typing import Any, TypedDict
 
 from ...bundle import Bundle
-from ...core import Cache, GearshiftError, StrPath, plain, printable, track, write_atomically
+from ...core import Cache, GearshiftError, StrPath, log, plain, printable, track, write_atomically
 from ...devices.vision import as_jpeg
 from ...runtime import Classifier, Result
 from ...runtime.types import NONE
-from ..dataset import NO_LABEL, ClassNames, Dataset, class_folders
+from ..dataset import NO_LABEL, ClassNames, Dataset, class_folders, fingerprint
 from ..label_sets import LabelSets
 from .differences import SIDE, Difference, Differences, Said
 from .page import image, page
@@ -56,7 +56,8 @@ def compare(
 
     Labels come from `truth`, a CSV file as for `evaluate`, or from a folder for each class.
     `report` is the HTML page of crops on which they differ; by default it lies in the cache.
-    With `fail_if_worse`, it has not `passed` if the old one is better by more than luck.
+    With `fail_if_worse`, it has not `passed` if the old one is better by more than luck or by over ten
+    points, or if the new one calls ten points more of the crops unknown.
     """
     bundles = Bundle(old), Bundle(new)
     classes = _classes_of(*bundles)
@@ -71,9 +72,13 @@ def compare(
     with Classifier(old, **options) as first, Classifier(new, **options) as second:
         pair = first, second
         if is_of_classes:
-            found = _on_photos(pair, _unseen(Path(source), classes, bundles), classes)
+            photos = Dataset.listed(Path(source), of_classes=True).readable().matched_to(classes)
+            _check_are_unseen(photos.paths, source, bundles)
+            found = _on_photos(pair, photos, classes)
         else:
-            found = _on_a_recording(pair, Recording(source, truth, regions, classes), classes)
+            recording = Recording(source, truth, regions, classes)
+            _check_are_unseen(recording.photos if truth else (), source, bundles)
+            found = _on_a_recording(pair, recording, classes)
         gears = first.gear, second.gear
     if not found.crops:
         raise GearshiftError(f"{source} gave no picture.")
@@ -86,6 +91,7 @@ def compare(
     if found.differing or report is not None:
         report = report or _in_the_cache(Cache(cache), *bundles)
         write_atomically(Path(report), _page(found, *bundles).encode(errors="replace"))
+    is_worse = found.better == "old" or found.is_far_behind or found.knows_far_less
     return Comparison(
         old=side("old", bundles[0], gears[0]),
         new=side("new", bundles[1], gears[1]),
@@ -94,7 +100,7 @@ def compare(
         labelled=found.labelled,
         better=found.better,
         p_value=round(found.chance, 6) if found.labelled else None,
-        passed=not (fail_if_worse and found.better == "old"),
+        passed=not (fail_if_worse and is_worse),
         in_words=_in_words(found),
         report=None if report is None else printable(os.fspath(report)),
     )
@@ -104,6 +110,8 @@ def _classes_of(old: Bundle, new: Bundle) -> ClassNames:
     """Those of either."""
     for bundle in (old, new):
         bundle.check_is_no_detector("compare")
+    if not {*map(plain, old.manifest.labels)} & {*map(plain, new.manifest.labels)}:
+        log.warning("%s and %s have no class in common, so they always differ.", old.name, new.name)
     ids = {}
     for manifest in (old.manifest, new.manifest):
         known = {*map(plain, ids)}
@@ -120,15 +128,13 @@ def _has_class_folders(source: Path, classes: ClassNames) -> bool:
     return any(classes.matching(folder.name) for folder in class_folders(root))
 
 
-def _unseen(source: Path, classes: ClassNames, bundles: tuple[Bundle, Bundle]) -> Dataset:
-    photos = Dataset.listed(source, of_classes=True).readable().matched_to(classes)
-    prints = {*photos.fingerprints(None)}
+def _check_are_unseen(photos: Iterable[Path], source: StrPath, bundles: tuple[Bundle, Bundle]) -> None:
+    prints = {*map(fingerprint, photos)}
     for bundle in bundles:
         if prints.intersection(bundle.manifest.trained_on):
             raise GearshiftError(
                 f"{bundle.name} learnt from pictures in {source}, which would flatter it. Give others."
             )
-    return photos
 
 
 def _on_photos(pair: Pair, photos: Dataset, classes: ClassNames) -> Differences:
@@ -162,13 +168,23 @@ def _said(result: Result) -> Said:
 
 
 def _in_words(found: Differences) -> str:
-    differ = f"They differ on {found.differing:,} of {found.crops:,} crops."
+    sentences = [f"They differ on {found.differing:,} of {found.crops:,} crops.", _verdict(found)]
+    if found.knows_far_less:
+        old, new = (found.unknown[side] / found.crops for side in ("old", "new"))
+        sentences.append(f"The new one calls {new:.0%} unknown, and the old one {old:.0%}.")
+    return " ".join(sentences)
+
+
+def _verdict(found: Differences) -> str:
     if not found.labelled:
-        return f"{differ} With --truth, it says which is better."
-    points = 100 * abs(found.right["new"] - found.right["old"]) / found.labelled
+        return "With --truth, it says which is better."
+    lead = 100 * (found.right["new"] - found.right["old"]) / found.labelled
     if found.better:
-        return f"{differ} The {found.better} one is better, by {points:.1f} points, which is more than luck."
-    return f"{differ} They are {points:.1f} points apart, which may be luck."
+        return f"The {found.better} one is better, by {abs(lead):.1f} points, which is more than luck."
+    if not lead:
+        return "They are right equally often."
+    ahead = f"The {'new' if lead > 0 else 'old'} one is {abs(lead):.1f} points ahead"
+    return f"{ahead}, but these pictures cannot rule out luck. A mistake that lasts counts once."
 
 
 def _in_the_cache(cache: Cache, old: Bundle, new: Bundle) -> Path:

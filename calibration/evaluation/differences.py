@@ -11,6 +11,7 @@ from ...devices.vision import Picture, shrunk
 from ...runtime.types import UNKNOWN
 
 STRETCHES = 20  # of a camera's time
+MOST_LOSS = 0.1  # of accuracy or to unknown answers, beyond which luck is no excuse
 SHOWN = 60
 SIDE = 320
 
@@ -82,6 +83,15 @@ class Differences:
     @property
     def better(self) -> str | None:
         return max(("old", "new"), key=self.right.__getitem__) if self.chance < UNLIKELY else None
+
+    @property
+    def is_far_behind(self) -> bool:
+        """The new one, which a short recording cannot show to be more than luck."""
+        return self.right["old"] - self.right["new"] > MOST_LOSS * self.labelled
+
+    @property
+    def knows_far_less(self) -> bool:
+        return self.unknown["new"] - self.unknown["old"] > MOST_LOSS * self.crops
 
     def _offer(self, seen: Difference) -> None:
         self._begun += 1

@@ -30,16 +30,16 @@ class Recording:
         self._config = CameraConfig(regions_of(regions))
         self._source = Path(source)
         [stream] = find_streams([Source(self._source)])
-        self._photos = stream.origin if isinstance(stream.origin, list) else []
-        times = {path: time_taken(path) for path in self._photos}
+        self.photos = stream.origin if isinstance(stream.origin, list) else []
+        times = {path: time_taken(path) for path in self.photos}
         if None not in times.values():
-            self._photos.sort(key=lambda path: times[path] or 0)
-        if truth and len({path.name for path in self._photos}) < len(self._photos):
+            self.photos.sort(key=lambda path: times[path] or 0)
+        if truth and len({path.name for path in self.photos}) < len(self.photos):
             raise GearshiftError(f"Some frames in {source} share a name, so {truth} cannot tell them apart.")
-        self._places = {printable(str(path)): at for at, path in enumerate(self._photos)}
-        self._truth = Truth(Path(truth), list(self._config.regions), classes, self._photos) if truth else None
-        if self._truth and self._photos:
-            self._truth.check_against(range(len(self._photos)), self._source)
+        self._places = {printable(str(path)): at for at, path in enumerate(self.photos)}
+        self._truth = Truth(Path(truth), list(self._config.regions), classes, self.photos) if truth else None
+        if self._truth and self.photos:
+            self._truth.check_against(range(len(self.photos)), self._source)
 
     def frames(self, task: str) -> Iterator[tuple[Frame, list[Labelled]]]:
         """At their end, a truth that does not fit them is refused."""
@@ -60,17 +60,17 @@ class Recording:
                     for at, crop in crops
                 ],
             )
-        if truth and not self._photos:
+        if truth and not self.photos:
             truth.check_against(range(numbers[0], numbers[-1] + 1), self._source)
         if truth and not has_labels:
             raise truth.no_match(self._source)
 
     def _read(self, task: str) -> Iterator[Frame]:
-        if not self._photos:
+        if not self.photos:
             log.info("%s on %s", task, self._source)
             return read_video(self._source, str(self._source))
-        photos = track(self._photos, task)
+        photos = track(self.photos, task)
         full_size = bool(self._config.regions)
         return read_stills(
-            photos, Scale(self._photos), lambda error: log.warning("%s Skipped.", error), full_size
+            photos, Scale(self.photos), lambda error: log.warning("%s Skipped.", error), full_size
         )

@@ -1,12 +1,13 @@
 """`compare`, and what a bundle says of itself."""
 
 import json
+import shutil
 from datetime import date, datetime
 from pathlib import Path
 
 import onnx
 import pytest
-from helpers import archive, edit_manifest, picture, write_photos, write_video
+from helpers import archive, edit_manifest, picture, write_image, write_photos, write_video
 from squares import KINDS, write_detector
 
 from gearshift.calibration import compare
@@ -43,11 +44,32 @@ def test_it_names_the_better_one_shows_where_they_differ_and_can_fail_a_gate(bun
     assert done.code == 0 and "The new one is better, by 33.3 points" in done.out
 
 
-def test_one_long_mistake_is_no_evidence(bundle, worse, tmp_path, cli):
-    found = json.loads(
-        cli("compare", bundle, worse, *with_truth(tmp_path, "r" * 20 + "b" * 40), "--json").out
-    )
-    assert found["new"]["accuracy"] == pytest.approx(1 / 3) and found["better"] is None
+def test_one_long_mistake_is_no_evidence_but_a_large_one_fails_the_gate(bundle, worse, tmp_path, cli):
+    for blue, code in ((40, 3), (3, 0)):
+        source = with_truth(tmp_path / str(blue), "r" * (60 - blue) + "b" * blue)
+        done = cli("compare", bundle, worse, *source, "--json", "--fail-if-worse")
+        found = json.loads(done.out)
+        assert found["new"]["accuracy"] == pytest.approx(1 - blue / 60, abs=1e-5)
+        assert (found["better"], done.code) == (None, code)
+
+
+def test_a_bundle_that_knows_nothing_fails_the_gate(bundle, taught, tmp_path, cli):
+    def doubt_all(manifest):
+        for gear in manifest["gears"]:
+            gear["thresholds"] = dict.fromkeys(gear["thresholds"], -1e9)
+
+    edit_manifest(doubting := shutil.copytree(taught, tmp_path / "doubting"), doubt_all)
+    for seed in range(100, 110):
+        write_image(tmp_path / f"new/red/{seed}.png", picture("red", seed))
+    done = cli("compare", bundle, doubting, tmp_path / "new", "--fail-if-worse")
+    assert done.code == 3 and "calls 100% unknown" in done.out
+
+
+def test_a_truth_file_does_not_let_learnt_photos_in(bundle, taught, known_photos, tmp_path):
+    names = [path.name for path in shutil.copytree(known_photos / "red", tmp_path / "frames").iterdir()]
+    (tmp_path / "truth.csv").write_text("frame,label\n" + "".join(f"{name},red\n" for name in names))
+    with pytest.raises(GearshiftError, match="learnt from"):
+        compare(bundle, taught, tmp_path / "frames", truth=tmp_path / "truth.csv")
 
 
 def test_without_labels_it_only_counts_and_the_page_keeps_text_as_text(bundle, worse, tmp_path):
