@@ -38,7 +38,8 @@ def scenes(seed: int) -> Iterator[Scene]:
             for left in (*COLUMNS, COLUMNS[-1] + WIDTH):
                 cv2.line(scene, (left, top), (left, top + DEPTH), (225, 225, 225), 3)
         for bay, paint in cars.items():
-            draw_car(scene, *BAYS[bay][:2], paint)
+            left, top = BAYS[bay][:2]
+            draw_car(scene, left, top, paint)
         yield Scene(scene, {bay: "occupied" if bay in cars else "free" for bay in BAYS})
         if not cars.pop(bay := draw.choice([*BAYS]), None):
             cars[bay] = draw.choice(PAINTS)

@@ -1,6 +1,6 @@
 """The page's changes to cameras. An address is tried before it is saved, and shown without its secrets."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +9,8 @@ from ..devices.camera_config import CameraConfig
 from ..devices.sources import Frame, Offline, Reader, Source, find_streams
 from ..devices.sources.cameras import find_camera
 from ..devices.vision import Picture, as_jpeg, turned
+from ..service.config import Config
+from ..service.history.reader import open_history
 from ..service.http import previews
 from .bodies import ChangedCamera, NewCamera
 from .names import CAMERA, checked_name, checked_source
@@ -88,6 +90,10 @@ class CameraEditor:
         config = self._file.config()
         if name in config.cameras:
             raise GearshiftError(f"There is already a camera '{name}'. Choose another name.")
+        if name not in (config.cameras[was].formerly or ()) and _has_a_history(config, name):
+            raise GearshiftError(
+                f"An earlier camera '{name}' has a history, and the two would be mixed. Choose another name."
+            )
         self._file.raise_the_format(edit)
         self._release_name(edit, name)
         table = entry_of(edit.document, "cameras", was)
@@ -101,6 +107,12 @@ class CameraEditor:
         for table in edit.document.get("cameras", {}).values():
             if name in table.get("formerly", ()):
                 table["formerly"] = [str(each) for each in table["formerly"] if each != name]
+
+
+def _has_a_history(config: Config, camera: str) -> bool:
+    with suppress(GearshiftError), open_history(config.history or "") as history:
+        return any(place.camera == camera for place in history.places.values())
+    return False
 
 
 def _play_if_a_video(edit: Edit, source: str) -> None:

@@ -1,19 +1,23 @@
 """The Check page: a model's spot checks, and a new version's trial in the shadow of the one in use."""
 
+import random
 import re
 import shutil
+import time
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
 from ..bundle import Bundle
 from ..core import UNLABELLED, GearshiftError
 from ..core.luck import UNLIKELY, chance_of_lead
+from ..service.local_time import local
 from ..service.spot_check import read_spot_check, spot_checks_in
 from ..service.state import SiteState
 from ..teaching.spot_check_report import labelled, periods_in
 from .folders import SHADOW, SPOT_CHECKS
 from .models import Models
-from .shadow import Shadow, differences_in, shadowed_in
+from .shadow import Shadow, differences_in, shadowed_in, spread_out, stretch_of
 from .site_file import SiteFile
 
 A_ROUND = 10
@@ -54,16 +58,16 @@ class Checks:
         }
 
     def ask(self, model: str, of_the_shadow: bool) -> list[str]:
-        """The newest ten join the unlabelled examples, where no later draw replaces them."""
+        """Ten join the unlabelled examples, where no later draw replaces them."""
         store = self._models.examples_to_fill(model)
         folder = self._file.folder(model)
         if of_the_shadow:
-            waiting = differences_in(folder / SHADOW)
+            waiting = spread_out(differences_in(folder / SHADOW))
             asked = self._asked_of_the_shadow(model)
         else:
-            waiting = spot_checks_in(folder / SPOT_CHECKS)
+            waiting = _in_a_fair_order(spot_checks_in(folder / SPOT_CHECKS))
             asked = spot_checks_in(store.folder / UNLABELLED)
-        store.take_in(waiting[::-1][: max(A_ROUND - len(asked), 0)])
+        store.take_in(waiting[: max(A_ROUND - len(asked), 0)])
         asked = (
             self._asked_of_the_shadow(model) if of_the_shadow else spot_checks_in(store.folder / UNLABELLED)
         )
@@ -118,9 +122,12 @@ class Checks:
             for each in labelled(self._models.examples(model).folder, "differs")
             if each.check.versions == pair
         ]
-        new = [bool(check.shadow and check.shadow.label == label) for check, label in checked]
-        old = [check.said.label == label for check, label in checked]
-        is_clear = chance_of_lead([one - other for one, other in zip(new, old, strict=True)]) < UNLIKELY
+        new = [bool(check.shadow and check.shadow.label == label) for check, label, _ in checked]
+        old = [check.said.label == label for check, label, _ in checked]
+        leads = Counter[str]()
+        for each, new_is_right, old_is_right in zip(checked, new, old, strict=True):
+            leads[stretch_of(each.path)] += new_is_right - old_is_right
+        is_clear = chance_of_lead(leads.values()) < UNLIKELY
         return {
             "version": self.shadowed(model),
             "compared": self._shadow.compared[model],
@@ -132,3 +139,15 @@ class Checks:
             "old_right": sum(old),
             "better": ("new" if sum(new) > sum(old) else "old") if is_clear else None,
         }
+
+
+def _in_a_fair_order(waiting: list[Path]) -> list[Path]:
+    """At random within each seven days, the latest first. Today's come last, as they show only part of it."""
+    today = local(time.time()).date()
+
+    def turn(path: Path) -> tuple[bool, int, float]:
+        check = read_spot_check(path)
+        days_ago = (today - local(check.time).date()).days if check else 0
+        return days_ago < 1, (days_ago - 1) // 7, random.random()
+
+    return sorted(waiting, key=turn)

@@ -86,7 +86,7 @@ class ExampleStore:
     def upload(self, data: bytes, name: str, label: str | None) -> str:
         """Of the file's name, only a time is kept."""
         picture = decoded(data, name=name)
-        if twin := self._twin_of(encoded(picture)):
+        if twin := self._twin_of(data, encoded(picture)):
             return self._instead_of_a_copy(twin, label)
         with tempfile.TemporaryDirectory() as scratch:
             (path := Path(scratch, folder_name(name))).write_bytes(data)
@@ -139,10 +139,15 @@ class ExampleStore:
                 if time.time() - max(status.st_mtime, status.st_ctime) > KEPT_DAYS * 24 * 3600:
                     (self.folder / file).unlink()
 
-    def _twin_of(self, jpeg: bytes) -> Path | None:
-        return next(
-            (path for path in self.folder.rglob(f"*{ending_of(jpeg)}") if path.read_bytes() == jpeg), None
-        )
+    def _twin_of(self, data: bytes, jpeg: bytes) -> Path | None:
+        """As an earlier upload would have been saved, or as it is, if it was copied in by hand."""
+        ending = ending_of(jpeg)
+        for path in (self.folder / name for name in _images_in(self.folder)):
+            with suppress(OSError):
+                is_likely = path.name.endswith(ending) or path.stat().st_size == len(data)
+                if is_likely and path.read_bytes() in (jpeg, data):
+                    return path
+        return None
 
     def _instead_of_a_copy(self, twin: Path, label: str | None) -> str:
         file = self.name_of(twin)

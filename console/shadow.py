@@ -27,6 +27,7 @@ from .versions import Versions
 
 EVERY_S = 1.0
 MOST_WAITING = 100
+STAMP = len("20250131T120")  # of a file's name, down to its ten minutes
 
 
 def shadowed_in(model_folder: Path) -> int | None:
@@ -37,6 +38,21 @@ def shadowed_in(model_folder: Path) -> int | None:
 def differences_in(folder: Path) -> list[Path]:
     """The oldest first."""
     return sorted(folder.rglob("*_differs_*.jpg"), key=lambda path: path.name)
+
+
+def stretch_of(difference: Path) -> str:
+    """Crops from the same ten minutes show much the same, and so are one trial."""
+    return difference.name[:STAMP]
+
+
+def spread_out(differences: list[Path]) -> list[Path]:
+    """In a random order that has one of every stretch before a second of any."""
+    seen = Counter[str]()
+    turns = {}
+    for path in random.sample(differences, len(differences)):
+        turns[path] = seen[stretch_of(path)]
+        seen[stretch_of(path)] += 1
+    return sorted(turns, key=turns.__getitem__)
 
 
 class _Offer(NamedTuple):
@@ -131,5 +147,5 @@ def _keep(folder: Path, check: SpotCheck, picture: Picture) -> None:
     if folder.is_dir():  # or the shadow has just been stopped
         jpeg = encoded(picture, msgspec.json.encode(check))
         save_example(folder, jpeg, check.time, f"{check.camera} {check.region or ''}", "differs")
-        for path in differences_in(folder)[:-MOST_WAITING]:
+        for path in spread_out(differences_in(folder))[MOST_WAITING:]:
             path.unlink(missing_ok=True)

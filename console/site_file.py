@@ -79,6 +79,8 @@ class SiteFile:
                 layout = self.camera_config(camera)
                 if name in (*map(layout.model_of, layout.parts), *layout.crops_by_model()):
                     raise GearshiftError(f"The camera '{camera}' uses that model. Give it another first.")
+                if layout.model == name and layout.regions:  # the next region to be drawn needs one
+                    entry_of(edit.document, "cameras", camera)["model"] = layout.model_of(layout.parts[0])
             remove_entry(edit.document, "models", name)
             for table in (edit.document, *edit.document.get("cameras", {}).values()):
                 if table.get("model") == name:

@@ -118,6 +118,10 @@ class ViewStore:
         from .vision import TamperDetector
 
         path = self._folder / f"{key}{VIEW}" if self._folder and isinstance(stream.origin, Camera) else None
+        if path and not path.exists():  # a renamed camera keeps its view
+            for name in stream.config.formerly:
+                with suppress(OSError):
+                    path.with_stem(_key(stream._replace(name=name))).replace(path)
         detector = TamperDetector()
         if path and (stored := _read(path)):
             with suppress(ValueError, KeyError, OSError, BadZipFile):

@@ -43,6 +43,7 @@ class SpotCheckReport(TypedDict):
 class Checked(NamedTuple):
     check: SpotCheck
     label: str
+    path: Path
 
 
 def spot_checks(folder: StrPath) -> SpotCheckReport:
@@ -71,12 +72,10 @@ def labelled(examples: Path, reason: str) -> list[Checked]:
     def today(answer: Said) -> Said:
         return structs.replace(answer, label=renamed.get(plain(answer.label), plain(answer.label)))
 
-    return [
-        Checked(
-            structs.replace(check, said=today(check.said), shadow=check.shadow and today(check.shadow)), label
-        )
-        for check, label in _labelled(examples, reason)
-    ]
+    def renewed(check: SpotCheck) -> SpotCheck:
+        return structs.replace(check, said=today(check.said), shadow=check.shadow and today(check.shadow))
+
+    return [each._replace(check=renewed(each.check)) for each in _labelled(examples, reason)]
 
 
 def exact_range(right: int, count: int) -> tuple[float, float]:
@@ -90,7 +89,7 @@ def _labelled(examples: Path, reason: str) -> Iterator[Checked]:
     for folder in _class_folders(examples):
         for path in folder.rglob(f"*_{reason}_*.jpg"):
             if check := read_spot_check(path):
-                yield Checked(check, plain(label_of_folder(folder)))
+                yield Checked(check, plain(label_of_folder(folder)), path)
 
 
 def _class_folders(examples: Path) -> list[Path]:
@@ -99,12 +98,12 @@ def _class_folders(examples: Path) -> list[Path]:
 
 def _accuracy(checked: Sequence[Checked]) -> Accuracy:
     count = len(checked)
-    right = sum(check.said.label == label for check, label in checked)
+    right = sum(each.check.said.label == each.label for each in checked)
     low, high = exact_range(right, count)
     return Accuracy(
         checked=count,
         accuracy=round(right / count, 4),
         range=[round(low, 4), round(high, 4)],
         in_words=f"{right / count:.0%} ({math.floor(100 * low)} to {math.ceil(100 * high)})",
-        unknown=sum(check.said.is_unknown for check, _ in checked),
+        unknown=sum(each.check.said.is_unknown for each in checked),
     )

@@ -64,7 +64,7 @@ export function changedCamera({ name: was, source: shown }, onDone) {
   }
   return cameraForm("Save camera", save, [
     el("h2", {}, `Change ${was}`),
-    el("p.quiet", {}, "It keeps its regions, rules and history. What you leave empty stays as it is."),
+    el("p.quiet", {}, "It keeps its regions, rules and history. What you leave empty stays as it is. A new name makes a new device in Home Assistant, and raises active alerts again."),
     el("label", {}, "Name", name),
     el("label", {}, "New address, with its user and password", source),
     el("label", {}, "Or only a new password", password),

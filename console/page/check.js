@@ -67,7 +67,7 @@ function accuracyCard(periods) {
 function verdictOf({ version, checked, new_right, old_right, better }) {
   if (!checked) return "Label some of those to see which is better.";
   const score = `Of the ${checked} that you labelled, version ${version} had ${new_right} right, and the one in use ${old_right}.`;
-  return `${score} ${{ new: `Version ${version} is better, by more than luck.`, old: "The one in use is better, by more than luck." }[better] ?? "That may be luck so far."}`;
+  return `${score} ${{ new: `Version ${version} is better, by more than luck.`, old: "The one in use is better, by more than luck." }[better] ?? "That may be luck so far. Pictures from the same ten minutes count as one."}`;
 }
 
 export function check(root, signal, model) {

@@ -1,6 +1,7 @@
 // Taps and drags on a picture, with a mouse or a finger. A point is [x, y] and a box [x, y, w, h], in fractions.
 
-const LEAST_PIXELS = 6, HOLD_MS = 350, NUDGE = 0.004;
+export const LEAST_PIXELS = 6;
+const HOLD_MS = 350, NUDGE = 0.004;
 const NUDGES = { ArrowLeft: [-NUDGE, 0], ArrowRight: [NUDGE, 0], ArrowUp: [0, -NUDGE], ArrowDown: [0, NUDGE] };
 const clamp = (value, most = 1) => Math.min(Math.max(value, 0), most);
 

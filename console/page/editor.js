@@ -1,7 +1,7 @@
 // One camera's regions, on its picture and in a panel beside it. Each change is saved as it is made.
 import { showProblem } from "./dialogs.js";
 import { button, counted, el, form, keyed, onChange, place } from "./dom.js";
-import { boxAround, clamped, cornersOf, HOW_TO_DRAG, nudgeOf, onDrag, shifted } from "./dragging.js";
+import { boxAround, clamped, cornersOf, HOW_TO_DRAG, LEAST_PIXELS, nudgeOf, onDrag, shifted } from "./dragging.js";
 import { editorFrame, nameField } from "./editor_frame.js";
 import { atCorners, handles } from "./handles.js";
 import { modelChoice } from "./model_choice.js";
@@ -9,7 +9,7 @@ import { baysIn } from "./row.js";
 import { Refusal } from "./server.js";
 import { drawShapes } from "./shapes.js";
 
-const EDGE_PIXELS = 8, LEAST_PIXELS = 6, MOST_BAYS = 256;
+const EDGE_PIXELS = 8, MOST_BAYS = 256;
 
 /** The `count` names that follow `after` and are not taken. */
 function namesAfter(after, taken, count = 1) {

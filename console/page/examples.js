@@ -17,6 +17,7 @@ export function examplesOf(model) {
 class Examples {
   files = new Map();  // by label; null is unlabelled, and false is discarded
   undoable = [];
+  #movedTo = new Map();  // by a picture's first name here
 
   constructor(model) {
     this.model = model;
@@ -26,11 +27,13 @@ class Examples {
 
   get classes() { return this.places.filter(label => this.files.has(label) && label !== null); }
 
-  /** Where a picture is now, whatever label it had under that name. */
-  find(file) {
-    const ending = file.slice(file.indexOf("/"));
-    const found = [...this.files].flatMap(([label, files]) => files.filter(each => each.endsWith(ending)).map(each => ({ file: each, label })));
-    return found.find(each => each.file === file) ?? found[0];
+  /** Where a picture is now, whatever label it had under that name. A name that several have says nothing. */
+  find(name) {
+    const all = [...this.files].flatMap(([label, files]) => files.map(file => ({ file, label })));
+    const file = all.some(each => each.file === name) ? name : this.#movedTo.get(name) ?? name;
+    const bare = path => path.slice(path.indexOf("/")).replace(/-\d+(?=\.\w+$)/, ""), ending = file.slice(file.indexOf("/"));
+    const alike = all.filter(each => each.file.endsWith(ending) || bare(each.file) === ending);
+    return all.find(each => each.file === file) ?? (alike.length === 1 ? alike[0] : undefined);
   }
 
   of(label) { return this.files.get(label) ?? []; }
@@ -79,6 +82,8 @@ class Examples {
 
   async #move(labels) {
     const moved = await request("api/label", { model: this.model, labels: Object.fromEntries(labels) });
+    for (const [first, last] of this.#movedTo) this.#movedTo.set(first, moved[last] ?? last);
+    for (const [file, now] of Object.entries(moved)) if (!this.#movedTo.has(file)) this.#movedTo.set(file, now);
     const files = new Map([...this.files].map(([label, files]) => [label, files.filter(file => !Object.hasOwn(moved, file))]));
     for (const [file, given] of labels.toReversed()) {
       const isRespelt = given && !files.get(this.classNamed(given))?.length;  // all of it has moved

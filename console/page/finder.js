@@ -22,6 +22,7 @@ export function finder(name, { change }) {
       el("label", {}, "Watch", choice([[null, "Fixed places"], ["motion", "Anything that moves"], ...named.map(each => [each, `Objects, by ${each}`])], detect, pick)),
       known.length > 1 && el("label", {}, "Which objects", choice([["", "All"], ...several, ...known], labels.join(", "),
         label => set(detect, label === labels.join(", ") ? labels : [label].filter(Boolean)))),
+      detect && el("small.quiet", {}, "To follow objects, every camera of the site is set to 7 frames a second or more."),
       detect === "motion" && el("small.quiet", {}, "For a belt or a quiet drive, and not for crowds. For people, put a detector's bundle in the site's folder."));
   });
   root.update = described => {

@@ -1,8 +1,16 @@
 // Changes to a camera under Draw, each with the change that takes it back.
 import { button } from "./dom.js";
-import { tryTo } from "./site.js";
+import { tryTo, whenSiteChanges } from "./site.js";
 
 const steps = new Map();  // by camera, while the page is open
+let known = [];
+
+// A step names its camera and models. Once one has gone, it would fail, or change a namesake.
+whenSiteChanges(site => {
+  const names = ["cameras", "models"].flatMap(kind => (site[kind] ?? []).map(each => `${kind} ${each.name}`));
+  if (known.some(name => !names.includes(name))) for (const own of steps.values()) own.length = 0;
+  known = names;
+});
 
 export function undoable(camera) {
   if (!steps.has(camera)) steps.set(camera, []);

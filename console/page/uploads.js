@@ -7,14 +7,18 @@ const MOST_MB = 30;
 
 /** Gives a sentence for each file that was not added. */
 export async function upload(examples, label, files, onProgress) {
-  const problems = [], elsewhere = new Map();
+  const problems = [], elsewhere = new Map();  // by the file that it already is
+  const known = new Map([...examples.files].flatMap(([label, files]) => files.map(file => [file, label])));
   for (const [at, file] of files.entries()) {
     onProgress(`Uploading ${at + 1} of ${files.length}…`);
     try {
       if (file.size > MOST_MB << 20) throw new Refusal(`It is over the limit of ${MOST_MB} MB.`);
-      await request(address("api/upload", { model: examples.model, ...label && { label }, name: file.name }), file);
+      const saved = await request(address("api/upload", { model: examples.model, ...label && { label }, name: file.name }), file);
+      if (known.has(saved)) problems.push(`${file.name} is already ${known.get(saved) ? `in "${known.get(saved)}"` : "here"}.`);
+      known.set(saved, label);
     } catch (error) {
-      if (error instanceof Conflict) elsewhere.set(file.name, JSON.parse(error.message));
+      const found = error instanceof Conflict && JSON.parse(error.message);
+      if (found) elsewhere.set(found.file, { ...found, name: file.name });
       else problems.push(error.message.includes(file.name) ? error.message : `${file.name}: ${inWords(error)}`);
     }
   }
@@ -25,7 +29,7 @@ export async function upload(examples, label, files, onProgress) {
 }
 
 async function offerToMove(examples, label, elsewhere) {
-  const listed = [...elsewhere].slice(0, 5).map(([name, found]) => `${name} is in "${found.label}"`).join(", ");
+  const listed = [...elsewhere.values()].slice(0, 5).map(each => `${each.name} is in "${each.label}"`).join(", ");
   const question = `Move ${counted(elsewhere.size, "picture")} to "${label}"?`;
   if (!await askIfSure(question, `A picture has only one class, and ${listed}${elsewhere.size > 5 ? ", and so on" : ""}.`, "Move")) return;
   for (const from of new Set([...elsewhere.values()].map(each => each.label))) {

@@ -11,11 +11,13 @@ export function versionCard(model, number, { report, earlier, compared_with, mis
   const row = (title, cell) => el("tr", {}, el("th", { scope: "row" }, title), columns.map(([, figures]) => el("td", {}, cell(figures))));
   const classes = Object.keys(report.examples);
 
+  const shows = [];  // one picture may be on several tiles
   const tile = ({ file, label }, ...lines) => {
     const state = el("small");
     const show = (now = examplesOf(model).find(file)?.label) => fill(state, now === label ? ["Labelled ", tag(label)]
-      : now ? ["Now ", tag(now)] : now === null ? "Now unlabelled" : "Discarded");
-    const relabel = () => askLabel(model, file, [label]).then(() => show(), showProblem);
+      : now ? ["Now ", tag(now)] : now === null ? "Now unlabelled" : now === false ? "Discarded" : "Moved or deleted");
+    shows.push(show);
+    const relabel = () => askLabel(model, file, [label]).then(() => shows.forEach(each => each()), showProblem);
     const caption = el("figcaption", {}, show(), lines);
     return el("button.tile", { type: "button", onclick: relabel }, thumbnail(model, file), caption);
   };

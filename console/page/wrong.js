@@ -9,7 +9,7 @@ export async function askLabel(model, name, offered = []) {
   const examples = examplesOf(model), other = nameInput({ placeholder: "Another class", ariaLabel: "Another class" });
   await examples.load();
   const { file, label: from } = examples.find(name) ?? {};
-  if (!file) throw new Refusal("That picture has been deleted.");
+  if (!file) throw new Refusal("That picture has been moved or deleted. Look for it under Label.");
   const label = await ask("What is this?", answer => [
     el(".tile.large", {}, thumbnail(model, file)),
     el(".row", {}, [...new Set([...examples.classes, ...offered, ...examples.good() ? [ANOMALY] : []])].map(label => button(tag(label), () => answer(label)))),

@@ -7,7 +7,7 @@ import msgspec
 
 from ...devices.sources import Frame
 from ...runtime.types import Result
-from .symptom import LOOKS, Symptom
+from .symptom import BLOCKS, LOOKS, Symptom
 
 MOST_LOOKS = 320  # while doubts must last: one in four and a half minutes of a day
 UNKNOWN_RISE = 0.15
@@ -40,7 +40,7 @@ class Watch(msgspec.Struct):
         if self.moment is not None and 0 <= passed_s < lasting_s / MOST_LOOKS:
             return False
         self.moment = frame.unix_time
-        self.clock += max(passed_s, 0)
+        self.clock += min(max(passed_s, 0), lasting_s / BLOCKS)  # time without frames shows nothing
         return True
 
     def see_unknown(self, results: Sequence[Result], usual: float, lasting_s: float) -> None:

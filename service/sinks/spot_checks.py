@@ -33,7 +33,9 @@ FolderOf = Callable[[str | None], Path | None]  # where a model's crops wait, if
 def open_sink(site: Site) -> Sink:
     folder = Path(site.config.spot_checks or "")
     folder.mkdir(parents=True, exist_ok=True)
-    return SpotChecks(site.context.state, lambda model: folder / (folder_name(model) if model else ""))
+    state = site.context.state
+    unnamed = folder_name(Path(site.config.bundle or "").stem) if site.config.models else ""
+    return SpotChecks(state, lambda model: folder / (folder_name(model) if model else unnamed))
 
 
 class _Drawn(NamedTuple):

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import cv2
+import msgspec
 import pytest
 from helpers import film, picture, write_image, write_video
 from servers import GEARSHIFT, Service, broker, free_port, mjpeg_camera, wait_for
@@ -14,6 +15,9 @@ from servers.console import Console, Refused
 from servers.frigate import Frigate
 
 from gearshift.console.example_store import ExampleStore
+from gearshift.devices.vision.examples import encoded, save_example
+from gearshift.service.local_time import DAY_S
+from gearshift.service.spot_check import Said, SpotCheck, read_spot_check
 
 RELEASED = Path(__file__).parent.parent / "released/b6dd9b3"
 HOSTILE = "../<b>\"a'] = \\ é"
@@ -112,6 +116,49 @@ def test_edits_take_effect_keep_hand_edits_and_leave_a_broken_file_alone(running
         running.post("regions/remove", camera="door", name=name)
     running.post("models/remove", name=HOSTILE)
     wait_for(lambda: None in running.labels("door") and not running.ask("api/site")["problem"])
+
+
+def test_a_camera_whose_own_model_is_removed_takes_its_regions(running):
+    running.post("cameras/add", name="yard", source=running.camera.url, model="spare")
+    running.post("models/add", name="bins")
+    running.post("regions/put", camera="yard", name="bin", box=[0, 0, 1, 1], model="bins")
+    assert running.post("models/remove", name="spare")["cameras"][-1]["model"] == "bins"
+    running.post("cameras/remove", name="yard")
+    running.post("models/remove", name="bins")
+
+
+def test_a_rename_never_mixes_two_cameras_histories(running, bundle):
+    with (running.site / "site.toml").open("a") as file:
+        file.write(f"\n[models.colours]\nbundle = '{bundle}'\n")
+    running.post("cameras/add", name="old", source=running.camera.url, model="colours")
+    wait_for(lambda: any(each["camera"] == "old" for each in running.ask("history", by="day")))
+    running.post("cameras/remove", name="old")
+    with pytest.raises(Refused, match="has a history"):
+        running.post("cameras/change", was="door", name="old")
+    running.post("models/remove", name="colours")
+
+
+def test_a_picture_that_was_copied_in_by_hand_gets_no_second_class(running):
+    running.post("models/add", name="copied")
+    mine = write_image(running.site / "models/copied/examples/open/mine.png", picture("red"))
+    with pytest.raises(Refused, match=r"409.*mine\.png"):
+        running.upload(mine.read_bytes(), model="copied", label="shut")
+    running.post("models/remove", name="copied")
+
+
+def test_spot_checks_are_asked_from_all_of_the_last_seven_days(running):
+    running.post("models/add", name="checked")
+    now = time.time()
+    for number in range(100):
+        when = now - DAY_S * (number // 10)
+        check = SpotCheck(1, when, "door", None, Said("v", "red", False), lot=number)
+        jpeg = encoded(picture("red"), msgspec.json.encode(check))
+        save_example(running.site / "models/checked/spot_checks", jpeg, when, "door", "spot")
+    asked = running.post("check/ask", model="checked", of_the_shadow=False)
+    times = [read_spot_check(running.site / "models/checked/examples" / file).time for file in asked]
+    days = {round((now - each) / DAY_S) for each in times}
+    assert len(asked) == 10 and len(days) > 1 and days <= {*range(1, 8)}
+    running.post("models/remove", name="checked")
 
 
 def test_the_service_comes_back_after_a_spell_without_cameras(running):

@@ -161,3 +161,22 @@ def test_the_printed_link_logs_in_again_after_a_login_has_gone(opened):
             expect(page.get_by_label("Token or password")).to_have_count(0)
             expect(page.locator(".view img")).to_be_visible()
             assert console.token not in page.url
+
+
+def test_no_other_tab_undoes_a_log_out(opened):
+    with opened(DESKTOP) as (console, page):
+        other = page.context.new_page()
+        other.goto(f"{console.url()}#token={console.token}")
+        expect(other.locator(".view img")).to_be_visible()
+        press(page, "Log out")
+        expect(other.get_by_label("Token or password")).to_be_visible()
+
+
+def test_undo_forgets_a_camera_that_has_gone(opened):
+    with opened(DESKTOP) as (console, page):
+        drag(page, (0.2, 0.2), (0.6, 0.6))
+        expect(page.get_by_role("button", name="Undo")).to_be_enabled()
+        console.post("cameras/remove", name="yard")
+        expect(page.get_by_role("heading", name="Add a camera")).to_be_visible()
+        console.post("cameras/add", name="yard", source=console.camera.url)
+        expect(page.get_by_role("button", name="Undo")).to_be_disabled()

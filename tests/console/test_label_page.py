@@ -6,7 +6,7 @@ import shutil
 import cv2
 import numpy as np
 import pytest
-from helpers import edit_manifest, film, picture
+from helpers import edit_manifest, film, picture, write_image
 from playwright.sync_api import expect
 from servers import mjpeg_camera, wait_for
 from servers.console import DESKTOP, PHONE, Console, browser, look, press
@@ -105,7 +105,9 @@ def test_a_model_from_photos_alone(site, screen):
 
         before = keys()
         press(page, re.compile("^cold "))
-        upload(page, ("red3.png", png("red", 3)))
+        upload(page, ("blue0.png", png("blue", 0)))
+        expect(page.get_by_role("listitem")).to_have_text('blue0.png is already in "cold".')
+        upload(page, ("red3.png", png("red", 3)), ("red3.png", png("red", 3)))
         expect(page.get_by_role("dialog")).to_contain_text('red3.png is in "warm"')
         look(page, "twice")
         press(page, "Move")
@@ -192,6 +194,9 @@ def test_spot_checks_a_shadow_and_the_picture_that_was_on_the_screen(site, tmp_p
             for number in range(1, 7):
                 expect(page.get_by_text(f"{number} of 6")).to_be_visible()
                 press(page, re.compile("ajar"))
+            expect(page.get_by_text("That may be luck so far")).to_be_visible()  # they came in one visit
+            for hour, path in enumerate([*site.glob("models/door/examples/ajar/*_differs_*")]):
+                path.rename(path.with_name(f"20250101T{hour:02}{path.name[11:]}"))
             expect(page.get_by_text("Version 2 is better, by more than luck")).to_be_visible()
             look(page, "shadow")
             press(page, "Use version 2")
@@ -208,6 +213,26 @@ def test_spot_checks_a_shadow_and_the_picture_that_was_on_the_screen(site, tmp_p
                 press(page, "This is wrong")
             kept = cv2.imread(str(site / "models/door/examples" / reply.value.json()["file"]))
             assert kept.mean((0, 1)).argmax() == 1
+
+
+def test_a_label_is_changed_back_on_the_same_picture_though_another_has_its_name(site):
+    with Console(site) as console, browser(f"{console.url()}#token={console.token}", DESKTOP) as page:
+        console.post("models/add", name="door")
+        examples = site / "models/door/examples"
+        for label, colour in (("open", "red"), ("shut", "blue")):
+            for number in range(1, 9):
+                write_image(examples / label / f"{number}.png", picture(colour, number))
+            write_image(examples / label / "0.png", picture("blue", ord(label[0])))
+        before = {path: path.read_bytes() for path in examples.glob("shut/*.png")}
+        console.teach("door")
+        go(page, "Teach")
+        mistake = page.locator("section:has(h2:text('Mistakes')) .tile").first
+        expect(mistake).to_contain_text("Labelled open")
+        for label, said in (("shut", "Now shut"), ("open", "Labelled open")):
+            mistake.click()
+            page.get_by_role("dialog").get_by_role("button", name=label).click()
+            expect(mistake).to_contain_text(said)
+        assert {path: path.read_bytes() for path in examples.glob("shut/*.png")} == before
 
 
 def test_every_page_works_with_the_keyboard_alone(site, tmp_path):

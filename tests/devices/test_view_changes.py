@@ -154,6 +154,12 @@ def test_a_lost_view_is_unavailable_through_a_restart_until_it_is_accepted(cli, 
             assert service.latest()["gate"].items() >= status.items() and service.get("health")[0] == 503
             assert service.stop() == 0
         heard.messages.clear()
+        was = config.read_text()
+        config.write_text(was.replace(".gate.", ".drive.") + "\ncameras.drive.formerly = ['gate']")
+        with Service(bundle, *flags) as service:
+            answers_more(service)
+            assert service.latest()["drive"]["view_change"] == "moved"
+        config.write_text(was + "\ncameras.gate.formerly = ['drive']")
         with Service(bundle, *flags) as service:
             answers_more(service)
             assert "online" not in heard.on("t/gate/availability") and not heard.on("t/gate/events")

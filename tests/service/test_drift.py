@@ -39,6 +39,11 @@ def test_nights_that_it_does_not_know_give_none(taught, tmp_path, caplog):
     assert warnings(taught, tmp_path, ("?" * 96 + "r" * 48) * 3, caplog) == 0
 
 
+def test_a_day_without_frames_and_one_night_give_none(taught, tmp_path, caplog):
+    archive(tmp_path / "photos", datetime(2025, 3, 11, 18), "?" * 185, minutes=4.6)
+    assert warnings(taught, tmp_path, "r" * 100, caplog) == 0
+
+
 def test_nothing_is_watched_if_asked(taught, tmp_path, caplog):
     assert warnings(taught, tmp_path, "?" * 200, caplog, drift_hours=0) == 0
 
@@ -117,6 +122,18 @@ def test_ten_crops_a_day_are_drawn_from_all_of_it_and_a_restart_adds_none(bundle
     times = [datetime.fromtimestamp(check.time) for check in drawn(bundle, tmp_path, "").values()]
     assert Counter(each.day for each in times) == {10: 10, 11: 10, 12: 10}
     assert {each.hour // 12 for each in times} == {0, 1}
+
+
+def test_a_sites_own_bundle_gets_a_folder_beside_its_models(bundle, tmp_path):
+    photos = archive(tmp_path / "photos", MONDAY, "r" * 20)
+    (tmp_path / "site.toml").write_text(
+        f"bundle = '{bundle}'\nspot_checks = 'checks'\nmoving = true\n[models.bins]\nbundle = '{bundle}'\n"
+        f"[cameras.a]\nsource = '{photos}'\nregions.all = [0, 0, 1, 1]\n"
+        "regions.bin = { box = [0, 0, 1, 1], model = 'bins' }\n"
+    )
+    run(config=tmp_path / "site.toml", jsonl=str(tmp_path / "out.jsonl"))
+    for name in ("colours", "bins"):
+        assert spot_checks(tmp_path / "checks" / name) == {"waiting": 10, "periods": []}
 
 
 def test_those_that_wait_are_bounded(bundle, tmp_path):

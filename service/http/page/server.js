@@ -23,6 +23,7 @@ export async function request(path, body, patienceMs) {
     return request(path, body, patienceMs);
   }
   if (!reply.ok) throw new (reply.status === 409 ? Conflict : Refusal)(await reply.text());
+  offered = null;  // or it would undo a later log out
   return reply.json();
 }
 
@@ -79,7 +80,6 @@ async function logIn() {
     if (offered) onOffer();
     else dialog.showModal();
   });
-  offered = null;
   onOffer = () => {};
   dialog.remove();
 }
