@@ -1,4 +1,4 @@
-"""Staying right: the warning, spot checks, teaching again and `compare`. About 20 minutes.
+"""Staying right: the warning, spot checks, teaching again and `compare`. About 30 minutes.
 
 Models are taught from 60 labels of the car park's first two days. Thresholds were chosen on its days up to
 11 March, and these figures are of the days after. Name parts to run only those: warnings, disagreement,
@@ -7,14 +7,14 @@ spot-checks, teach-again, comparisons, cost.
 
 import json
 import logging
+import os
 import random
-import resource
 import subprocess
 import sys
 from collections import Counter
 from contextlib import closing
 from functools import cache
-from itertools import count, groupby
+from itertools import count, cycle, groupby, islice
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
@@ -253,32 +253,29 @@ def comparisons() -> None:
 
 
 def cost() -> None:
-    """The later days as a camera of 5 frames a second. It is looked at 540 times as often as by default."""
+    """Two services at once, on a core each, so that a slow spell hits both. A day passes in 160 seconds."""
     regions = [f"--region={name}={','.join(map(str, box))}" for name, box in parking.bays().items()]
-    video = parking.video(sized(1800, 30))
-    watching = "--drift-hours=0.0444", f"--spot-checks={fresh('checks')}"
-    found = {"Not watching": [], "Watching": []}
-    for _ in range(sized(2, 1)):
-        for name, flags in zip(found, (["--drift-hours=0"], watching), strict=True):
-            before = resource.getrusage(resource.RUSAGE_CHILDREN)
-            command = [
-                GEARSHIFT,
-                "run",
-                taught(0),
-                video,
-                "--realtime",
-                "--fps=5",
-                "--moving",
-                "--jsonl=-",
-                *regions,
-                *flags,
-            ]
-            lines = subprocess.run(command, capture_output=True, check=True).stdout.splitlines()
-            after = resource.getrusage(resource.RUSAGE_CHILDREN)
-            late = sum(json.loads(line)["late"] for line in lines) / len(parking.bays())
-            found[name].append((after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, late))
-    for name, runs in found.items():
-        figure = "; ".join(f"{seconds:.1f} s, {late:.0f}" for seconds, late in runs)
+    writer = cv2.VideoWriter(str(video := WORK / "cost.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 2, (416, 416))
+    for photo in islice(cycle(LATER), sized(1100, 4)):
+        writer.write(cv2.imread(str(photo)))
+    writer.release()
+    command = [GEARSHIFT, "run", taught(0), video, "--realtime", "--fps=2", "--moving", *regions]
+    ways = {
+        "Not watching": ["--drift-hours=0"],
+        "Watching": ["--drift-hours=0.0444", f"--spot-checks={fresh('checks')}"],
+    }
+    cores = cycle(os.sched_getaffinity(0))
+    services = {}
+    for name, flags in ways.items():
+        (lines := WORK / f"{name}.jsonl").unlink(missing_ok=True)
+        pinned = ["taskset", "-c", str(next(cores)), *command, f"--jsonl={lines}", *flags]
+        services[name] = subprocess.Popen(pinned, stdout=subprocess.DEVNULL), lines
+    for name, (service, lines) in services.items():
+        _, status, usage = os.wait4(service.pid, 0)
+        assert not status, name
+        lates = [json.loads(line)["late"] for line in lines.read_text().splitlines()]
+        late, frames = (each // len(regions) for each in (sum(lates), len(lates)))
+        figure = f"{usage.ru_utime + usage.ru_stime:.1f} s, {late} of {frames}"
         report(f"{name}: processor time, late frames", figure, "under 3% more, and no more")
 
 
