@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -21,12 +20,9 @@ def work(tmp_path_factory):
 
 
 @pytest.mark.slow
+@pytest.mark.xdist_group("benchmarks")
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.stem)
 def test_a_benchmark_reports_its_figures(script, work):
-    for name in ("tiny/resnet18.bundle", "tiny/parking.bundle"):  # which take a minute each to make
-        made = next(work.parent.parent.glob(f"popen-gw*/{work.name}/{name}"), None)
-        if made and not (work / name).exists():
-            shutil.copytree(made, work / name)
     tiny = {"GEARSHIFT_TINY": "1", "GEARSHIFT_WORK": str(work), "OMP_NUM_THREADS": "1"}
     done = subprocess.run([sys.executable, script], env=os.environ | tiny, capture_output=True, text=True)
     if done.returncode == SKIPPED:

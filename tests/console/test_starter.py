@@ -3,14 +3,28 @@
 import shutil
 
 import pytest
+import torch
 from helpers import film, picture, write_photos
 from playwright.sync_api import expect
 from servers import mjpeg_camera, wait_for
 from servers.console import PHONE, Console, browser, look
 
 
+@pytest.fixture
+def small_dinov2(tmp_path, monkeypatch):
+    """transformers takes a folder before the hub's model of that name, whose export takes minutes."""
+    import transformers
+
+    torch.manual_seed(0)
+    shape = {"hidden_size": 48, "num_hidden_layers": 4, "num_attention_heads": 2, "image_size": 84}
+    folder = tmp_path / "facebook/dinov2-small"
+    transformers.Dinov2Model(transformers.Dinov2Config(**shape)).save_pretrained(folder)
+    transformers.BitImageProcessor(size={"shortest_edge": 84}, crop_size=84).save_pretrained(folder)
+    monkeypatch.chdir(tmp_path)
+
+
 @pytest.mark.slow
-def test_one_click_brings_depth_gears_and_keeps_examples_and_versions(bundle, tmp_path):
+def test_one_click_brings_depth_gears_and_keeps_examples_and_versions(small_dinov2, bundle, tmp_path):
     site = tmp_path / "site"
     shutil.copytree(bundle, site / "start.bundle")
     write_photos(site / "models/door/examples")
