@@ -16,7 +16,14 @@ def small_dinov2(tmp_path, monkeypatch):
     import transformers
 
     torch.manual_seed(0)
-    shape = {"hidden_size": 48, "num_hidden_layers": 4, "num_attention_heads": 2, "image_size": 84}
+    # As in the real one, the blocks hold nearly all the weights. Otherwise it gets no INT8 gears.
+    shape = {
+        "hidden_size": 48,
+        "mlp_ratio": 64,
+        "num_hidden_layers": 4,
+        "num_attention_heads": 2,
+        "image_size": 84,
+    }
     folder = tmp_path / "facebook/dinov2-small"
     transformers.Dinov2Model(transformers.Dinov2Config(**shape)).save_pretrained(folder)
     transformers.BitImageProcessor(size={"shortest_edge": 84}, crop_size=84).save_pretrained(folder)
