@@ -41,7 +41,7 @@ from .bodies import (
 )
 from .cameras import CameraEditor, safe_to_show
 from .checks import Checks
-from .example_store import InAnotherClass
+from .example_store import KEPT_DAYS, InAnotherClass
 from .labelling_aid import LabellingAid
 from .models import Models
 from .names import checked_name
@@ -136,6 +136,7 @@ class Api:
             "problem": self._supervisor.problem,
             "lesson": self._models.teaching_status(),
             "faster_starter": self._starter.offer(),
+            "kept_days": KEPT_DAYS,
         }
         try:
             cameras = [self._camera(name) for name in self._file.config().cameras]

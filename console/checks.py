@@ -48,11 +48,12 @@ class Checks:
         drawn = self._file.folder(model) / SPOT_CHECKS
         numbers = self._numbers(model)
         cameras = self._state.cameras.items()
+        waiting = sum(len(spot_checks_in(folder)) for folder in (drawn, store.folder / UNLABELLED))
         return {
             "doubts": {
                 name: each.worth_a_check[model] for name, each in cameras if model in each.worth_a_check
             },
-            "waiting": sum(len(spot_checks_in(folder)) for folder in (drawn, store.folder / UNLABELLED)),
+            "to_ask": min(waiting, A_ROUND),
             "periods": [each | {"number": numbers.get(each["version"])} for each in periods_in(store.folder)],
             "shadow": self._of_the_shadow(model),
         }

@@ -15,6 +15,7 @@ import msgspec
 
 from ..bundle import MANIFEST, RESTORE, Bundle
 from ..core import Cache, GearshiftError, digest_of, file_sha256, is_held, sync, write_atomically
+from .cache_file import CacheFile, read_cache_file
 from .config import Config
 
 FORMAT = 1
@@ -23,8 +24,7 @@ PRIVATE = 0o600  # a config may hold cameras' passwords
 COPIES = "copies"
 
 
-class _Record(msgspec.Struct):
-    format: int
+class _Record(CacheFile):
     text: str
     copies: dict[str, str]  # by each original's absolute path: a folder among the copies
 
@@ -110,7 +110,4 @@ def _paths_in(config: Config) -> Iterator[tuple[Any, str, str]]:
 
 
 def _read(path: Path) -> _Record | None:
-    with suppress(OSError, msgspec.DecodeError):
-        record = msgspec.json.decode(path.read_bytes(), type=_Record)
-        return record if record.format == FORMAT else None
-    return None
+    return read_cache_file(path, _Record, FORMAT)

@@ -5,8 +5,6 @@ import { examplesOf, thumbnail } from "./examples.js";
 import { address, poll, request } from "./server.js";
 import { modelNamed, tryTo } from "./site.js";
 
-const A_ROUND = 10;
-
 /** One picture at a time. What the model said is not shown, since it would sway the answer. */
 function round(model, files, signal, onDone) {
   const examples = examplesOf(model), title = el("h2"), tile = el(".tile.large"), labels = el(".row"), back = button("Back", () => step(undo));
@@ -97,9 +95,9 @@ export function check(root, signal, model) {
   const doubted = el(".stack"), spotChecks = el("section.card"), accuracy = el(".stack");
   const shadowCard = el("section.card", { hidden: true }, shadowTitle, shadowText, shadowActions);
   root.append(el(".stack.rules", {}, asking, fill(overview, doubted, shadowCard, spotChecks, accuracy)));
-  poll(address("api/check", { model }), 1000, signal, ({ doubts, waiting, periods, shadow }) => {
+  poll(address("api/check", { model }), 1000, signal, ({ doubts, to_ask, periods, shadow }) => {
     showDoubts(doubts);
-    showSpotChecks(Math.min(waiting, A_ROUND), modelNamed(model)?.is_taught);
+    showSpotChecks(to_ask, modelNamed(model)?.is_taught);
     showAccuracy(periods);
     shadowCard.hidden = !shadow;
     if (!shadow) return;

@@ -4,10 +4,10 @@ import { button, choice, counted, el, fill, form, keyed, onChange, tag } from ".
 import { examplesOf } from "./examples.js";
 import { grid } from "./grid.js";
 import { address, request } from "./server.js";
-import { isWatched } from "./site.js";
+import { isWatched, site } from "./site.js";
 import { upload } from "./uploads.js";
 
-const KEPT_DAYS = 30, COUNTS = [20, 100, 500];
+const COUNTS = [20, 100, 500];
 
 export function label(root, signal, model) {
   const examples = examplesOf(model), pictures = grid(model, showBar), { selected } = pictures;
@@ -88,7 +88,7 @@ export function label(root, signal, model) {
   const collectButton = button("Get pictures from the camera", collect), uploadButton = button("", () => chooser.click());
   const howMany = Object.assign(choice(COUNTS.map(each => [each]), wanted, each => wanted = each), { ariaLabel: "How many pictures to get" });
   const sortButton = button("Sort by likeness", () => sortByLikeness([])), renameButton = button("Rename or merge", rename);
-  const kept = el("span.quiet", {}, `Discarded pictures are kept for ${KEPT_DAYS} days.`);
+  const kept = el("span.quiet", {}, `Discarded pictures are kept for ${site.kept_days} days.`);
   const newClass = nameInput({ placeholder: "New class", ariaLabel: "New class" }), addClass = el("button", {}, "Label");
   const all = button("", () => pictures.select(selected.size ? [] : files)), discard = button("Discard", () => give(false));
   const alike = button("Select alike", () => sortByLikeness([...selected]));

@@ -7,6 +7,7 @@ import msgspec
 
 from ...core import write_atomically
 from ...runtime.events.event import Event
+from ..cache_file import CacheFile, read_cache_file
 from ..rules.alerts import AlertKey
 from ..state import SiteState
 from .contract import Sink
@@ -14,8 +15,7 @@ from .contract import Sink
 FORMAT = 1
 
 
-class _Stored(msgspec.Struct):
-    format: int
+class _Stored(CacheFile):
     starts: list[Event]
 
 
@@ -29,11 +29,8 @@ class AlertStore(Sink):
 
     def read(self) -> list[Event]:
         """If they cannot be read, an alert that still holds is raised again."""
-        try:
-            stored = msgspec.json.decode(self._path.read_bytes(), type=_Stored)
-        except (OSError, msgspec.DecodeError):
-            return []
-        return stored.starts if stored.format == FORMAT else []
+        stored = read_cache_file(self._path, _Stored, FORMAT)
+        return stored.starts if stored else []
 
     def backlog(self) -> int:
         return 1000

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from ...core import write_atomically
+from ..cache_file import CacheFile, read_cache_file
 from ..drift.monitor import DriftMonitor
 from ..drift.watch import Watch
 from ..state import SiteState
@@ -17,8 +18,7 @@ FORMAT = 1
 SAVE_EVERY_S = 1800  # an SD card wears
 
 
-class _Stored(msgspec.Struct):
-    format: int
+class _Stored(CacheFile):
     watches: list[Watch]
 
 
@@ -33,11 +33,8 @@ class DriftStore(Sink):
 
     def read(self) -> list[Watch]:
         """If they cannot be read, the evidence is gathered again."""
-        try:
-            stored = msgspec.json.decode(self._path.read_bytes(), type=_Stored)
-        except (OSError, msgspec.DecodeError):
-            return []
-        return stored.watches if stored.format == FORMAT else []
+        stored = read_cache_file(self._path, _Stored, FORMAT)
+        return stored.watches if stored else []
 
     def backlog(self) -> int:
         return 2
