@@ -138,7 +138,7 @@ def _totals(
                 for name, (count, ms) in shares:
                     if label in (None, name):
                         entry = {"period": period.name, **place.fields(), "label": name, "count": count}
-                        share = {"share": round(count / parts, 4)} if parts and count else {}
+                        share = {"share": count / parts} if parts and count else {}
                         yield entry | share | {"seconds": ms / 1000}
 
 

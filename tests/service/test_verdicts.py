@@ -66,6 +66,12 @@ def test_a_belt_gives_verdicts_a_yield_an_alert_heat_maps_and_pulses(events, tmp
     assert cv2.absdiff(cv2.imread(str(plain[0])), cv2.imread(str(heated[0]))).max() > 60
 
 
+def test_a_yield_is_rounded_only_where_it_is_shown(events, tmp_path):
+    events(belt_of(tmp_path / "belt.avi", FAULTS[:3]), detect="motion", history=str(tmp_path / "h.db"))
+    shares = {each["label"]: each.get("share") for each in history(tmp_path / "h.db", by="day")}
+    assert (shares["good"], shares["anomaly"]) == (2 / 3, 1 / 3)
+
+
 @pytest.mark.parametrize("someone_walks_by", [False, True])
 def test_a_belt_that_stops_for_a_while_still_gives_each_part_one_verdict(events, tmp_path, someone_walks_by):
     frames = [each.picture for each in read_video(belt_of(tmp_path / "a.avi", FAULTS[:5]), "")]
