@@ -1,8 +1,6 @@
 """Each guide's own commands and files, from an empty folder, with a tiny model and servers on loopback."""
 
 import json
-import re
-import shlex
 import shutil
 import subprocess
 import time
@@ -12,6 +10,7 @@ import cv2
 import pytest
 import tiny
 import torch
+from guides import GUIDES, read
 from helpers import LABELS, colour_network, film, picture, write_image, write_video
 from keys import belt_of
 from servers import Service, broker, mjpeg_camera, program, retained, wait_for
@@ -23,24 +22,12 @@ from squares import KINDS, film_of, scene, walk, write_detector
 from gearshift.export import export
 from gearshift.runtime import inspect
 
-GUIDES = Path(__file__).parent.parent / "docs" / "guides"
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(autouse=True)
 def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def read(guide, **instead):
-    """Its commands without `gearshift`, and its files by language."""
-    text = (GUIDES / f"{guide}.md").read_text()
-    for old, new in instead.items():
-        assert old in text
-        text = text.replace(old, new)
-    blocks = re.findall(r"^```(\w+)\n(.*?)^```", text, re.S | re.M)
-    lines = (line for _, block in blocks for line in re.findall(r"^gearshift (.*)", block, re.M))
-    return [shlex.split(line) for line in lines], dict(blocks)
 
 
 def started(command):
