@@ -9,12 +9,13 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import NamedTuple
 
-from ..core import GearshiftError, log
+from ..core import GearshiftError
 from ..devices.camera_config import CameraConfig, Demand
 from ..devices.sources import Frame, Offline, Reader, Status, Stream
 from ..devices.view_store import ViewStore
 from ..devices.vision import FreezeDetector, TamperDetector
 from .belt_proposer import BeltProposer
+from .camera_status import log_change, status_of
 from .gearbox import Load
 from .inference.adapters import Adapter
 from .inference.state import MAX_STATES
@@ -285,7 +286,7 @@ class Pipeline:
         source.waiting.append(proposal)
         source.interval_ms = 1000 / frame.fps if is_live else 0
         source.crops = source.proposer.load(proposal)
-        return _status_of(proposal, is_live)
+        return status_of(proposal, is_live)
 
     def _is_ready(self, source: _Input) -> bool:
         """Whether its waiting frames are to run now."""
@@ -362,29 +363,13 @@ def _by_place(window: Window) -> list[list[Crop]]:
     return list(groups.values())
 
 
-def _status_of(proposal: Proposal, is_live: bool) -> CameraStatus:
-    change = proposal.frame.view_change
-    if not change:
-        return CameraStatus(proposal.camera, "online")
-    accept = "If this view is right, accept it in the live view, or run `gearshift accept-view`. " * is_live
-    reason = f"It looks {change}, so it makes no events. {accept}For a camera that moves, set --moving."
-    if change == "frozen":
-        reason = "Its picture has frozen, so it makes no events. Restart it."
-    return CameraStatus(proposal.camera, "offline", reason, change)
-
-
 def _set_status(source: _Input, status: CameraStatus) -> list[CameraStatus]:
     """The status, with a line in the log, if it is news."""
     before = source.status
     source.status = status
     if status == before:
         return []
-    if status.view_change:
-        log.warning("%s has lost its view. %s", status.camera, status.reason)
-    elif status.reason:
-        log.warning("%s is offline. %s It goes on as soon as that is mended.", status.camera, status.reason)
-    elif before and before.reason and status.status == "online":
-        log.info("%s is online.", status.camera)
+    log_change(before, status)
     return [status]
 
 
