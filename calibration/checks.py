@@ -7,7 +7,7 @@ import numpy as np
 
 from ..bundle import Manifest, Recall
 from ..core import GearshiftError, log
-from .dataset import Dataset
+from .dataset import Dataset, fingerprint
 from .recall import fewest_images, threshold
 from .temperature import fit_temperature
 
@@ -35,7 +35,8 @@ class Checks:
         self.in_gate = np.array([path in for_gate for path in self.images.paths])
         self._labels = np.array(self.images.truth())
         self.truth = self._labels[self.in_gate] if found.classes else None
-        self.are_fresh = not (manifest.trained_on and {*manifest.trained_on} & {*found.fingerprints(None)})
+        learnt = {*manifest.trained_on}
+        self.are_fresh = not learnt or learnt.isdisjoint(map(fingerprint, found.paths))
         if recall and not self.are_fresh:
             raise GearshiftError(
                 f"The model was trained on images in {found.root}, so a threshold from them would find less "

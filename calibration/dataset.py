@@ -131,8 +131,8 @@ class Dataset:
             originals.update(zip(group, (group[first] for first in firsts), strict=True))
         return originals
 
-    def fingerprints(self, most: int | None = FINGERPRINTS) -> list[str]:
-        return sorted(map(fingerprint, (self.sample(most) if most else self).paths))
+    def fingerprints(self) -> list[str]:
+        return sorted(map(fingerprint, self.sample(FINGERPRINTS).paths))
 
     def folders(self) -> list[str]:
         return sorted({self.folder_of(path) for path in self.paths})

@@ -6,6 +6,7 @@ import shutil
 import time
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from ..bundle import Bundle
@@ -64,15 +65,12 @@ class Checks:
         folder = self._file.folder(model)
         if of_the_shadow:
             waiting = spread_out(differences_in(folder / SHADOW))
-            asked = self._asked_of_the_shadow(model)
+            asked = partial(self._asked_of_the_shadow, model)
         else:
             waiting = _in_a_fair_order(spot_checks_in(folder / SPOT_CHECKS))
-            asked = spot_checks_in(store.folder / UNLABELLED)
-        store.take_in(waiting[: max(A_ROUND - len(asked), 0)])
-        asked = (
-            self._asked_of_the_shadow(model) if of_the_shadow else spot_checks_in(store.folder / UNLABELLED)
-        )
-        return [*map(store.name_of, asked[:A_ROUND])]
+            asked = partial(spot_checks_in, store.folder / UNLABELLED)
+        store.take_in(waiting[: max(A_ROUND - len(asked()), 0)])
+        return [*map(store.name_of, asked()[:A_ROUND])]
 
     def set_shadow(self, model: str, number: int | None) -> None:
         folder = self._file.folder(model) / SHADOW
