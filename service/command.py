@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -62,5 +62,8 @@ def _is_a_file(source: StrPath | int) -> bool:
 
 def _is_meant_as_a_bundle(path: Path) -> bool:
     """Half a copy of one too, which must not pass for a folder of photos."""
-    names = os.listdir(path) if os.path.isdir(path) else []  # noqa: PTH112, PTH208  # never raises
-    return path.suffix == ".bundle" or any(name == MANIFEST or name.endswith(".onnx") for name in names)
+    if path.suffix == ".bundle":
+        return True
+    with suppress(OSError, ValueError):  # a file, an address, or a folder that cannot be read
+        return any(each.name == MANIFEST or each.suffix == ".onnx" for each in path.iterdir())
+    return False
