@@ -30,7 +30,6 @@ from servers.plc import Plc
 CAMERA = "rtsp://USER:PASSWORD@camera/live"
 BROKER = "USER:PASSWORD@broker"
 BAY = "bay20"
-SIDE = 416  # of the car park's frames
 GOLDFINCH = "n01531178"
 
 
@@ -105,7 +104,7 @@ def sensor() -> None:
         began = time.monotonic()
         with mjpeg_camera(view) as camera, Console(site, program=workstation.program) as console:
             console.post("cameras/add", name="garage", source=camera.url)
-            box = [pixels / SIDE for pixels in parking.bays()[BAY]]
+            box = [pixels / parking.SIDE for pixels in parking.bays()[BAY]]
             console.post("regions/put", camera="garage", name="door", box=box)
             wait_for(lambda: console.labels("garage"), 900)
             report("  the starter", since(began))

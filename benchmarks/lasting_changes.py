@@ -5,10 +5,10 @@ from functools import cache
 
 import cv2
 import numpy as np
+from parking import SIDE
 
 from gearshift.devices.vision import Picture
 
-SIDE = 416
 HALF_A_BAY = 15  # pixels
 
 Change = Callable[[Picture], Picture]

@@ -10,6 +10,7 @@ from statistics import fmean
 import cv2
 from common import TINY, WORK, data, sized
 
+SIDE = 416  # of a frame
 FIRST_LATER_DAY = "2013-03-12"
 RESOLUTIONS = sized(None, [64])
 EVERY = sized(10, 200)  # of the earlier frames
@@ -102,11 +103,17 @@ def uncalibrated_bundle() -> Path:
 
 def video(frames: int) -> Path:
     if not (path := WORK / f"parking-{frames}.avi").exists():
-        writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"MJPG"), FPS, (416, 416))
-        held = (picture for photo in cycle(photos(later=True)) for picture in [cv2.imread(str(photo))] * HOLD)
-        for picture in islice(held, frames):
-            writer.write(picture)
-        writer.release()
+        record(path, photos(later=True), frames, FPS, HOLD)
+    return path
+
+
+def record(path: Path, shown: list[Path], frames: int, fps: int, hold: int = 1) -> Path:
+    """The photos in turn, again and again, each for `hold` frames."""
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"MJPG"), fps, (SIDE, SIDE))
+    held = (picture for photo in cycle(shown) for picture in [cv2.imread(str(photo))] * hold)
+    for picture in islice(held, frames):
+        writer.write(picture)
+    writer.release()
     return path
 
 

@@ -14,7 +14,7 @@ import sys
 from collections import Counter
 from contextlib import closing
 from functools import cache
-from itertools import count, cycle, groupby, islice
+from itertools import count, cycle, groupby
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
@@ -255,10 +255,7 @@ def comparisons() -> None:
 def cost() -> None:
     """Two services at once, on a core each, so that a slow spell hits both. A day passes in 160 seconds."""
     regions = [f"--region={name}={','.join(map(str, box))}" for name, box in parking.bays().items()]
-    writer = cv2.VideoWriter(str(video := WORK / "cost.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 2, (416, 416))
-    for photo in islice(cycle(LATER), sized(1100, 4)):
-        writer.write(cv2.imread(str(photo)))
-    writer.release()
+    video = parking.record(WORK / "cost.avi", LATER, sized(1100, 4), fps=2)
     command = [GEARSHIFT, "run", taught(0), video, "--realtime", "--fps=2", "--moving", *regions]
     ways = {
         "Not watching": ["--drift-hours=0"],

@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 import parking
 from common import data, report, run_parts, sized
+from parking import SIDE
 
 from gearshift.core.box import Box
 from gearshift.devices.sources.files import read_video
@@ -19,7 +20,6 @@ from gearshift.devices.vision import Picture, TamperDetector, find_images, read_
 from gearshift.devices.vision.timestamps import time_taken
 
 WITHIN, EVERY = 3, 10  # frames
-SIDE = 416
 HELD_S = 3  # for which each part or photo stands before the camera
 Spoil = Callable[[Picture], Picture]
 

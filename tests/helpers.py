@@ -94,6 +94,10 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
 
 
+def png(colour, seed=0):
+    return cv2.imencode(".png", picture(colour, seed))[1].tobytes()
+
+
 def film(path, image):
     """Put a picture in front of an MJPEG camera."""
     write_image(path.with_name(f"next-{path.name}"), image).replace(path)

@@ -6,12 +6,11 @@ import subprocess
 import time
 from pathlib import Path
 
-import cv2
 import pytest
 import tiny
 import torch
 from guides import GUIDES, read
-from helpers import LABELS, colour_network, film, picture, write_image, write_video
+from helpers import LABELS, colour_network, film, picture, png, write_image, write_video
 from keys import belt_of
 from servers import Service, broker, mjpeg_camera, program, retained, wait_for
 from servers.console import Console
@@ -48,8 +47,7 @@ def test_a_sensor_from_nothing(cli, tmp_path):
             console.post("regions/put", camera="garage", name="door", box=[0.1, 0.1, 0.8, 0.8])
             for label, colour in {"open": "blue", "shut": "red"}.items():
                 for seed in range(6):
-                    data = cv2.imencode(".png", picture(colour, seed))[1].tobytes()
-                    console.upload(data, model="garage", label=label)
+                    console.upload(png(colour, seed), model="garage", label=label)
             console.teach("garage")
             console.post("use", model="garage", version=1)
             (config := Path(site, "site.toml")).write_text(files["toml"] + config.read_text())

@@ -6,10 +6,9 @@ import subprocess
 import time
 from pathlib import Path
 
-import cv2
 import msgspec
 import pytest
-from helpers import film, picture, write_image, write_video
+from helpers import film, picture, png, write_image, write_video
 from servers import GEARSHIFT, Service, broker, free_port, mjpeg_camera, wait_for
 from servers.console import Console, Refused
 from servers.frigate import Frigate
@@ -21,10 +20,6 @@ from gearshift.service.spot_check import Said, SpotCheck, read_spot_check
 
 RELEASED = Path(__file__).parent.parent / "released/b6dd9b3"
 HOSTILE = "../<b>\"a'] = \\ é"
-
-
-def png(colour, seed=0):
-    return cv2.imencode(".png", picture(colour, seed))[1].tobytes()
 
 
 def new_site(folder, bundle):

@@ -6,7 +6,7 @@ import shutil
 import cv2
 import numpy as np
 import pytest
-from helpers import edit_manifest, film, picture, write_image
+from helpers import edit_manifest, film, picture, png, write_image
 from playwright.sync_api import expect
 from servers import mjpeg_camera, wait_for
 from servers.console import DESKTOP, PHONE, Console, browser, look, press
@@ -15,10 +15,6 @@ from gearshift.calibration import evaluate
 
 pytestmark = pytest.mark.slow
 on_both = pytest.mark.parametrize("screen", [DESKTOP, PHONE], ids=["desktop", "phone"])
-
-
-def png(colour, seed):
-    return cv2.imencode(".png", picture(colour, seed))[1].tobytes()
 
 
 def upload(page, *files):
