@@ -94,8 +94,8 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
 
 
-def png(colour, seed=0):
-    return cv2.imencode(".png", picture(colour, seed))[1].tobytes()
+def png(image):
+    return cv2.imencode(".png", image)[1].tobytes()
 
 
 def film(path, image):

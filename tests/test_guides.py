@@ -47,7 +47,7 @@ def test_a_sensor_from_nothing(cli, tmp_path):
             console.post("regions/put", camera="garage", name="door", box=[0.1, 0.1, 0.8, 0.8])
             for label, colour in {"open": "blue", "shut": "red"}.items():
                 for seed in range(6):
-                    console.upload(png(colour, seed), model="garage", label=label)
+                    console.upload(png(picture(colour, seed)), model="garage", label=label)
             console.teach("garage")
             console.post("use", model="garage", version=1)
             (config := Path(site, "site.toml")).write_text(files["toml"] + config.read_text())

@@ -172,7 +172,7 @@ def test_a_discarded_picture_is_not_picked_again(running):
 
 def test_pictures_and_labels_stay_inside_the_site(running):
     running.post("models/add", name="..")
-    file = running.upload(png("red"), model="..", name="../../IMG_20240131_120000.png")
+    file = running.upload(png(picture("red")), model="..", name="../../IMG_20240131_120000.png")
     assert file.startswith("_unlabelled/20240131T120000")
     [moved] = running.post("label", model="..", labels={file: HOSTILE}).values()
     assert running.ask("api/examples", model="..") == [{"label": HOSTILE, "files": [moved]}]
@@ -204,7 +204,7 @@ def test_versions_are_compared_used_and_survive_a_kill(bundle, tmp_path):
             console.post("cameras/add", name="door", source=camera.url)
             for label, colour in {"open": "blue", "shut": "red"}.items():
                 for seed in range(12):
-                    console.upload(png(colour, seed), model="door", label=label)
+                    console.upload(png(picture(colour, seed)), model="door", label=label)
             first = console.teach("door")
             assert first["earlier"] is None and console.labels("door") == {None: "blue"}
             console.post("use", model="door", version=1)
@@ -227,7 +227,7 @@ def test_versions_are_compared_used_and_survive_a_kill(bundle, tmp_path):
                 labels=dict.fromkeys(files, "a/b") | dict.fromkeys(shut["files"], "closed"),
             )
             for seed in range(1, 5):
-                console.upload(png("green", seed), model="door", label="a/b")
+                console.upload(png(picture("green", seed)), model="door", label="a/b")
             second = console.teach("door")
             assert (second["compared_with"], second["report"]["mistakes"]) == (1, 0)
             assert second["earlier"]["held_back"] == second["report"]["held_back"]
@@ -259,7 +259,7 @@ def test_a_discarded_picture_can_be_had_back_for_thirty_days(bundle, tmp_path, m
     site = new_site(tmp_path, bundle)
     with Console(site) as console:
         console.post("models/add", name="m")
-        files = [console.upload(png("red", seed), model="m", label="a") for seed in range(3)]
+        files = [console.upload(png(picture("red", seed)), model="m", label="a") for seed in range(3)]
         kept, deleted, expiring = console.post(
             "label", model="m", labels=dict.fromkeys(files, False)
         ).values()
@@ -283,7 +283,7 @@ def test_a_model_keeps_its_examples_under_a_new_name_and_the_old_name_starts_emp
 
     running.post("models/add", name="gate")
     running.post("regions/put", camera="door", name="left", box=[0, 0, 0.5, 1], model="gate")
-    running.upload(png("red"), model="gate", label="open")
+    running.upload(png(picture("red")), model="gate", label="open")
     before, file = examples("gate"), running.site / "site.toml"
     site = running.post("models/rename", name="front gate", was="gate")
     assert site["cameras"][0]["regions"][0]["model"] == "front gate" and examples("front gate") == before
@@ -335,7 +335,7 @@ def test_a_kill_cannot_leave_a_class_half_renamed(tmp_path, monkeypatch, to):
 def test_labels_that_differ_only_in_case_are_one_class_and_any_80_characters_are_a_name(running):
     running.post("models/add", name=(model := "門" * 80))
     for seed, label in enumerate(["open", "Open", "開" * 80, "𠮷" * 80]):
-        running.upload(png("red", seed), model=model, label=label)
+        running.upload(png(picture("red", seed)), model=model, label=label)
     listed = {group["label"]: len(group["files"]) for group in running.ask("api/examples", model=model)}
     assert listed == running.teach(model)["report"]["examples"] == {"open": 2, "開" * 80: 1, "𠮷" * 80: 1}
     with pytest.raises(Refused, match="1 to 80"):
@@ -399,4 +399,6 @@ def test_frigates_crops_can_be_labelled_with_no_camera_of_our_own(bundle, tmp_pa
             assert len(console.post("collect", model="birds")) == 2
             assert not console.ask("recent")["events"]  # as it is not taught
             assert console.post("wrong", camera="feeder")["model"] == "birds"
-            assert json.load(console.send("classify", png("green")))["results"][0]["label"] == "green"
+            assert (
+                json.load(console.send("classify", png(picture("green"))))["results"][0]["label"] == "green"
+            )

@@ -57,9 +57,11 @@ def test_a_model_from_photos_alone(site, screen):
         expect(page.get_by_text("No camera uses this model yet")).to_be_visible()
         look(page, "photos-empty")
         photos = [
-            (f"{colour}{seed}.png", png(colour, seed)) for seed in range(24) for colour in ("red", "blue")
+            (f"{colour}{seed}.png", png(picture(colour, seed)))
+            for seed in range(24)
+            for colour in ("red", "blue")
         ]
-        upload(page, ("notes.png", b"text"), *photos, ("cut.png", png("red", 99)[:200]))
+        upload(page, ("notes.png", b"text"), *photos, ("cut.png", png(picture("red", 99))[:200]))
         expect(page.get_by_role("listitem")).to_contain_text(["notes.png", "cut.png"])
         tiles = page.locator(".grid .tile")
         expect(tiles).to_have_count(48)
@@ -101,15 +103,15 @@ def test_a_model_from_photos_alone(site, screen):
 
         before = keys()
         press(page, re.compile("^cold "))
-        upload(page, ("blue0.png", png("blue", 0)))
+        upload(page, ("blue0.png", png(picture("blue", 0))))
         expect(page.get_by_role("listitem")).to_have_text('blue0.png is already in "cold".')
-        upload(page, ("red3.png", png("red", 3)), ("red3.png", png("red", 3)))
+        upload(page, ("red3.png", png(picture("red", 3))), ("red3.png", png(picture("red", 3))))
         expect(page.get_by_role("dialog")).to_contain_text('red3.png is in "warm"')
         look(page, "twice")
         press(page, "Move")
         wait_for(lambda: sizes(console, "paint") == {"cold": 25, "warm": 23})
         expect(tiles).to_have_count(25)
-        console.upload(png("green", 0), model="paint", name="a.png", label="acid")
+        console.upload(png(picture("green", 0)), model="paint", name="a.png", label="acid")
         page.reload()
         expect(page.get_by_role("button", name="acid 1")).to_be_visible()
         assert keys()[:2] == before and "1</kbd>" in before[0] and "warm" in before[0]
@@ -137,8 +139,8 @@ def test_spot_checks_a_shadow_and_the_picture_that_was_on_the_screen(site, tmp_p
         console.post("regions/put", camera="door", name="door", box=[0, 0, 1, 1])
         console.post("regions/put", camera="door", name="untaught", box=[0, 0, 1, 1], model="idle")
         for seed in range(4):
-            console.upload(png("red", seed), model="door", name="a.png", label="shut")
-            console.upload(png("blue", seed), model="door", name="a.png", label="open")
+            console.upload(png(picture("red", seed)), model="door", name="a.png", label="shut")
+            console.upload(png(picture("blue", seed)), model="door", name="a.png", label="open")
         console.teach("door")
         with browser(f"{console.url()}#token={console.token}", screen) as page:
             go(page, "Teach")
@@ -172,7 +174,7 @@ def test_spot_checks_a_shadow_and_the_picture_that_was_on_the_screen(site, tmp_p
             assert console.ask("api/check", model="door")["periods"][-1]["accuracy"] == 1
 
             for seed in range(4):
-                console.upload(png("green", seed), model="door", name="a.png", label="ajar")
+                console.upload(png(picture("green", seed)), model="door", name="a.png", label="ajar")
             console.teach("door")
             go(page, "Teach")
             press(page, "Try it in the shadow")
@@ -259,7 +261,7 @@ def test_every_page_works_with_the_keyboard_alone(site, tmp_path):
         for colour in ("red", "blue"):
             for seed in range(3):
                 console.upload(
-                    png(colour, seed),
+                    png(picture(colour, seed)),
                     model="door",
                     name="a.png",
                     **({"label": "red"} if colour == "red" else {}),

@@ -9,16 +9,15 @@ from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
 
-import cv2
 import pytest
-from helpers import picture
+from helpers import picture, png
 from servers import Service, free_port, wait_for
 
 from gearshift.service.command import started
 from gearshift.service.http import server
 
 SITE = Path(__file__).parents[1] / "released/b6dd9b3/site"
-PHOTO = cv2.imencode(".png", picture("red"))[1].tobytes()
+PHOTO = png(picture("red"))
 FLAGS = "--gear=r16-fp32", "--http=0"
 
 

@@ -18,7 +18,7 @@ import cv2
 import numpy as np
 import pytest
 import tritonclient.http as triton
-from helpers import LABELS, colour_network, film, picture, set_accuracies, strange, write_image
+from helpers import LABELS, colour_network, film, picture, png, set_accuracies, strange, write_image
 from PIL import Image
 from servers import Service, free_port, mjpeg_camera, wait_for
 from tritonclient.utils import InferenceServerException
@@ -33,10 +33,6 @@ from gearshift.service.http.requests import MAX_BODY, MAX_WAITING
 PASSWORD = "open sesame"
 LOGIN = {"Authorization": f"Bearer {PASSWORD}"}
 INFER = "v2/models/guarded/infer"
-
-
-def png(image):
-    return cv2.imencode(".png", image)[1].tobytes()
 
 
 def post(service, path, body, **headers):

@@ -7,7 +7,7 @@ import time
 import cv2
 import numpy as np
 import pytest
-from helpers import film, write_image, write_video
+from helpers import film, png, write_image, write_video
 from keys import FPS, belt_of, key, table, write_keys
 from playwright.sync_api import expect
 from servers import HomeAssistant, Service, Subscriber, broker, free_port, mjpeg_camera, wait_for
@@ -179,7 +179,7 @@ def test_the_console_teaches_an_inspector_and_takes_a_false_alarm_in_one_tap(pat
     with mjpeg_camera(view) as camera, Console(site) as console:
         console.post("cameras/add", name="line", source=camera.url)
         for seed in range(23):
-            data = cv2.imencode(".png", key(seed, seed >= 20)[0])[1].tobytes()
+            data = png(key(seed, seed >= 20)[0])
             console.upload(data, model="line", label="good" if seed < 20 else "anomaly")
         with browser(f"{console.url()}#token={console.token}", PHONE) as page:
             page.get_by_role("link", name="Teach").click()
