@@ -64,7 +64,7 @@ def worth_running(
     return [chosen, *reversed(frontier(faster, cost))]
 
 
-def why_chosen(gear: Gear, manifest: Manifest) -> str:
+def why_chosen(gear: Gear, manifest: Manifest, times: Mapping[str, float] | None = None) -> str:
     """A sentence on the gear that runs without a budget."""
     if manifest.inspector:
         return f"{gear.name} runs by default, since it sees most."
@@ -79,9 +79,13 @@ def why_chosen(gear: Gear, manifest: Manifest) -> str:
     )
     if gear.macs == largest.macs:
         return f"{gear.name} runs by default. {evidence}, smaller gears lose more than a point on this task."
+    if times and {gear.name, largest.name} <= times.keys():
+        gain = f"{times[largest.name] / times[gear.name]:.1f} times as fast as {largest.name} here"
+    else:
+        gain = f"by estimate {cost[largest.name] / cost[gear.name]:.0f} times as fast as {largest.name}"
     return (
         f"{gear.name} runs by default. {evidence}, it is the fastest gear within a point of the best, "
-        f"and about {cost[largest.name] / cost[gear.name]:.0f} times as fast as {largest.name}."
+        f"and {gain}."
     )
 
 

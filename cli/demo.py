@@ -59,7 +59,9 @@ def _count_free_bays(folder: Path) -> None:
     with _only_shifts_logged(), Classifier(bundle, regions=bays, within=0) as best:
         idle_ms = statistics.median(each.latency_ms for each in islice(best.stream(clip), 10 * len(bays)))
     deadline_ms = round(1.5 * len(bays) * idle_ms)
-    print(f"\n3. Watching its bays within {deadline_ms} ms a frame, while other programs come and go")
+    print(
+        f"\n3. Watching its bays on the best gear that fits {deadline_ms} ms a frame, as load comes and goes"
+    )
     results = _show_shifting(bundle, str(clip), deadline_ms, bays, summary)
     right = sum(each.label == truth[each.frame][each.region or ""] for each in results)
     print(f"{right:,} of {len(results):,} answers were right.")

@@ -93,7 +93,7 @@ def inspect(bundle: StrPath, *, backend: str = "auto", cache: StrPath | None = N
         "detector": msgspec.to_builtins(manifest.ood_scorer),
         "recall": {manifest.labels[recall.index]: recall.share} if (recall := manifest.recall) else None,
         "default": default.name,
-        "why": why_chosen(default, manifest),
+        "why": why_chosen(default, manifest, times),
         "gears": list(map(described, ranked)),
         "graphs": [
             {

@@ -21,6 +21,7 @@ from gearshift.calibration.shortfall import compare_gears
 from gearshift.devices.backends import ort
 from gearshift.export import calibrate, export, extract
 from gearshift.runtime import Classifier, GearshiftError, inspect
+from gearshift.runtime.governor.latency import Latencies, Timing
 from gearshift.teaching import collect, examples, features, teach
 from gearshift.training import train
 
@@ -91,6 +92,14 @@ def test_every_depth_has_its_own_head_and_the_fastest_that_is_as_good_runs(taugh
     with Classifier(bundle, fps=1) as classifier:
         assert classifier(picture("red")).gear == "d0.5-r32-int8"
     assert opened and not [path for path in opened if path.name.startswith("r32-")]
+
+
+def test_the_default_gears_gain_is_called_an_estimate_until_it_is_measured(taught, monkeypatch):
+    bundle, report = taught
+    assert "by estimate" in report["why"]
+    ms = {"r32-fp32": 9, "r32-int8": 8, "d0.5-r32-fp32": 7, "d0.5-r32-int8": 6}
+    monkeypatch.setattr(Latencies, "cached", lambda _, gear: Timing(ms[gear.name]))
+    assert inspect(bundle)["why"].endswith("and 1.5 times as fast as r32-fp32 here.")
 
 
 def test_one_pass_gives_each_depth_its_own_features(starter, tmp_path, monkeypatch, cache):
